@@ -1,0 +1,105 @@
+//! Numbers that must not be mistaken for one another.
+
+use std::fmt;
+use std::time::Duration;
+
+use rkyv::{Archive, Deserialize, Serialize};
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident($inner:ty)) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Archive, Serialize, Deserialize)]
+        pub struct $name(pub $inner);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(formatter)
+            }
+        }
+    };
+}
+
+number! {
+    /// A record's place in its partition. Raft's own entries take none.
+    Offset(i64)
+}
+number! {
+    /// An entry's place in its Raft group.
+    RaftIndex(u64)
+}
+number! {
+    /// A Raft term, which Kafka clients see as the leader epoch.
+    Term(u64)
+}
+number! {
+    /// One placement of one partition, and its Raft id. Never reused.
+    ReplicaId(u64)
+}
+number! {
+    /// A partition of any topic. Never reused.
+    PartitionId(u64)
+}
+number! {
+    /// One of a node's commit logs.
+    LogId(u32)
+}
+number! {
+    /// A node of the cluster.
+    NodeId(i32)
+}
+number! {
+    /// Milliseconds since the Unix epoch.
+    Timestamp(i64)
+}
+number! {
+    /// An idempotent producer.
+    ProducerId(i64)
+}
+number! {
+    /// One life of a producer; a later one fences the earlier.
+    ProducerEpoch(i16)
+}
+number! {
+    /// A record's number among those that one producer sent to one partition.
+    Sequence(i32)
+}
+
+impl Offset {
+    /// The offset `records` further on.
+    pub fn after(self, records: u32) -> Self {
+        Self(self.0 + i64::from(records))
+    }
+}
+
+impl RaftIndex {
+    /// The index that follows.
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+impl Timestamp {
+    /// What Kafka writes where there is no time.
+    pub const NONE: Self = Self(-1);
+
+    /// The time `duration` earlier.
+    pub fn before(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)))
+    }
+}
+
+impl Sequence {
+    /// The sequence `records` further on, wrapping from `i32::MAX` to 0.
+    pub fn after(self, records: u32) -> Self {
+        Self(self.0.wrapping_add_unsigned(records) & i32::MAX)
+    }
+}
+
+/// What an idempotent producer writes on each batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProducerStamp {
+    pub id: ProducerId,
+    pub epoch: ProducerEpoch,
+    pub first_sequence: Sequence,
+}
