@@ -1,7 +1,26 @@
 //! Record batches, the one stored form of every protocol's messages, and identifiers.
 
+mod builder;
+mod check;
 mod checksum;
+mod codec;
+mod decode;
+mod error;
+mod format;
 mod ids;
+mod inflate;
+mod scan;
+mod search;
+pub mod varint;
+mod walk;
 
+pub use builder::BatchBuilder;
+pub use check::{Check, Checked, CheckedBatch, Rules};
 pub use checksum::{crc32c, crc32c_of_parts};
+pub use codec::{Codec, UnknownCodec};
+pub use decode::{Record, records};
+pub use error::BatchError;
+pub use format::{BATCH_HEADER_BYTES, BatchHeader, Split, place, split};
 pub use ids::*;
+pub use inflate::MAX_DECODER_BYTES;
+pub use search::{Search, TimeSearch};

@@ -1,0 +1,199 @@
+//! Finds the records in uncompressed bytes, however those are cut into chunks.
+//!
+//! A record is its length, an unused byte, a timestamp delta, an offset delta, a key, a value, a
+//! count of headers and each header's name and value. Numbers are zig-zag varints, and byte strings
+//! follow their length, which is -1 for null.
+
+use crate::{BatchError, varint};
+
+const MALFORMED: BatchError = BatchError::Invalid("a record's fields disagree with its length");
+
+/// What checks and searches need to know of a record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Outline {
+    pub timestamp_delta: i64,
+    pub offset_delta: i32,
+    pub has_key: bool,
+}
+
+/// A record that lies whole in one slice.
+pub(crate) struct Whole<'a> {
+    pub outline: Outline,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+}
+
+/// Takes a record off the front of `input`, passing its headers to `on_header`.
+#[inline]
+pub(crate) fn take_record<'a>(
+    input: &mut &'a [u8],
+    on_header: impl FnMut(&'a [u8], Option<&'a [u8]>),
+) -> Result<Whole<'a>, BatchError> {
+    take_field(input).flatten().and_then(|body| parse_body(body, on_header)).ok_or(MALFORMED)
+}
+
+#[inline]
+fn parse_body<'a>(
+    body: &'a [u8],
+    mut on_header: impl FnMut(&'a [u8], Option<&'a [u8]>),
+) -> Option<Whole<'a>> {
+    let body = &mut body.get(1..)?;
+    let timestamp_delta = varint::take_i64(body)?;
+    let offset_delta = varint::take_i32(body)?;
+    let key = take_field(body)?;
+    let value = take_field(body)?;
+    for _ in 0..u32::try_from(varint::take_i32(body)?).ok()? {
+        on_header(take_field(body)??, take_field(body)?);
+    }
+    let outline = Outline { timestamp_delta, offset_delta, has_key: key.is_some() };
+    body.is_empty().then_some(Whole { outline, key, value })
+}
+
+/// The outer `None` is a malformed field, the inner a null one.
+#[inline]
+fn take_field<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match varint::take_i32(input)? {
+        -1 => Some(None),
+        length => input.split_off(..usize::try_from(length).ok()?).map(Some),
+    }
+}
+
+/// The number that a [`Walker`] reads next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Expect {
+    #[default]
+    Length,
+    TimestampDelta,
+    OffsetDelta,
+    KeyLength,
+    ValueLength,
+    HeaderCount,
+    HeaderNameLength,
+    HeaderValueLength,
+    End,
+}
+
+/// Reads a batch's records from successive chunks, keeping only an unfinished number between them.
+#[derive(Debug, Default)]
+pub(crate) struct Walker {
+    records_left: u32,
+    expect: Expect,
+    /// Bytes to pass over before the expected number.
+    skip: usize,
+    /// Bytes of this record after those to skip.
+    bytes_left: usize,
+    headers_left: u32,
+    number: [u8; varint::MAX_BYTES],
+    number_len: usize,
+    outline: Outline,
+}
+
+impl Walker {
+    pub fn new(record_count: u32) -> Self {
+        Self { records_left: record_count, ..Self::default() }
+    }
+
+    /// Consumes `chunk` up to the end of the next record. `None` means that it is used up.
+    #[inline]
+    pub fn next(&mut self, chunk: &mut &[u8]) -> Result<Option<Outline>, BatchError> {
+        if chunk.is_empty() {
+            return Ok(None);
+        }
+        if self.records_left == 0 {
+            return Err(BatchError::Invalid("bytes follow the last record that it counts"));
+        }
+        if self.expect == Expect::Length && self.number_len == 0 {
+            let mut rest = *chunk;
+            if let Some(Some(body)) = take_field(&mut rest) {
+                *chunk = rest;
+                self.records_left -= 1;
+                return Ok(Some(parse_body(body, |_, _| {}).ok_or(MALFORMED)?.outline));
+            }
+        }
+        self.next_across_chunks(chunk)
+    }
+
+    /// Confirms that the input may end here.
+    pub fn finish(&self) -> Result<(), BatchError> {
+        match self.records_left {
+            0 => Ok(()),
+            _ => Err(BatchError::Invalid("it holds fewer whole records than it counts")),
+        }
+    }
+
+    fn next_across_chunks(&mut self, chunk: &mut &[u8]) -> Result<Option<Outline>, BatchError> {
+        loop {
+            let skipped = self.skip.min(chunk.len());
+            *chunk = &chunk[skipped..];
+            self.skip -= skipped;
+            if self.skip == 0 && self.expect == Expect::End {
+                self.expect = Expect::Length;
+                self.records_left -= 1;
+                return Ok(Some(self.outline));
+            }
+            let Some(&byte) = chunk.split_off_first() else { return Ok(None) };
+            *self.number.get_mut(self.number_len).ok_or(MALFORMED)? = byte;
+            self.number_len += 1;
+            if byte < 0x80 {
+                self.expect = self.accept_number().ok_or(MALFORMED)?;
+                self.number_len = 0;
+            }
+        }
+    }
+
+    /// Acts on the number just completed, and says which comes next.
+    fn accept_number(&mut self) -> Option<Expect> {
+        let encoded = &mut &self.number[..self.number_len];
+        if self.expect != Expect::Length {
+            self.bytes_left = self.bytes_left.checked_sub(self.number_len)?;
+        }
+        if self.expect == Expect::TimestampDelta {
+            self.outline.timestamp_delta = varint::take_i64(encoded)?;
+            return Some(Expect::OffsetDelta);
+        }
+        let number = varint::take_i32(encoded)?;
+        match self.expect {
+            Expect::Length => {
+                self.bytes_left = usize::try_from(number).ok()?;
+                self.pass_over(1).map(|()| Expect::TimestampDelta)
+            }
+            Expect::OffsetDelta => {
+                self.outline.offset_delta = number;
+                Some(Expect::KeyLength)
+            }
+            Expect::KeyLength => {
+                self.outline.has_key = number >= 0;
+                self.pass_over_nullable(number).map(|()| Expect::ValueLength)
+            }
+            Expect::ValueLength => self.pass_over_nullable(number).map(|()| Expect::HeaderCount),
+            Expect::HeaderCount => {
+                self.headers_left = u32::try_from(number).ok()?;
+                self.header_or_end()
+            }
+            Expect::HeaderNameLength => self.pass_over(number).map(|()| Expect::HeaderValueLength),
+            Expect::HeaderValueLength => {
+                self.pass_over_nullable(number)?;
+                self.headers_left -= 1;
+                self.header_or_end()
+            }
+            Expect::TimestampDelta | Expect::End => None,
+        }
+    }
+
+    fn header_or_end(&self) -> Option<Expect> {
+        match self.headers_left {
+            0 => (self.bytes_left == 0).then_some(Expect::End),
+            _ => Some(Expect::HeaderNameLength),
+        }
+    }
+
+    fn pass_over_nullable(&mut self, length: i32) -> Option<()> {
+        self.pass_over(if length == -1 { 0 } else { length })
+    }
+
+    fn pass_over(&mut self, length: i32) -> Option<()> {
+        self.skip = usize::try_from(length).ok()?;
+        self.bytes_left = self.bytes_left.checked_sub(self.skip)?;
+        Some(())
+    }
+}
