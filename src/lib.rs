@@ -1,1 +1,4 @@
 //! RingMQ.
+pub mod admin;
+pub mod cli;
+pub mod config;

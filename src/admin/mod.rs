@@ -1,0 +1,19 @@
+//! The HTTP listener. It runs on a side thread, so that no request takes time from a shard.
+
+mod routes;
+mod server;
+
+#[cfg(test)]
+mod tests;
+
+pub use server::{AdminServer, start};
+
+/// What the HTTP listener may ask of the node. One thread serves every request, so no method may
+/// wait for a shard.
+pub trait NodeView: Send + Sync {
+    /// Whether clients are being served.
+    fn is_serving(&self) -> bool;
+
+    /// The body of `GET /api/v1/shards`.
+    fn shards(&self) -> serde_json::Value;
+}

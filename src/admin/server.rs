@@ -1,0 +1,126 @@
+//! The listener's thread, and the bounds on its connections.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{future, io, net, thread};
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::oneshot;
+use tokio::{runtime, task, time};
+
+use super::{NodeView, routes};
+
+/// The pause after a failed accept, which would otherwise spin while descriptors are short.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    /// One more closes the oldest, so that idle sockets cannot lock out a health check.
+    pub connections: usize,
+    /// For a request's line and headers. It also bounds a connection's buffers.
+    pub head_bytes: usize,
+    /// To send a request's line and headers, counted from the previous response.
+    pub head_time: Duration,
+    /// After this a connection has `head_time` to finish, which ends a client that never reads.
+    pub lifetime: Duration,
+}
+
+pub(super) const LIMITS: Limits = Limits {
+    connections: 64,
+    head_bytes: 16 * 1024,
+    head_time: Duration::from_secs(10),
+    lifetime: Duration::from_secs(60),
+};
+
+/// The running listener. Dropping it closes the port and every connection.
+#[must_use = "the listener stops when this is dropped"]
+pub struct AdminServer {
+    stop: Option<oneshot::Sender<Infallible>>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+/// Serves HTTP on `listener`, from a new thread.
+pub fn start(listener: net::TcpListener, node: Arc<dyn NodeView>) -> io::Result<AdminServer> {
+    start_within(LIMITS, listener, node)
+}
+
+pub(super) fn start_within(
+    limits: Limits,
+    listener: net::TcpListener,
+    node: Arc<dyn NodeView>,
+) -> io::Result<AdminServer> {
+    listener.set_nonblocking(true)?;
+    let runtime = runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
+    let listener = {
+        let _context = runtime.enter();
+        TcpListener::from_std(listener)?
+    };
+    runtime.spawn(accept(listener, node, limits));
+    let (stop, stopped) = oneshot::channel();
+    let thread = thread::Builder::new().name("admin-http".to_owned()).spawn(move || {
+        runtime.block_on(stopped).ok();
+    })?;
+    Ok(AdminServer { stop: Some(stop), thread: Some(thread) })
+}
+
+impl Drop for AdminServer {
+    fn drop(&mut self) {
+        drop(self.stop.take());
+        if let Some(thread) = self.thread.take() {
+            thread.join().ok();
+        }
+    }
+}
+
+async fn accept(listener: TcpListener, node: Arc<dyn NodeView>, limits: Limits) {
+    let mut connections: VecDeque<task::JoinHandle<()>> = VecDeque::new();
+    loop {
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                tracing::debug!(%error, "cannot accept an HTTP connection");
+                time::sleep(ACCEPT_RETRY).await;
+                continue;
+            }
+        };
+        connections.retain(|connection| !connection.is_finished());
+        if connections.len() >= limits.connections
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
+            oldest.await.ok();
+        }
+        connections.push_back(task::spawn(converse(stream, node.clone(), limits)));
+        // Lets a request that has already arrived be answered before a flood can displace it.
+        task::yield_now().await;
+    }
+}
+
+async fn converse(stream: TcpStream, node: Arc<dyn NodeView>, limits: Limits) {
+    stream.set_nodelay(true).ok();
+    let service = service_fn(move |request| {
+        let response = routes::respond(&*node, request.method(), request.uri().path());
+        future::ready(Ok::<_, Infallible>(response))
+    });
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(limits.head_time)
+        .max_buf_size(limits.head_bytes)
+        .half_close(true)
+        .serve_connection(TokioIo::new(stream), service);
+    let mut connection = pin!(connection);
+    match time::timeout(limits.lifetime, connection.as_mut()).await {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => tracing::debug!(%error, "an HTTP connection failed"),
+        Err(_) => {
+            connection.as_mut().graceful_shutdown();
+            time::timeout(limits.head_time, connection).await.ok();
+        }
+    }
+}

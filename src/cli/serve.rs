@@ -1,0 +1,158 @@
+//! `ringmq serve`: gathers the settings and starts a node.
+
+use std::error::Error;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::{env, io};
+
+use super::terminal;
+use crate::config::{Argument, Described, Settings, show_size};
+
+const EXAMPLES: &str = "\
+Examples:
+  ringmq serve --data-dir /var/lib/ringmq --cores 0,2-5 --memory 2GiB
+  ringmq serve --host 0.0.0.0 --advertise mq.example.com
+  ringmq serve --config ringmq.toml --set num.partitions=6 --check
+
+`ringmq settings` lists every setting. Each is also a variable, such as RINGMQ_NUM_PARTITIONS.";
+
+// Values stay text here, so that a flag is read exactly as its setting is anywhere else.
+#[derive(clap::Args, Default)]
+#[command(after_help = EXAMPLES, args_override_self = true, allow_negative_numbers = true)]
+pub struct Serve {
+    /// Where the node keeps its data; created if missing [default: ./data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// The address that every listener binds [default: 127.0.0.1]
+    #[arg(long, value_name = "IP")]
+    host: Option<String>,
+    /// The address that clients are given; required with a wildcard host [default: the host]
+    #[arg(long, value_name = "HOST")]
+    advertise: Option<String>,
+    /// The cores to pin one shard each to, such as 0,2-5 [default: all allowed]
+    #[arg(long, value_name = "LIST")]
+    cores: Option<String>,
+    /// The budget of the whole process, such as 256MiB [default: from the machine or cgroup]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<String>,
+    /// This node's id [default: 1]
+    #[arg(long, value_name = "N")]
+    node_id: Option<String>,
+    #[arg(long, value_name = "HOST[:PORT],...", hide = true)]
+    peers: Option<String>,
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Any setting; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_assignment)]
+    set: Vec<Argument>,
+    /// Print the effective settings with their sources, and exit
+    #[arg(long)]
+    check: bool,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<(), Box<dyn Error>> {
+        let settings = self.settings(env::vars_os())?;
+        if self.check {
+            return Ok(terminal::print(&settings_table(&settings))?);
+        }
+        tracing_subscriber::fmt()
+            .with_writer(io::stderr)
+            .with_ansi(false)
+            .with_target(false)
+            .with_max_level(settings.log_level)
+            // Reporting a failed write to standard error there would panic.
+            .log_internal_errors(false)
+            .init();
+        Err("this build has no node to start".into())
+    }
+
+    fn settings(
+        &self,
+        environment: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<Settings, Box<dyn Error>> {
+        if self.peers.is_some() {
+            return Err("--peers is not supported: this version runs a single node".into());
+        }
+        let flags = [
+            ("--data-dir", "data.dir", &self.data_dir),
+            ("--host", "host", &self.host),
+            ("--advertise", "advertise", &self.advertise),
+            ("--cores", "cores", &self.cores),
+            ("--memory", "memory", &self.memory),
+            ("--node-id", "node.id", &self.node_id),
+        ];
+        let given = flags.into_iter().filter_map(|(flag, key, value)| {
+            Some(Argument { flag, key: key.to_owned(), value: value.clone()? })
+        });
+        let arguments: Vec<Argument> = given.chain(self.set.iter().cloned()).collect();
+        Ok(Settings::load(self.config.as_deref(), environment, &arguments)?)
+    }
+}
+
+fn parse_assignment(text: &str) -> Result<Argument, &'static str> {
+    let (key, value) =
+        text.split_once('=').ok_or("expected KEY=VALUE, such as num.partitions=6")?;
+    Ok(Argument { flag: "--set", key: key.trim().to_owned(), value: value.to_owned() })
+}
+
+fn settings_table(settings: &Settings) -> String {
+    let rows = settings.describe().into_iter().map(|Described { key, mut value, source }| {
+        if key == "memory" && settings.memory.is_none() {
+            value += &format!(" ({})", show_size(settings.memory_budget()));
+        }
+        [key.to_owned(), value, source.to_string()]
+    });
+    terminal::table([["SETTING", "VALUE", "SOURCE"].map(String::from)].into_iter().chain(rows))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::super::{Command, CommandLine};
+    use super::*;
+
+    fn settings(flags: &str) -> Result<Settings, Box<dyn Error>> {
+        let words = ["ringmq", "serve"].into_iter().chain(flags.split_whitespace());
+        match CommandLine::try_parse_from(words)?.command {
+            Some(Command::Serve(serve)) => serve.settings([]),
+            _ => panic!("not the serve command"),
+        }
+    }
+
+    #[test]
+    fn flags_reach_their_settings() {
+        let flags = "--data-dir d --host :: --advertise mq --cores 0,2-3 --memory 1g --node-id 7 \
+                     --set flush=async --set shards=4";
+        let table = settings_table(&settings(flags).unwrap());
+        let rows: Vec<_> =
+            table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+        for row in [
+            "data.dir d --data-dir",
+            "host :: --host",
+            "advertise mq --advertise",
+            "cores 0,2-3 --cores",
+            "memory 1GiB --memory",
+            "node.id 7 --node-id",
+            "flush async --set",
+            "shards 4 --set",
+            "kafka.port 9092 default",
+        ] {
+            assert!(rows.contains(&row.to_owned()), "no {row:?} in\n{table}");
+        }
+    }
+
+    #[test]
+    fn bad_flags_name_the_cause() {
+        for (flags, part) in [
+            ("--peers a,b", "single node"),
+            ("--set flush", "expected KEY=VALUE"),
+            ("--node-id -1", "--node-id: invalid value \"-1\""),
+        ] {
+            let message = settings(flags).unwrap_err().to_string();
+            assert!(message.contains(part), "{message:?} lacks {part:?}");
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Lays the file, variables and arguments over the defaults, in that order.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use super::error::{SettingError, closest};
+use super::node::{DECLARATIONS, Declaration, Settings};
+use super::source::Source;
+use super::{file, topic};
+
+/// Kafka's names for what has another name and form here. They are suggested, not accepted.
+const KAFKA_NAMES: &[(&str, &str)] = &[
+    ("advertised.listeners", "advertise"),
+    ("broker.id", "node.id"),
+    ("listeners", "host"),
+    ("log.dirs", "data.dir"),
+    ("port", "kafka.port"),
+];
+
+/// A setting from the command line.
+#[derive(Clone, Debug)]
+pub struct Argument {
+    pub flag: &'static str,
+    pub key: String,
+    pub value: String,
+}
+
+impl Settings {
+    /// Reads and validates a node's settings. Of several arguments for one key, the last wins.
+    pub fn load(
+        file: Option<&Path>,
+        environment: impl IntoIterator<Item = (OsString, OsString)>,
+        arguments: &[Argument],
+    ) -> Result<Self, SettingError> {
+        let mut settings = Self::default();
+        if let Some(path) = file {
+            for entry in file::read(path)? {
+                let source = Source::File { path: path.to_owned(), line: entry.line };
+                settings.set_from_file(&entry, source.clone()).map_err(|error| error.at(source))?;
+            }
+        }
+        for (name, value) in environment {
+            settings.set_from_variable(&name.to_string_lossy(), &value)?;
+        }
+        for argument in arguments {
+            let source = Source::Flag(argument.flag);
+            settings
+                .set(&argument.key, &argument.value, source.clone())
+                .map_err(|error| error.at(source))?;
+        }
+        settings.validate()?;
+        Ok(settings)
+    }
+
+    /// Sets one value from text, and remembers its source.
+    pub fn set(&mut self, key: &str, text: &str, source: Source) -> Result<(), SettingError> {
+        let declaration = find(key)?;
+        declaration.assign(self, declaration.key, text, source)
+    }
+
+    fn set_from_file(&mut self, entry: &file::Entry, source: Source) -> Result<(), SettingError> {
+        let declaration = find(&entry.key)?;
+        let key = declaration.key;
+        // To TOML, `a.b` and `"a.b"` are different keys.
+        if let Source::File { line, .. } = self.sources.of(key) {
+            return Err(SettingError::Repeated { key, first_line: line });
+        }
+        if entry.is_list && !(declaration.is_list)() {
+            return Err(declaration.invalid(key, &format!("[{}]", entry.text)));
+        }
+        declaration.assign(self, key, &entry.text, source)
+    }
+
+    fn set_from_variable(&mut self, name: &str, value: &OsStr) -> Result<(), SettingError> {
+        let Some(stem) = name.strip_prefix("RINGMQ_") else { return Ok(()) };
+        let text = value.to_string_lossy();
+        if text.is_empty() || is_service_link(name, &text) {
+            return Ok(());
+        }
+        let Some(declaration) = DECLARATIONS.iter().find(|known| known.variable() == name) else {
+            let suggestion = suggest(stem).map(Declaration::variable);
+            return Err(SettingError::UnknownVariable { name: name.to_owned(), suggestion });
+        };
+        let source = Source::Variable(name.to_owned());
+        match value.to_str() {
+            Some(text) => declaration.assign(self, declaration.key, text, source.clone()),
+            None => Err(SettingError::Syntax("the value is not UTF-8 text".to_owned())),
+        }
+        .map_err(|error| error.at(source))
+    }
+}
+
+fn find(key: &str) -> Result<&'static Declaration, SettingError> {
+    if let Some(declaration) = DECLARATIONS.iter().find(|declaration| declaration.key == key) {
+        return Ok(declaration);
+    }
+    // Kafka names a node's default for most topic settings by putting `log.` in front.
+    if key.strip_prefix("log.").is_some_and(|rest| topic::UNSUPPORTED.contains(&rest)) {
+        return Err(SettingError::Unsupported { key: key.to_owned() });
+    }
+    let suggestion = suggest(key).map(|declaration| declaration.key.to_owned());
+    Err(SettingError::Unknown { key: key.to_owned(), suggestion })
+}
+
+fn suggest(typed: &str) -> Option<&'static Declaration> {
+    let own = DECLARATIONS.iter().map(|declaration| (declaration.key, declaration.key));
+    let of_topics = topic::DECLARATIONS.iter().map(|topic| (topic.key, topic.node().key));
+    let key = closest(typed, own.chain(of_topics).chain(KAFKA_NAMES.iter().copied()))?;
+    DECLARATIONS.iter().find(|declaration| declaration.key == key)
+}
+
+/// Whether Kubernetes made this variable to describe a service named `ringmq` or `ringmq-*`.
+/// For one named `ringmq-kafka`, that includes `RINGMQ_KAFKA_PORT=tcp://...`.
+fn is_service_link(name: &str, value: &str) -> bool {
+    let words: Vec<&str> = name.split('_').collect();
+    let is_url = ["tcp://", "udp://", "sctp://"].iter().any(|scheme| value.starts_with(scheme));
+    (name.ends_with("_PORT") && is_url)
+        || words.windows(2).any(|words| matches!(words, ["SERVICE", "HOST" | "PORT"]))
+        || words.windows(3).any(|words| matches!(words, ["PORT", _, "TCP" | "UDP" | "SCTP"]))
+}

@@ -1,0 +1,244 @@
+//! The declaration of every node setting.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ringmq_record::NodeId;
+use tracing::Level;
+
+use super::error::SettingError;
+use super::format::{
+    Address, BOOLEAN, Choice, Cores, Count, Directory, Flush, Format, HostName, NodeNumber, Or,
+    PORT, Size, Time, TimestampType, UNLIMITED, ZeroCopy,
+};
+use super::memory;
+use super::source::{Described, Source, Sources};
+use super::units::{GIB, KIB, MIB, TIB};
+
+/// One setting, with its type erased.
+pub(super) struct Declaration {
+    pub key: &'static str,
+    pub field: &'static str,
+    pub default: &'static str,
+    pub doc: &'static str,
+    pub is_list: fn() -> bool,
+    pub expected: fn() -> String,
+    pub show: fn(&Settings) -> String,
+    pub show_as_kafka: fn(&Settings) -> String,
+    parse_into: fn(&mut Settings, &str) -> Option<()>,
+}
+
+/// Each row is a doc comment and `"key" field: Type = "default", format;`.
+macro_rules! node_settings {
+    ($($(#[doc = $doc:literal])+ $key:literal $field:ident: $type:ty = $default:literal, $format:expr;)+) => {
+        /// A node's settings.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub struct Settings {
+            $($(#[doc = $doc])+ pub $field: $type,)+
+            /// Where each of the values came from.
+            pub sources: Sources,
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self {
+                    $($field: $format.parse($default).expect(concat!("a valid default for ", $key)),)+
+                    sources: Sources::default(),
+                }
+            }
+        }
+
+        pub(super) const DECLARATIONS: &[Declaration] = &[$(Declaration {
+            key: $key,
+            field: stringify!($field),
+            default: $default,
+            doc: concat!($($doc),+),
+            is_list: || $format.is_list(),
+            expected: || $format.expected(),
+            show: |settings| $format.show(&settings.$field),
+            show_as_kafka: |settings| $format.show_as_kafka(&settings.$field),
+            parse_into: |settings, text| $format.parse(text).map(|value| settings.$field = value),
+        }),+];
+    };
+}
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+const MINUTE: Duration = Duration::from_secs(60);
+const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// Kafka's sizes and counts are signed 32-bit numbers.
+const KAFKA_MAX: usize = i32::MAX as usize;
+
+node_settings! {
+    /// Where the node keeps its data. Created if missing, and locked against a second process.
+    "data.dir" data_dir: PathBuf = "./data", Directory;
+
+    /// The address that every listener binds.
+    "host" host: IpAddr = "127.0.0.1", Address;
+
+    /// The host that clients are told to connect to. `auto` is `host`, which then cannot be a
+    /// wildcard such as `0.0.0.0`.
+    "advertise" advertise: Option<String> = "auto", Or("auto", HostName);
+
+    /// The cores that shards are pinned to. `all` is every core that the process may use.
+    "cores" cores: Option<Vec<usize>> = "all", Or("all", Cores);
+
+    /// The number of shards. `auto` is one a core. More shards than cores share them round-robin,
+    /// which is meant for tests.
+    "shards" shards: Option<u32> = "auto", Or("auto", Count(1..=1024u32));
+
+    /// The memory budget of the whole process. `auto` is a quarter of the machine's memory or
+    /// three quarters of the cgroup's limit, whichever is less, and at least 64MiB.
+    "memory" memory: Option<usize> = "auto", Or("auto", Size(memory::MIN_BUDGET..=64 * TIB));
+
+    /// This node's id, which Kafka clients see as the broker id.
+    "node.id" node_id: NodeId = "1", NodeNumber;
+
+    /// The port for Kafka clients. 0 is any free port.
+    "kafka.port" kafka_port: Option<u16> = "9092", PORT;
+
+    /// The port for `/health` and the JSON API. 0 is any free port.
+    "http.port" http_port: Option<u16> = "9644", PORT;
+
+    /// When a producer is answered: `sync` once its records are on stable storage, `async` once
+    /// they are written. Those survive a killed process, but a power cut can lose the latest.
+    "flush" flush: Flush = "sync", Choice(&[("sync", Flush::Sync), ("async", Flush::Async)]);
+
+    /// How soon records written with `flush=async` are synced, and so become readable.
+    "flush.async.interval.ms" flush_async_interval: Duration = "10ms", Time(MILLISECOND..=MINUTE);
+
+    /// The size of a commit log's segment files. A commit log is shared by many partitions.
+    "log.segment.bytes" log_segment_bytes: usize = "128MiB", Size(MIB..=GIB);
+
+    /// The partitions of a topic that is created without a count.
+    "num.partitions" num_partitions: u32 = "1", Count(1..=KAFKA_MAX as u32);
+
+    /// Whether a topic is created when a client first asks for it.
+    "auto.create.topics.enable" auto_create_topics_enable: bool = "true", BOOLEAN;
+
+    /// Whether topics can be deleted.
+    "delete.topic.enable" delete_topic_enable: bool = "true", BOOLEAN;
+
+    /// The largest record batch that is accepted, measured after compression.
+    "message.max.bytes" message_max_bytes: usize = "1048588", Size(0..=KAFKA_MAX);
+
+    /// The most that the records of one compressed batch may expand to.
+    "max.decompressed.message.bytes" max_decompressed_message_bytes: usize = "64MiB",
+        Size(KIB..=KAFKA_MAX);
+
+    /// Whose clock gives a record its time: the producer's (`CreateTime`) or the node's
+    /// (`LogAppendTime`).
+    "log.message.timestamp.type" log_message_timestamp_type: TimestampType = "CreateTime",
+        Choice(&[
+            ("CreateTime", TimestampType::CreateTime),
+            ("LogAppendTime", TimestampType::LogAppendTime),
+        ]);
+
+    /// With `CreateTime`, a record dated further than this behind the node's clock is refused.
+    "log.message.timestamp.before.max.ms" log_message_timestamp_before_max: Duration = "unlimited",
+        Time(Duration::ZERO..=UNLIMITED);
+
+    /// With `CreateTime`, a record dated further than this ahead of the node's clock is refused.
+    "log.message.timestamp.after.max.ms" log_message_timestamp_after_max: Duration = "1h",
+        Time(Duration::ZERO..=UNLIMITED);
+
+    /// The largest Kafka request. Lowered to what the memory budget allows.
+    "socket.request.max.bytes" socket_request_max_bytes: usize = "100MiB", Size(KIB..=KAFKA_MAX);
+
+    /// The most record data in one fetch response, except that a first batch is always sent whole.
+    /// Lowered to what the memory budget allows.
+    "fetch.max.bytes" fetch_max_bytes: usize = "55MiB", Size(KIB..=KAFKA_MAX);
+
+    /// The most Kafka connections at one time. `auto` follows from the memory budget and the limit
+    /// on file descriptors.
+    "max.connections" max_connections: Option<u32> = "auto",
+        Or("auto", Count(1..=KAFKA_MAX as u32));
+
+    /// A connection that has been idle for this long is closed.
+    "connections.max.idle.ms" connections_max_idle: Duration = "10min", Time(MILLISECOND..=YEAR);
+
+    /// The longest that a request may take to arrive once it has begun, or that a response may make
+    /// no progress, before the connection is closed.
+    "connections.max.stall.ms" connections_max_stall: Duration = "30s", Time(MILLISECOND..=YEAR);
+
+    /// How long a partition remembers an idempotent producer after its last write.
+    "producer.id.expiration.ms" producer_id_expiration: Duration = "1d", Time(MILLISECOND..=YEAR);
+
+    /// When responses are sent zero-copy. `auto` sends large buffers that way until the kernel
+    /// reports that it copied them, as it does on loopback.
+    "zero.copy" zero_copy: ZeroCopy = "auto",
+        Choice(&[("auto", ZeroCopy::Auto), ("always", ZeroCopy::Always), ("never", ZeroCopy::Never)]);
+
+    /// The least severe messages that are written to standard error.
+    "log.level" log_level: Level = "info",
+        Choice(&[
+            ("error", Level::ERROR),
+            ("warn", Level::WARN),
+            ("info", Level::INFO),
+            ("debug", Level::DEBUG),
+            ("trace", Level::TRACE),
+        ]);
+}
+
+impl Declaration {
+    pub fn variable(&self) -> String {
+        format!("RINGMQ_{}", self.key.to_ascii_uppercase().replace('.', "_"))
+    }
+
+    /// Sets the value. A refusal names `key`, which for a topic is not the node's key.
+    pub fn assign(
+        &self,
+        settings: &mut Settings,
+        key: &'static str,
+        text: &str,
+        source: Source,
+    ) -> Result<(), SettingError> {
+        (self.parse_into)(settings, text.trim()).ok_or_else(|| self.invalid(key, text))?;
+        settings.sources.record(self.key, source);
+        Ok(())
+    }
+
+    pub fn invalid(&self, key: &'static str, text: &str) -> SettingError {
+        SettingError::Invalid { key, value: text.to_owned(), expected: (self.expected)() }
+    }
+}
+
+impl Settings {
+    /// The host that clients are told to connect to.
+    pub fn advertised_host(&self) -> String {
+        self.advertise.clone().unwrap_or_else(|| self.host.to_string())
+    }
+
+    /// The bytes that the whole process may use. Reads `/proc` and `/sys` unless `memory` is set.
+    pub fn memory_budget(&self) -> usize {
+        self.memory.unwrap_or_else(memory::default_budget)
+    }
+
+    /// Every setting, with its value as people write it.
+    pub fn describe(&self) -> Vec<Described> {
+        let describe = |declaration: &Declaration| Described {
+            key: declaration.key,
+            value: (declaration.show)(self),
+            source: self.sources.of(declaration.key),
+        };
+        DECLARATIONS.iter().map(describe).collect()
+    }
+
+    /// Refuses values that do not work together.
+    pub fn validate(&self) -> Result<(), SettingError> {
+        if self.host.is_unspecified() && self.advertise.is_none() {
+            return Err(SettingError::Conflict(format!(
+                "host {} is a wildcard, which clients cannot connect to; \
+                 name the address that they should use with --advertise HOST",
+                self.host
+            )));
+        }
+        match self.kafka_port {
+            Some(port) if port != 0 && self.http_port == Some(port) => Err(SettingError::Conflict(
+                format!("kafka.port and http.port are both {port}; change one, or set it to off"),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
