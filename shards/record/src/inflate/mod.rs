@@ -20,9 +20,9 @@ const OVERHEAD_BYTES: usize = 1 << 20;
 
 /// The most memory that decompressing one batch can take, whatever the rules.
 ///
-/// Only a zstd window or an unframed snappy block comes near it, and either occupies no more than
-/// the batch has inflated to. LZ4 needs at most 5 MiB, and gzip less than one.
-pub const MAX_DECODER_BYTES: usize = MAX_WINDOW_BYTES + OVERHEAD_BYTES;
+/// Only a zstd window or a huge snappy block comes near it, and either occupies no more than the
+/// batch has inflated to. Everything else fits in 6 MiB.
+pub const MAX_DECODER_BYTES: usize = MAX_WINDOW_BYTES + OVERHEAD_BYTES + MAX_SPARE_BYTES;
 
 /// What a streaming decoder reads or writes in one step.
 const CHUNK_BYTES: usize = 32 * 1024;
@@ -128,7 +128,8 @@ impl Inflater {
         let context = match &self.decoder {
             Decoder::Gzip(_) => gzip::CONTEXT_BYTES,
             Decoder::Zstd(decoder) => decoder.memory_bytes(self.inflated),
-            Decoder::None | Decoder::Snappy(_) | Decoder::Lz4(_) => 0,
+            Decoder::Snappy(decoder) => decoder.memory_bytes(),
+            Decoder::None | Decoder::Lz4(_) => 0,
         };
         context + self.buffer.0.len()
     }
