@@ -2,3 +2,4 @@
 pub mod admin;
 pub mod cli;
 pub mod config;
+pub mod kafka;

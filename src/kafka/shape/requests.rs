@@ -1,0 +1,127 @@
+//! The shape of each request's body, in the order in which `kafka-protocol` decodes it.
+//!
+//! To add an API, list its fields here, with every tagged field that the decoder knows, and give it
+//! a generator in `tests/kafka_shape/requests.rs`.
+
+use kafka_protocol::messages::{self, ApiKey};
+use kafka_protocol::protocol::{Message, VersionRange};
+
+use super::{BOOL, BYTES, INT8, INT16, INT32, INT32_ARRAY, INT64, STRING, STRING_ARRAY, UUID};
+use super::{Field, array, structure};
+
+/// The versions of `api` that can be decoded, and their fields.
+pub(super) fn shape(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
+    Some(match api {
+        ApiKey::ApiVersions => (messages::ApiVersionsRequest::VERSIONS, API_VERSIONS),
+        ApiKey::CreateTopics => (messages::CreateTopicsRequest::VERSIONS, CREATE_TOPICS),
+        ApiKey::DeleteTopics => (messages::DeleteTopicsRequest::VERSIONS, DELETE_TOPICS),
+        ApiKey::Fetch => (messages::FetchRequest::VERSIONS, FETCH),
+        ApiKey::FindCoordinator => (messages::FindCoordinatorRequest::VERSIONS, FIND_COORDINATOR),
+        ApiKey::InitProducerId => (messages::InitProducerIdRequest::VERSIONS, INIT_PRODUCER_ID),
+        ApiKey::ListOffsets => (messages::ListOffsetsRequest::VERSIONS, LIST_OFFSETS),
+        ApiKey::Metadata => (messages::MetadataRequest::VERSIONS, METADATA),
+        ApiKey::OffsetForLeaderEpoch => {
+            (messages::OffsetForLeaderEpochRequest::VERSIONS, OFFSET_FOR_LEADER_EPOCH)
+        }
+        ApiKey::Produce => (messages::ProduceRequest::VERSIONS, PRODUCE),
+        _ => return None,
+    })
+}
+
+const API_VERSIONS: &[Field] = &[
+    STRING.since(3), // client software name
+    STRING.since(3), // client software version
+];
+
+const CREATE_TOPICS: &[Field] = &[
+    array(&[
+        STRING,                       // name
+        INT32,                        // partitions
+        INT16,                        // replication factor
+        array(&[INT32, INT32_ARRAY]), // assignments: partition, brokers
+        array(&[STRING, STRING]),     // settings: name, value
+    ]),
+    INT32, // timeout
+    BOOL,  // validate only
+];
+
+const DELETE_TOPICS: &[Field] = &[
+    array(&[STRING, UUID]).since(6), // topics: name, id
+    STRING_ARRAY.until(5),           // topic names
+    INT32,                           // timeout
+];
+
+const FETCH: &[Field] = &[
+    INT32.until(14), // replica
+    INT32,           // max wait
+    INT32,           // min bytes
+    INT32,           // max bytes
+    INT8,            // isolation level
+    INT32.since(7),  // session id
+    INT32.since(7),  // session epoch
+    array(&[STRING.until(12), UUID.since(13), array(FETCH_PARTITION)]),
+    array(&[STRING.until(12), UUID.since(13), INT32_ARRAY]).since(7), // forgotten topics
+    STRING.since(11),                                                 // rack
+    STRING.tagged(0),                                                 // cluster id
+    structure(&[INT32, INT64]).since(15).tagged(1),                   // replica: id, epoch
+];
+
+const FETCH_PARTITION: &[Field] = &[
+    INT32,                     // partition
+    INT32.since(9),            // current leader epoch
+    INT64,                     // offset
+    INT32.since(12),           // last fetched epoch
+    INT64.since(5),            // log start offset
+    INT32,                     // max bytes
+    UUID.since(17).tagged(0),  // replica directory
+    INT64.since(18).tagged(1), // high watermark
+];
+
+const FIND_COORDINATOR: &[Field] = &[
+    STRING.until(3),       // key
+    INT8.since(1),         // key type
+    STRING_ARRAY.since(4), // keys
+];
+
+const INIT_PRODUCER_ID: &[Field] = &[
+    STRING,         // transactional id
+    INT32,          // transaction timeout
+    INT64.since(3), // producer id
+    INT16.since(3), // producer epoch
+];
+
+const LIST_OFFSETS: &[Field] = &[
+    INT32,         // replica
+    INT8.since(2), // isolation level
+    array(&[
+        STRING,                                 // topic
+        array(&[INT32, INT32.since(4), INT64]), // partition, current leader epoch, timestamp
+    ]),
+    INT32.since(10), // timeout
+];
+
+const METADATA: &[Field] = &[
+    array(&[UUID.since(10), STRING]), // topics: id, name
+    BOOL.since(4),                    // allow auto-creation
+    BOOL.since(8).until(10),          // include the cluster's authorized operations
+    BOOL.since(8),                    // include the topics' authorized operations
+];
+
+const OFFSET_FOR_LEADER_EPOCH: &[Field] = &[
+    INT32.since(3), // replica
+    array(&[
+        STRING,                        // topic
+        array(&[INT32, INT32, INT32]), // partition, current leader epoch, leader epoch
+    ]),
+];
+
+const PRODUCE: &[Field] = &[
+    STRING, // transactional id
+    INT16,  // acks
+    INT32,  // timeout
+    array(&[
+        STRING.until(12),       // topic name
+        UUID.since(13),         // topic id
+        array(&[INT32, BYTES]), // partition, records
+    ]),
+];
