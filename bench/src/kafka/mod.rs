@@ -1,0 +1,12 @@
+//! The Kafka protocol. Nothing outside this module knows a wire type.
+
+mod client;
+mod cluster;
+mod fetch;
+mod produce;
+mod wire;
+
+pub use cluster::{Cluster, Leader, Topic};
+pub use fetch::Fetcher;
+pub use produce::{Acks, ProduceFrames};
+pub use wire::Frame;

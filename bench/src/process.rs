@@ -1,0 +1,125 @@
+//! What a process uses, and children that end with the run.
+
+use std::io::{BufRead, BufReader};
+use std::process::Command;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::interrupt;
+
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
+const BUFFERED_LINES: usize = 1024;
+
+#[derive(Clone, Copy)]
+pub struct Process(pub u32);
+
+impl Process {
+    pub fn current() -> Self {
+        Self(std::process::id())
+    }
+
+    /// User and system time of all threads, past and present. io_uring's workers are threads.
+    pub fn cpu_time(self) -> Result<Duration> {
+        let ticks = cpu_ticks(&self.read("stat")?).context("cannot parse a process's stat")?;
+        Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+    }
+
+    /// Resident bytes that no file backs, which leaves out the page cache.
+    pub fn anonymous_memory(self) -> Result<u64> {
+        let status = self.read("status")?;
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
+        let line = line.with_context(|| format!("process {} has ended", self.0))?;
+        Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+    }
+
+    fn read(self, file: &str) -> Result<String> {
+        fs::read_to_string(format!("/proc/{}/{file}", self.0))
+            .with_context(|| format!("cannot find process {}", self.0))
+    }
+}
+
+fn cpu_ticks(stat: &str) -> Option<u64> {
+    // The name before these fields may itself hold spaces and parentheses.
+    let mut fields = stat.rsplit_once(')')?.1.split_whitespace().skip(11);
+    Some(fields.next()?.parse::<u64>().ok()? + fields.next()?.parse::<u64>().ok()?)
+}
+
+/// A child process that is stopped when this is dropped.
+pub struct Child {
+    inner: std::process::Child,
+    lines: Receiver<String>,
+}
+
+impl Child {
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        let spawned = command.stdin(std::process::Stdio::null()).spawn();
+        let mut inner =
+            spawned.with_context(|| format!("cannot run {:?}", command.get_program()))?;
+        let (sender, lines) = mpsc::sync_channel(BUFFERED_LINES);
+        if let Some(stdout) = inner.stdout.take() {
+            let mut lines = BufReader::new(stdout).lines().map_while(Result::ok);
+            thread::spawn(move || lines.try_for_each(|line| sender.send(line)));
+        }
+        Ok(Self { inner, lines })
+    }
+
+    pub fn process(&self) -> Process {
+        Process(self.inner.id())
+    }
+
+    /// The next line of its standard output, which must be piped.
+    pub fn read_line(&mut self, patience: Duration) -> Result<String> {
+        let began = Instant::now();
+        loop {
+            interrupt::check()?;
+            match self.lines.recv_timeout(Duration::from_millis(200)) {
+                Ok(line) => return Ok(line),
+                Err(RecvTimeoutError::Disconnected) => bail!("it ended early"),
+                Err(RecvTimeoutError::Timeout) => {
+                    ensure!(began.elapsed() < patience, "it printed nothing for {patience:?}");
+                }
+            }
+        }
+    }
+
+    pub fn ensure_running(&mut self) -> Result<()> {
+        self.inner.try_wait()?.map_or(Ok(()), |status| bail!("it ended early ({status})"))
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if self.ensure_running().is_ok() {
+            let _ = kill_process(Pid::from_child(&self.inner), Signal::TERM);
+        }
+        let began = Instant::now();
+        while self.ensure_running().is_ok() && began.elapsed() < STOP_PATIENCE {
+            thread::sleep(Duration::from_millis(5));
+        }
+        let _ = self.inner.kill();
+        let _ = self.inner.wait();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpu_time_is_found_after_an_awkward_name() {
+        assert_eq!(cpu_ticks("7 (a) b (c) S 1 7 7 0 -1 4194560 90 0 0 0 120 34 5 6 20"), Some(154));
+    }
+
+    #[test]
+    fn a_dropped_child_is_gone() {
+        let child = Child::spawn(Command::new("sleep").arg("600")).unwrap();
+        let process = child.process();
+        process.cpu_time().unwrap();
+        drop(child);
+        assert!(process.cpu_time().is_err());
+    }
+}

@@ -1,0 +1,177 @@
+//! One run: make a topic, apply a workload, check the log, clean up.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::broker::{Broker, drop_caches};
+use crate::cli::RunOptions;
+use crate::kafka::{Acks, Cluster, Topic};
+use crate::load::{self, Limits, records_between};
+use crate::meter::Measurement;
+use crate::process::Process;
+use crate::result::{Figures, Run};
+use crate::workload::{Shape, Workload};
+
+const DEFAULT_MAX_BYTES: u64 = 10_000_000_000;
+const DEFAULT_BACKLOG_BYTES: u64 = 6_000_000_000;
+/// For writes that their size ends, not the clock.
+const UNTIMED: Duration = Duration::from_secs(24 * 3600);
+const BUSY_GENERATOR: f64 = 0.9;
+const COMMIT_PATIENCE: Duration = Duration::from_secs(10);
+
+struct Session<'a> {
+    options: &'a RunOptions,
+    broker: &'a Broker,
+    cluster: Cluster,
+    shape: Shape,
+    notes: Vec<String>,
+}
+
+pub fn run(options: &RunOptions) -> Result<(Run, Measurement)> {
+    let shape = options.load.shape(options.workload);
+    validate(options, &shape)?;
+    let broker = Broker::obtain(&options.broker)?;
+    let mut cluster = Cluster::connect(&broker.address)?;
+    let name = options
+        .topic
+        .clone()
+        .unwrap_or_else(|| format!("ringmq-bench-{}-{:08x}", options.workload, fastrand::u32(..)));
+    let exists = options.topic.is_some() && cluster.has_topic(&name)?;
+    ensure!(!(exists && options.workload == Workload::Create), "topic {name:?} exists already");
+    let asked = Instant::now();
+    if !exists {
+        cluster.create_topic(&name, shape.partitions, shape.replicas)?;
+    }
+
+    let mut session = Session { options, broker: &broker, cluster, shape, notes: Vec::new() };
+    let outcome = session.measure(&name, asked);
+    let own_node = broker.own_directory().is_some();
+    if !(exists || options.keep || own_node) {
+        // On a new connection, since a failure may have left the old one in mid-response.
+        let deleted = Cluster::connect(&broker.address).and_then(|mut c| c.delete_topic(&name));
+        let deleted = deleted.with_context(|| format!("topic {name:?} is left on the broker"));
+        match (deleted, &outcome) {
+            (Err(error), Err(_)) => crate::complain(&error),
+            (deleted, _) => deleted?,
+        }
+    }
+    let measurement = outcome?;
+    let label = if own_node { "RingMQ" } else { &broker.address };
+    let run = Run {
+        label: options.label.clone().unwrap_or_else(|| label.to_owned()),
+        workload: options.workload,
+        description: options.workload.describe(&session.shape, options.load.client.is_some()),
+        shape: session.shape,
+        notes: session.notes,
+        figures: measurement.figures.clone(),
+    };
+    Ok((run, measurement))
+}
+
+fn validate(options: &RunOptions, shape: &Shape) -> Result<()> {
+    let (workload, broker) = (options.workload, &options.broker);
+    ensure!(!options.duration.is_zero(), "--duration must be more than zero");
+    ensure!(options.max_bytes != Some(0), "--max-bytes must be more than zero");
+    ensure!(shape.size > 0, "--size must be more than zero");
+    ensure!(
+        workload != Workload::Start || broker.broker.is_none() || !broker.command.is_empty(),
+        "start must launch the broker: leave out --broker, or give its command after `--`"
+    );
+    ensure!(workload == Workload::Tail || options.load.client.is_none(), "--client is for tail");
+    ensure!(
+        workload == Workload::Backlog || broker.drop_caches.is_none(),
+        "--drop-caches is for backlog"
+    );
+    Ok(())
+}
+
+impl Session<'_> {
+    fn measure(&mut self, name: &str, asked: Instant) -> Result<Measurement> {
+        let topic = self.cluster.await_topic(name)?;
+        self.shape.partitions = topic.partitions.try_into()?;
+        self.shape.partitions_per_request =
+            self.shape.partitions_per_request.min(self.shape.partitions);
+        let measurement = match self.options.workload {
+            Workload::Create => self.time_since(asked)?,
+            Workload::Start => {
+                self.write(&topic, 1)?;
+                self.time_since(self.broker.launched.context("the broker ran already")?)?
+            }
+            Workload::Backlog => self.read_backlog(&topic)?,
+            Workload::Small | Workload::Bulk | Workload::Wide | Workload::Tail => {
+                if self.options.workload == Workload::Tail && self.options.load.client.is_none() {
+                    self.note("Measured with the built-in client, not a stock client library.");
+                }
+                let max_bytes = self.options.max_bytes.unwrap_or(DEFAULT_MAX_BYTES);
+                let RunOptions { warmup, duration, .. } = *self.options;
+                let (measurement, notes) =
+                    self.produce(&topic, Limits { warmup, duration, max_bytes })?;
+                self.notes.extend(notes);
+                measurement
+            }
+        };
+        let Figures { generator_cpu_seconds, seconds, .. } = measurement.figures;
+        if generator_cpu_seconds.is_some_and(|busy| busy > seconds * BUSY_GENERATOR) {
+            self.note("The generator used over 90% of a core, so it may have been the limit.");
+        }
+        Ok(measurement)
+    }
+
+    fn note(&mut self, text: &str) {
+        self.notes.push(text.to_owned());
+    }
+
+    fn time_since(&self, began: Instant) -> Result<Measurement> {
+        let seconds = began.elapsed().as_secs_f64();
+        let broker_memory_bytes = self.broker.process.map(Process::anonymous_memory).transpose()?;
+        let figures = Figures { seconds, broker_memory_bytes, ..Figures::default() };
+        Ok(Measurement { figures, ..Measurement::default() })
+    }
+
+    fn write(&mut self, topic: &Topic, max_bytes: u64) -> Result<()> {
+        let limits = Limits { warmup: Duration::ZERO, duration: UNTIMED, max_bytes };
+        self.produce(topic, limits).map(drop)
+    }
+
+    fn produce(&mut self, topic: &Topic, limits: Limits) -> Result<(Measurement, Vec<String>)> {
+        let (before, broker) = (self.cluster.end_offsets(topic)?, self.broker.process);
+        let produced = match &self.options.load.client {
+            Some(program) => {
+                load::run_stock_client(program, topic, &self.shape, limits, &before, broker)?
+            }
+            None => load::run_traffic(topic, &self.shape, limits, &before, broker)?,
+        };
+        let acknowledged = produced.acknowledged as i64;
+        let began = Instant::now();
+        loop {
+            let grown = records_between(&before, &self.cluster.end_offsets(topic)?);
+            if grown == acknowledged {
+                return Ok((produced.measurement, produced.notes));
+            }
+            // With acks=1 the end offset may follow the answer, once the records are committed.
+            let may_follow = self.shape.acks == Acks::Leader && grown < acknowledged;
+            ensure!(
+                may_follow && began.elapsed() < COMMIT_PATIENCE,
+                "the broker acknowledged {acknowledged} records, but its log grew by {grown}"
+            );
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    fn read_backlog(&mut self, topic: &Topic) -> Result<Measurement> {
+        let from = self.cluster.start_offsets(topic)?;
+        if self.cluster.end_offsets(topic)? == from {
+            self.write(topic, self.options.max_bytes.unwrap_or(DEFAULT_BACKLOG_BYTES))?;
+        }
+        let until = self.cluster.end_offsets(topic)?;
+        match self.options.broker.drop_caches.as_deref().or(self.broker.own_directory()) {
+            Some(directory) => {
+                ensure!(directory.is_dir(), "--drop-caches: {directory:?} is not a directory");
+                drop_caches(directory)?;
+            }
+            None => self.note("The page cache was not dropped before reading (--drop-caches)."),
+        }
+        load::read_backlog(topic, self.shape.connections, &from, &until, self.broker.process)
+    }
+}

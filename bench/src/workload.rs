@@ -1,0 +1,107 @@
+//! The named workloads, and the shape of any load.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::kafka::Acks;
+use crate::units;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Workload {
+    /// One record a request, from 64 connections
+    Small,
+    /// 128 records a request, from 4 connections
+    Bulk,
+    /// One record to each of 64 partitions a request, over 4,000 partitions
+    Wide,
+    /// 10,000 records a second, timed from producer to consumer
+    Tail,
+    /// Write 6 GB, then time reading it from the start
+    Backlog,
+    /// Time from launching a broker to its first acknowledged record
+    Start,
+    /// Time from asking for 4,000 partitions until all of them answer
+    Create,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    pub size: u64,
+    pub batch: u32,
+    pub partitions_per_request: u32,
+    pub connections: u32,
+    pub in_flight: u32,
+    pub partitions: u32,
+    pub replicas: u16,
+    pub acks: Acks,
+    pub rate: Option<u64>,
+    pub consumers: u32,
+}
+
+impl Workload {
+    pub fn shape(self) -> Shape {
+        let base = Shape {
+            size: 1024,
+            batch: 1,
+            partitions_per_request: 1,
+            connections: 1,
+            in_flight: 4,
+            partitions: 16,
+            replicas: 1,
+            acks: Acks::All,
+            rate: None,
+            consumers: 0,
+        };
+        match self {
+            Self::Small => Shape { connections: 64, partitions: 64, ..base },
+            Self::Bulk | Self::Backlog => Shape { batch: 128, connections: 4, ..base },
+            Self::Wide => {
+                Shape { partitions_per_request: 64, connections: 16, partitions: 4000, ..base }
+            }
+            Self::Tail => Shape { rate: Some(10_000), consumers: 1, in_flight: 64, ..base },
+            Self::Start => Shape { partitions: 1, in_flight: 1, ..base },
+            Self::Create => Shape { partitions: 4000, ..base },
+        }
+    }
+
+    /// What a run of this workload does, in one line.
+    pub fn describe(self, shape: &Shape, stock_client: bool) -> String {
+        let partitions = counted(shape.partitions, "partition");
+        let connections = counted(shape.connections, "connection");
+        let mut parts = match self {
+            Self::Start => return "from launch to the first acknowledged record".to_owned(),
+            Self::Create => return format!("a topic of {partitions}, until all of them answer"),
+            Self::Backlog => return format!("{partitions} read from the start by {connections}"),
+            _ => vec![format!("{} records", units::memory(shape.size as f64))],
+        };
+        parts.extend(shape.rate.map(|rate| format!("{} a second", units::number(rate as f64))));
+        if stock_client {
+            parts.push("stock client without linger".to_owned());
+        } else {
+            parts.push(match shape.partitions_per_request {
+                1 => format!("{} a request", shape.batch),
+                width => format!("{} to each of {width} partitions a request", shape.batch),
+            });
+            parts.push(format!("{connections} × {} in flight", shape.in_flight));
+        }
+        parts.push(partitions);
+        parts.extend((shape.replicas > 1).then(|| counted(shape.replicas.into(), "replica")));
+        parts.extend((shape.consumers > 0).then(|| counted(shape.consumers, "consumer")));
+        parts.push(if shape.acks == Acks::All { "acks=all" } else { "acks=1" }.to_owned());
+        parts.join(", ")
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+fn counted(count: u32, noun: &str) -> String {
+    format!("{} {noun}{}", units::number(count.into()), if count == 1 { "" } else { "s" })
+}
