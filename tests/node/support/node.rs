@@ -1,0 +1,316 @@
+//! The real `ringmq` binary, run as a child process on a data directory of its own.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{LazyLock, mpsc};
+use std::thread;
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
+use rustix::process::{Pid, Signal};
+use tempfile::TempDir;
+
+use super::{Client, PATIENCE, scratch_dir, wait_for};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_ringmq");
+
+/// How to start a node. A later value of a flag or setting replaces an earlier one.
+#[derive(Clone)]
+pub struct Options {
+    flags: Vec<(String, String)>,
+    settings: Vec<(String, String)>,
+    variables: Vec<(String, String)>,
+    wrapper: Vec<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { flags: vec![], settings: vec![], variables: vec![], wrapper: vec![] }
+            .flag("--memory", "256MiB")
+            .set("shards", 4)
+            .set("kafka.port", 0)
+            .set("http.port", 0)
+            .set("log.segment.bytes", "8MiB")
+    }
+}
+
+impl Options {
+    pub fn flag(mut self, name: &str, value: impl ToString) -> Self {
+        replace(&mut self.flags, name, value);
+        self
+    }
+
+    pub fn set(mut self, key: &str, value: impl ToString) -> Self {
+        replace(&mut self.settings, key, value);
+        self
+    }
+
+    /// Leaves a setting to the node's own default, a variable or a file.
+    pub fn unset(mut self, key: &str) -> Self {
+        self.settings.retain(|(name, _)| name != key);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        replace(&mut self.variables, name, value);
+        self
+    }
+
+    /// Starts the node through a program that `exec`s it, such as `prlimit --memlock=0`.
+    pub fn wrapped_in(mut self, wrapper: &[&str]) -> Self {
+        self.wrapper = wrapper.iter().map(ToString::to_string).collect();
+        self
+    }
+
+    /// Holds a port for the node's whole life, so that clients find it again after a restart.
+    pub fn start_on_fixed_port(self) -> Node {
+        let (reservation, port) = reserve_port();
+        let mut node = self.set("kafka.port", port).stopped();
+        node.reservation = Some(reservation);
+        node.start_again();
+        node
+    }
+
+    pub fn start(self) -> Node {
+        let mut node = self.stopped();
+        node.start_again();
+        node
+    }
+
+    /// A node that has not run yet.
+    pub fn stopped(self) -> Node {
+        Node { options: self, process: None, reservation: None, dir: scratch_dir() }
+    }
+
+    fn command(&self, data_dir: &Path) -> Command {
+        let wrapper = self.wrapper.iter().map(String::as_str);
+        let mut words = orphan_guard().iter().copied().chain(wrapper).chain([BINARY, "serve"]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words);
+        if !self.flags.iter().any(|(name, _)| name == "--data-dir") {
+            command.arg("--data-dir").arg(data_dir);
+        }
+        for (name, value) in &self.flags {
+            command.args([name, value]);
+        }
+        for (key, value) in &self.settings {
+            command.args(["--set", &format!("{key}={value}")]);
+        }
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"RINGMQ_") {
+                command.env_remove(name);
+            }
+        }
+        command.envs(self.variables.iter().cloned());
+        command
+    }
+}
+
+fn replace(pairs: &mut Vec<(String, String)>, name: &str, value: impl ToString) {
+    pairs.retain(|(known, _)| known != name);
+    pairs.push((name.to_owned(), value.to_string()));
+}
+
+/// Has the kernel kill the node if the tests themselves are killed, where `setpriv` is installed.
+fn orphan_guard() -> &'static [&'static str] {
+    const GUARD: [&str; 3] = ["setpriv", "--pdeathsig", "KILL"];
+    static WORKS: LazyLock<bool> = LazyLock::new(|| {
+        let probe = Command::new(GUARD[0]).args(&GUARD[1..]).arg("true").output();
+        probe.is_ok_and(|probe| probe.status.success())
+    });
+    if *WORKS { &GUARD } else { &[] }
+}
+
+/// The child and the lines of its output. The guard fires when the parent *thread* ends, so the
+/// parent is the thread that reads those lines until the child exits.
+fn spawn(mut command: Command) -> (Child, mpsc::Receiver<String>) {
+    let ((child_sender, child), (line_sender, lines)) = (mpsc::channel(), mpsc::channel());
+    thread::spawn(move || {
+        let mut child = command.spawn().unwrap();
+        let stdout = BufReader::new(child.stdout.take().unwrap());
+        child_sender.send(child).unwrap();
+        for line in stdout.lines().map_while(Result::ok) {
+            let _ = line_sender.send(line);
+        }
+    });
+    (child.recv().expect("cannot run the node"), lines)
+}
+
+/// Linux never gives a bound port to anybody who asks for a free one, but with `SO_REUSEADDR` on
+/// both sockets the node can still listen on it, because this one does not.
+fn reserve_port() -> (OwnedFd, u16) {
+    let (family, flags) = (AddressFamily::INET, SocketFlags::CLOEXEC);
+    let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None).unwrap();
+    sockopt::set_socket_reuseaddr(&socket, true).unwrap();
+    rustix::net::bind(&socket, &SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
+    let address = SocketAddr::try_from(rustix::net::getsockname(&socket).unwrap()).unwrap();
+    (socket, address.port())
+}
+
+/// Dropping it kills the process, deletes its data and, if the test is failing, prints its log.
+pub struct Node {
+    options: Options,
+    process: Option<Process>,
+    reservation: Option<OwnedFd>,
+    dir: TempDir,
+}
+
+struct Process {
+    child: Child,
+    ready_line: String,
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// A start that ended before the ready line.
+#[derive(Debug)]
+pub struct Refusal {
+    pub status: ExitStatus,
+    pub log: String,
+}
+
+impl Node {
+    pub fn start() -> Self {
+        Options::default().start()
+    }
+
+    pub fn options() -> Options {
+        Options::default()
+    }
+
+    /// Changes the options of later starts.
+    pub fn reconfigure(&mut self, change: impl FnOnce(Options) -> Options) {
+        self.options = change(self.options.clone());
+    }
+
+    pub fn start_again(&mut self) {
+        if let Err(refusal) = self.try_start() {
+            panic!("the node did not start: {}", refusal.status);
+        }
+    }
+
+    pub fn try_start(&mut self) -> Result<(), Refusal> {
+        assert!(self.process.is_none(), "the node is already running");
+        let log = File::options().create(true).append(true).open(self.log_path()).unwrap();
+        let earlier_log = log.metadata().unwrap().len() as usize;
+        let mut command = self.options.command(&self.data_dir());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
+        let (child, lines) = spawn(command);
+        let mut process = Process { child, ready_line: String::new() };
+        match lines.recv_timeout(PATIENCE) {
+            Ok(line) => {
+                assert!(line.starts_with("ringmq ready: "), "not a ready line: {line:?}");
+                process.ready_line = line;
+                self.process = Some(process);
+                Ok(())
+            }
+            Err(mpsc::RecvTimeoutError::Timeout) => panic!("the node never became ready"),
+            Err(mpsc::RecvTimeoutError::Disconnected) => {
+                let status = wait_for("the node to exit", || process.child.try_wait().unwrap());
+                let log = fs::read(self.log_path()).unwrap();
+                Err(Refusal { status, log: String::from_utf8_lossy(&log[earlier_log..]).into() })
+            }
+        }
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        self.signal(Signal::KILL);
+        let status = self.wait_for_exit();
+        assert_eq!(status.signal(), Some(9), "the node had ended by itself: {status}");
+    }
+
+    /// SIGTERM, which must end in a clean exit.
+    pub fn terminate(&mut self) {
+        self.signal(Signal::TERM);
+        let status = self.wait_for_exit();
+        assert!(status.success(), "the node did not stop cleanly: {status}");
+    }
+
+    pub fn restart(&mut self, stop: Stop) {
+        match stop {
+            Stop::Terminate => self.terminate(),
+            Stop::Kill => self.kill(),
+        }
+        self.start_again();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        rustix::process::kill_process(Pid::from_child(&self.running().child), signal).unwrap();
+    }
+
+    pub fn wait_for_exit(&mut self) -> ExitStatus {
+        let mut process = self.process.take().expect("the node is not running");
+        wait_for("the node to exit", || process.child.try_wait().unwrap())
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.running().child.id()
+    }
+
+    pub fn kafka(&self) -> SocketAddr {
+        self.announced("kafka").parse().unwrap()
+    }
+
+    pub fn http(&self) -> SocketAddr {
+        self.announced("http").parse().unwrap()
+    }
+
+    pub fn shards(&self) -> usize {
+        self.announced("shards").parse().unwrap()
+    }
+
+    pub fn client(&self) -> Client {
+        Client::connect(self.kafka())
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.dir.path().join("data")
+    }
+
+    /// The standard error of every start so far.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log_path()).unwrap_or_default()).into()
+    }
+
+    fn log_path(&self) -> PathBuf {
+        self.dir.path().join("stderr")
+    }
+
+    fn running(&self) -> &Process {
+        self.process.as_ref().expect("the node is not running")
+    }
+
+    fn announced(&self, name: &str) -> &str {
+        let line = &self.running().ready_line;
+        let value = line.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
+        value.unwrap_or_else(|| panic!("no {name} in {line:?}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Stop {
+    Terminate,
+    Kill,
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        let ended = self.process.take().and_then(|mut process| process.child.try_wait().ok()?);
+        if thread::panicking() || ended.is_some() {
+            eprintln!("---- log of the node ----\n{}", self.log());
+        }
+        if let Some(status) = ended.filter(|_| !thread::panicking()) {
+            panic!("the node ended by itself: {status}");
+        }
+    }
+}
