@@ -207,9 +207,8 @@ impl Drop for Meter {
 fn summarise(span: Span, histogram: &Histogram<u64>) -> Latency {
     let at = |quantile: f64| histogram.value_at_quantile(quantile) as f64 / 1e3;
     // A thousand samples say nothing beyond the 99.9th percentile.
-    let points = ((histogram.len() as f64).log10() * f64::from(CURVE_POINTS_PER_NINE)) as u32;
-    let nines =
-        (1..=points.max(1)).map(|point| f64::from(point) / f64::from(CURVE_POINTS_PER_NINE));
+    let points = histogram.len().max(10).ilog10() * CURVE_POINTS_PER_NINE;
+    let nines = (1..=points).map(|point| f64::from(point) / f64::from(CURVE_POINTS_PER_NINE));
     Latency {
         span,
         count: histogram.len(),

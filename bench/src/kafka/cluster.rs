@@ -52,7 +52,9 @@ impl Cluster {
 
     pub fn has_topic(&mut self, name: &str) -> Result<bool> {
         let unknown = ResponseError::UnknownTopicOrPartition.code();
-        Ok(self.metadata(Some(name))?.topics.iter().any(|topic| topic.error_code != unknown))
+        // Creating a topic with an invalid name gets the broker's explanation.
+        let absent = [unknown, ResponseError::InvalidTopicException.code()];
+        Ok(self.metadata(Some(name))?.topics.iter().any(|t| !absent.contains(&t.error_code)))
     }
 
     pub fn create_topic(&mut self, name: &str, partitions: u32, replicas: u16) -> Result<()> {

@@ -30,9 +30,13 @@ impl Axis {
         Self { logarithmic: false, ticks: values.map(|value| (value, label(value))).collect() }
     }
 
-    /// Around `min..=max`, in steps of 1, 2 and 5, or of ten if the range is wide.
+    /// Around `min..=max`, with fewer ticks in each decade the wider that is.
     pub fn logarithmic(min: f64, max: f64, label: impl Fn(f64) -> String) -> Self {
-        let factors: &[f64] = if max / min > 200.0 { &[1.0] } else { &[1.0, 2.0, 5.0] };
+        let factors: &[f64] = match max / min {
+            ..200.0 => &[1.0, 2.0, 5.0],
+            200.0..5000.0 => &[1.0, 3.0],
+            _ => &[1.0],
+        };
         let round = (-9..=9).flat_map(|power| factors.iter().map(move |f| f * 10f64.powi(power)));
         let round: Vec<f64> = round.collect();
         let first = round.iter().rposition(|&value| value <= min).unwrap_or(0).min(round.len() - 2);
@@ -125,7 +129,7 @@ mod tests {
     fn axes_cover_the_data_with_round_ticks() {
         assert_eq!(labels(Axis::linear(730.0, number)), "0 200 400 600 800");
         assert_eq!(labels(Axis::logarithmic(0.7, 12.0, number)), "0.5 1 2 5 10 20");
-        assert_eq!(labels(Axis::logarithmic(0.7, 900.0, number)), "0.1 1 10 100 1,000");
+        assert_eq!(labels(Axis::logarithmic(0.7, 900.0, number)), "0.3 1 3 10 30 100 300 1,000");
         assert_eq!(labels(Axis::logarithmic(1.0, 1.0, number)), "1 2");
         assert_eq!(labels(Axis::percentiles(3.2)), "0% 90% 99% 99.9% 99.99%");
     }
