@@ -162,6 +162,7 @@ fn a_recreated_topic_has_forgotten_its_producers() {
     assert_eq!(producer.end(), 3);
 }
 
+/// Stricter than Kafka, whose snapshots keep only each producer's last batch.
 #[test]
 fn sequences_and_epochs_survive_restarts() {
     let mut node = Node::start();
