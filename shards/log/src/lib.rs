@@ -1,1 +1,226 @@
-//! log
+//! A commit log that many replicas share: group commit, indexes, caches and recovery.
+//!
+//! The log knows entries, not Raft. Its owner appends them, takes them back in order once they are
+//! durable, publishes the batches that are committed, and supplies a checkpoint for each segment
+//! that closes. `docs/storage.md` describes the files and what recovery does with them.
+
+mod catalog;
+mod error;
+pub mod format;
+mod index;
+mod inspect;
+mod mirrored;
+mod read;
+mod recovery;
+mod report;
+mod scan;
+mod seal;
+mod write;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ringmq_io::sync::{Budget, Signal};
+use ringmq_io::{File, Io, whole_blocks};
+use ringmq_record::ReplicaId;
+
+use self::catalog::Catalog;
+pub use self::error::{StorageError, Unreadable};
+use self::format::{EntryHeader, Extent, FileNumber};
+use self::index::Indexes;
+pub use self::inspect::SegmentSummary;
+pub use self::read::{Batches, Read};
+use self::read::{ReadAhead, TailCache};
+pub use self::recovery::Recovery;
+use self::report::Faults;
+pub use self::scan::{Scan, ScannedEntry};
+pub use self::seal::Closed;
+use self::write::{Appender, Blank};
+
+/// The most descriptors that one log holds: segments, indexes, and a margin for the rest.
+pub const MAX_OPEN_FILES: usize = 3 * catalog::OPEN_FILES.get();
+
+/// Sizes and intervals of one log.
+#[derive(Clone, Copy, Debug)]
+pub struct LogConfig {
+    pub segment_bytes: usize,
+    /// A segment also closes at this many entries, as its index is in memory until then.
+    pub max_entries_per_segment: usize,
+    /// How soon a write that nobody waits to be synced is synced.
+    pub sync_interval: Duration,
+    /// Writing pauses while this much is written and not yet durable.
+    pub max_pending_bytes: usize,
+    pub tail_cache_bytes: usize,
+    pub page_cache_bytes: usize,
+    /// For disk reads in progress.
+    pub read_bytes: usize,
+    pub read_ahead_bytes: usize,
+}
+
+impl LogConfig {
+    /// For a log with `pool_bytes` of its shard's pool, of which it leaves a third to requests
+    /// and responses.
+    pub fn new(segment_bytes: usize, sync_interval: Duration, pool_bytes: usize) -> Self {
+        Self {
+            segment_bytes: whole_blocks(segment_bytes),
+            max_entries_per_segment: (pool_bytes / 2048).clamp(4 << 10, 128 << 10),
+            sync_interval,
+            max_pending_bytes: (pool_bytes / 16).min(16 << 20),
+            tail_cache_bytes: pool_bytes / 3,
+            page_cache_bytes: pool_bytes / 32,
+            read_bytes: pool_bytes / 12,
+            read_ahead_bytes: pool_bytes / 8,
+        }
+    }
+}
+
+/// An appended entry's place in the order of its log, since the log was opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+/// Whether somebody waits for an entry to be durable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    Sync,
+    /// It is written at once, and synced within [`LogConfig::sync_interval`].
+    Deferred,
+}
+
+/// Where an entry is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Location {
+    pub segment: FileNumber,
+    pub position: u32,
+    pub length: u32,
+}
+
+/// An entry that has become durable.
+#[derive(Clone, Copy, Debug)]
+pub struct Placed {
+    pub ticket: Ticket,
+    pub replica: ReplicaId,
+    pub location: Location,
+}
+
+/// One open log, on the shard that owns it. Cheap to clone.
+#[derive(Clone)]
+pub struct Log(Rc<Shared>);
+
+struct Shared {
+    io: Io,
+    config: LogConfig,
+    catalog: Catalog,
+    indexes: Indexes,
+    faults: Faults,
+
+    appender: RefCell<Appender>,
+    writer: Signal,
+    writer_has_work: Cell<bool>,
+    /// More entries are written or durable.
+    progressed: Signal,
+
+    spare: RefCell<Option<(Blank, File)>>,
+    /// Segments that wait to be sealed, oldest first.
+    closed: RefCell<VecDeque<FileNumber>>,
+    checkpoint_is_damaged: Cell<bool>,
+    /// Each task that waits for disk space holds a permit.
+    shortages: Budget,
+    stopping: Cell<bool>,
+    /// Something in this group changed, or the open segment did.
+    files_changed: Signal,
+
+    tail: RefCell<TailCache>,
+    ahead: ReadAhead,
+    reading: Budget,
+}
+
+impl Log {
+    fn new(io: Io, config: LogConfig, catalog: Catalog) -> Self {
+        Self(Rc::new(Shared {
+            config,
+            catalog,
+            indexes: Indexes::new(config.page_cache_bytes),
+            faults: Faults::new(),
+            appender: RefCell::new(Appender::new(config, io.pool().clone())),
+            writer: Signal::default(),
+            writer_has_work: Cell::new(false),
+            progressed: Signal::default(),
+            spare: RefCell::new(None),
+            closed: RefCell::default(),
+            checkpoint_is_damaged: Cell::new(false),
+            shortages: Budget::new(1),
+            stopping: Cell::new(false),
+            files_changed: Signal::default(),
+            tail: RefCell::new(TailCache::new(io.pool().clone(), config.tail_cache_bytes)),
+            ahead: ReadAhead::new(config.read_ahead_bytes),
+            reading: Budget::new(config.read_bytes),
+            io,
+        }))
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.0.catalog.directory()
+    }
+
+    /// Queues an entry, which is written with all others that the runnable tasks append. The
+    /// stored copy of a batch gets its base offset and leader epoch from `header`.
+    pub fn append(&self, header: EntryHeader, payload: Bytes, urgency: Urgency) -> Ticket {
+        self.wake_writer();
+        self.0.appender.borrow_mut().append(header, payload, urgency)
+    }
+
+    /// Whether the log waits for disk space.
+    pub fn is_starved(&self) -> bool {
+        self.0.shortages.available() == 0
+    }
+
+    /// Whether `bytes` of a client's data should be appended. On a full disk they are refused
+    /// while the open segment still has room for the log's own entries.
+    pub fn admits(&self, bytes: usize) -> bool {
+        !self.is_starved() || self.0.appender.borrow().has_room(bytes)
+    }
+
+    /// Waits until the log can be written, or is found to lack the space.
+    pub async fn opened(&self) {
+        let shared = &self.0;
+        shared
+            .files_changed
+            .until(|| shared.appender.borrow().has_segment() || self.is_starved())
+            .await;
+    }
+
+    /// The last entry that is written, and so survives the process, and the last that is durable.
+    pub fn progress(&self) -> (Ticket, Ticket) {
+        self.0.appender.borrow().progress()
+    }
+
+    /// Waits until [`progress`](Self::progress) is no longer `seen`.
+    pub async fn progress_beyond(&self, seen: (Ticket, Ticket)) {
+        self.0.progressed.until(|| self.progress() != seen).await;
+    }
+
+    /// The next entry that has become durable.
+    pub fn take_durable(&self) -> Option<Placed> {
+        self.0.appender.borrow_mut().take_durable()
+    }
+
+    /// Makes a committed batch readable. A replica's batches come in the order of their offsets.
+    pub fn publish(&self, replica: ReplicaId, extent: Extent, location: Location) {
+        self.0.indexes.recent.borrow_mut().add(replica, extent, location);
+    }
+
+    /// Writes what is queued and closes the open segment, then waits until the owner has sealed
+    /// it, so that the next start replays nothing. On a full disk it gives up, losing nothing.
+    pub async fn stop(&self) {
+        let shared = &self.0;
+        shared.stopping.set(true);
+        shared.appender.borrow_mut().close_segment();
+        self.wake_writer();
+        let sealed = || shared.appender.borrow().is_drained() && shared.closed.borrow().is_empty();
+        shared.files_changed.until(|| sealed() || self.is_starved()).await;
+    }
+}

@@ -1,0 +1,334 @@
+//! The frames that a segment is made of.
+//!
+//! ```text
+//! u32 header checksum    over the generation, the position and the rest of the header
+//! u32 payload checksum
+//! u8  length of the fields
+//! u8  kind, then varints: payload length, and the fields of that kind
+//! payload
+//! ```
+
+use ringmq_record::varint::{put_i64, put_u64, take_i64, take_u64};
+use ringmq_record::{
+    Offset, ProducerEpoch, ProducerId, ProducerStamp, RaftIndex, ReplicaId, Sequence, Term,
+    Timestamp, crc32c,
+};
+
+use super::{Extent, Generation};
+
+const FIXED_BYTES: usize = 9;
+const SALT_BYTES: usize = 12;
+/// The fixed part, the kind, a 32-bit length, nine 64-bit fields, an epoch and a sequence.
+pub(crate) const MAX_HEADER_BYTES: usize = FIXED_BYTES + 1 + 5 + 9 * 10 + 3 + 5;
+
+const WRITE: u8 = 1;
+const CLOSING_WRITE: u8 = 2;
+const ECHO: u8 = 3;
+const NOOP: u8 = 4;
+const VOTE: u8 = 5;
+const COMMAND: u8 = 6;
+const BATCH: u8 = 7;
+const STAMPED_BATCH: u8 = 8;
+
+/// All that replay needs to know about an entry, so that it can do without a damaged batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EntryHeader {
+    pub replica: ReplicaId,
+    pub term: Term,
+    pub index: RaftIndex,
+    /// The replica's commit index when it wrote this; never above `index`.
+    pub committed: RaftIndex,
+    /// The leader's clock.
+    pub time: Timestamp,
+    pub body: Body,
+}
+
+/// What an entry is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Body {
+    /// A new leader's first entry.
+    Noop,
+    /// The replica's term and vote. It has no place in the Raft log.
+    Vote(Option<ReplicaId>),
+    /// An input to the group's state machine. The log stores its payload twice.
+    Command,
+    Batch(BatchInfo),
+}
+
+/// A record batch's offsets and producer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BatchInfo {
+    pub extent: Extent,
+    pub producer: Option<ProducerStamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Frame {
+    /// Begins each write. The segment was durable up to `durable` by then.
+    Write {
+        durable: u32,
+        closing: bool,
+    },
+    /// Ends each write; the next begins on a block boundary.
+    Echo,
+    Entry(EntryHeader),
+}
+
+/// A frame whose header is intact.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Parsed {
+    pub frame: Frame,
+    pub header_bytes: usize,
+    pub payload_bytes: usize,
+    payload_checksum: u32,
+}
+
+impl Parsed {
+    pub fn total_bytes(&self) -> usize {
+        self.header_bytes + self.payload_bytes
+    }
+
+    /// Whether `whole`, which begins with this frame, holds its intact payload.
+    pub fn payload_is_intact(&self, whole: &[u8]) -> bool {
+        let payload = whole.get(self.header_bytes..self.total_bytes());
+        payload.is_some_and(|payload| crc32c(payload) == self.payload_checksum)
+    }
+
+    /// How much of the frame an echo repeats.
+    fn echoed_bytes(&self) -> usize {
+        match self.frame {
+            Frame::Entry(EntryHeader { body: Body::Command, .. }) => self.total_bytes(),
+            _ => self.header_bytes,
+        }
+    }
+}
+
+/// The length of the header of a frame that is known to be intact.
+pub(crate) fn header_bytes(frame: &[u8]) -> usize {
+    FIXED_BYTES + usize::from(frame[FIXED_BYTES - 1])
+}
+
+/// Encodes and checks the frame headers of one segment.
+pub(crate) struct Framing {
+    generation: Generation,
+    /// The salt, then the header without its own checksum.
+    scratch: Vec<u8>,
+}
+
+impl Framing {
+    pub fn new(generation: Generation) -> Self {
+        Self { generation, scratch: Vec::with_capacity(SALT_BYTES + 2 * MAX_HEADER_BYTES) }
+    }
+
+    fn salt(&mut self, position: u32) {
+        self.scratch.clear();
+        self.scratch.extend_from_slice(&self.generation.0.to_le_bytes());
+        self.scratch.extend_from_slice(&position.to_le_bytes());
+    }
+
+    /// Writes a frame at the start of `out`, which is at `position` in the segment, and returns
+    /// its header's length. `finish` may change the copy of the payload.
+    pub fn write(
+        &mut self,
+        out: &mut [u8],
+        position: u32,
+        frame: &Frame,
+        payload: &[u8],
+        finish: impl FnOnce(&mut [u8]),
+    ) -> usize {
+        self.salt(position);
+        self.scratch.extend_from_slice(&[0; FIXED_BYTES - 4]);
+        put_fields(&mut self.scratch, frame, payload.len());
+        let header_bytes = self.scratch.len() - SALT_BYTES + 4;
+
+        let copy = &mut out[header_bytes..header_bytes + payload.len()];
+        copy.copy_from_slice(payload);
+        finish(copy);
+        self.scratch[SALT_BYTES..SALT_BYTES + 4].copy_from_slice(&crc32c(copy).to_le_bytes());
+        self.scratch[SALT_BYTES + 4] = (header_bytes - FIXED_BYTES) as u8;
+        out[..4].copy_from_slice(&crc32c(&self.scratch).to_le_bytes());
+        out[4..header_bytes].copy_from_slice(&self.scratch[SALT_BYTES..]);
+        header_bytes
+    }
+
+    /// The frame that `bytes` begin with, if its header was written for `position`.
+    pub fn parse(&mut self, bytes: &[u8], position: u32) -> Option<Parsed> {
+        let (fixed, rest) = bytes.split_first_chunk::<FIXED_BYTES>()?;
+        let fields = rest.get(..usize::from(fixed[8]))?;
+        let (frame, payload_bytes) = take_fields(fields)?;
+        let header_bytes = FIXED_BYTES + fields.len();
+        self.salt(position);
+        self.scratch.extend_from_slice(&bytes[4..header_bytes]);
+        let word = |at: usize| u32::from_le_bytes([0, 1, 2, 3].map(|byte| fixed[at + byte]));
+        (crc32c(&self.scratch) == word(0)).then_some(Parsed {
+            frame,
+            header_bytes,
+            payload_bytes,
+            payload_checksum: word(4),
+        })
+    }
+
+    /// Takes one item off an echo: the entry's position, its header, and the bytes repeated.
+    pub fn take_echoed<'a>(&mut self, echo: &mut &'a [u8]) -> Option<(u32, Parsed, &'a [u8])> {
+        let (position, rest) = echo.split_first_chunk::<4>()?;
+        let position = u32::from_le_bytes(*position);
+        let parsed = self.parse(rest, position)?;
+        let (repeated, rest) = rest.split_at_checked(parsed.echoed_bytes())?;
+        *echo = rest;
+        Some((position, parsed, repeated))
+    }
+}
+
+/// How an entry is repeated in the next write.
+pub(crate) mod echoed {
+    use super::{Body, EntryHeader, MAX_HEADER_BYTES};
+
+    pub fn payload_bytes(header: &EntryHeader, payload_bytes: usize) -> usize {
+        if header.body == Body::Command { payload_bytes } else { 0 }
+    }
+
+    pub fn max_bytes(header: &EntryHeader, payload: usize) -> usize {
+        4 + MAX_HEADER_BYTES + payload_bytes(header, payload)
+    }
+
+    pub fn put(echo: &mut Vec<u8>, position: u32, repeated: &[u8]) {
+        echo.extend_from_slice(&position.to_le_bytes());
+        echo.extend_from_slice(repeated);
+    }
+}
+
+fn put_fields(out: &mut Vec<u8>, frame: &Frame, payload_bytes: usize) {
+    out.push(match frame {
+        Frame::Write { closing: false, .. } => WRITE,
+        Frame::Write { closing: true, .. } => CLOSING_WRITE,
+        Frame::Echo => ECHO,
+        Frame::Entry(header) => match header.body {
+            Body::Noop => NOOP,
+            Body::Vote(_) => VOTE,
+            Body::Command => COMMAND,
+            Body::Batch(BatchInfo { producer: None, .. }) => BATCH,
+            Body::Batch(_) => STAMPED_BATCH,
+        },
+    });
+    put_u64(out, payload_bytes as u64);
+    let header = match frame {
+        Frame::Write { durable, .. } => return put_u64(out, u64::from(*durable)),
+        Frame::Echo => return,
+        Frame::Entry(header) => header,
+    };
+    put_u64(out, header.replica.0);
+    put_u64(out, header.term.0);
+    put_u64(out, header.index.0);
+    put_u64(out, header.index.0 - header.committed.0);
+    put_i64(out, header.time.0);
+    match header.body {
+        Body::Noop | Body::Command => {}
+        Body::Vote(candidate) => put_u64(out, candidate.map_or(0, |candidate| candidate.0)),
+        Body::Batch(BatchInfo { extent, producer }) => {
+            put_i64(out, extent.first.0);
+            put_i64(out, extent.end.0 - extent.first.0);
+            put_i64(out, extent.max_time.0.wrapping_sub(header.time.0));
+            if let Some(stamp) = producer {
+                put_i64(out, stamp.id.0);
+                put_i64(out, stamp.epoch.0.into());
+                put_i64(out, stamp.first_sequence.0.into());
+            }
+        }
+    }
+}
+
+fn take_fields(fields: &[u8]) -> Option<(Frame, usize)> {
+    let (&kind, mut rest) = fields.split_first()?;
+    let rest = &mut rest;
+    let payload_bytes = u32::try_from(take_u64(rest)?).ok()? as usize;
+    let frame = match kind {
+        WRITE | CLOSING_WRITE => {
+            Frame::Write { durable: take_u64(rest)?.try_into().ok()?, closing: kind != WRITE }
+        }
+        ECHO => Frame::Echo,
+        NOOP..=STAMPED_BATCH => Frame::Entry(take_entry(kind, rest)?),
+        _ => return None,
+    };
+    rest.is_empty().then_some((frame, payload_bytes))
+}
+
+fn take_entry(kind: u8, rest: &mut &[u8]) -> Option<EntryHeader> {
+    let replica = ReplicaId(take_u64(rest)?);
+    let term = Term(take_u64(rest)?);
+    let index = RaftIndex(take_u64(rest)?);
+    let committed = RaftIndex(index.0.checked_sub(take_u64(rest)?)?);
+    let time = Timestamp(take_i64(rest)?);
+    let body = match kind {
+        NOOP => Body::Noop,
+        VOTE => Body::Vote(Some(ReplicaId(take_u64(rest)?)).filter(|id| id.0 != 0)),
+        COMMAND => Body::Command,
+        _ => {
+            let first = Offset(take_i64(rest)?);
+            let end = Offset(first.0.checked_add(take_i64(rest)?)?);
+            let max_time = Timestamp(time.0.wrapping_add(take_i64(rest)?));
+            let producer = match kind {
+                STAMPED_BATCH => Some(ProducerStamp {
+                    id: ProducerId(take_i64(rest)?),
+                    epoch: ProducerEpoch(take_i64(rest)?.try_into().ok()?),
+                    first_sequence: Sequence(take_i64(rest)?.try_into().ok()?),
+                }),
+                _ => None,
+            };
+            Body::Batch(BatchInfo { extent: Extent { first, end, max_time }, producer })
+        }
+    };
+    Some(EntryHeader { replica, term, index, committed, time, body })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn widest() -> Frame {
+        let extent =
+            Extent { first: Offset(i64::MAX / 2), end: Offset(i64::MAX), max_time: Timestamp(-1) };
+        let producer = Some(ProducerStamp {
+            id: ProducerId(i64::MAX),
+            epoch: ProducerEpoch(i16::MAX),
+            first_sequence: Sequence(i32::MAX),
+        });
+        Frame::Entry(EntryHeader {
+            replica: ReplicaId(u64::MAX),
+            term: Term(u64::MAX),
+            index: RaftIndex(u64::MAX),
+            committed: RaftIndex(0),
+            time: Timestamp(i64::MAX),
+            body: Body::Batch(BatchInfo { extent, producer }),
+        })
+    }
+
+    fn written(frame: &Frame) -> Vec<u8> {
+        let mut bytes = vec![0; MAX_HEADER_BYTES + 5];
+        let header = Framing::new(Generation(9)).write(&mut bytes, 4096, frame, b"hello", |_| {});
+        bytes.truncate(header + 5);
+        bytes
+    }
+
+    #[test]
+    fn a_frame_is_valid_only_in_its_generation_and_position() {
+        for frame in [widest(), Frame::Echo, Frame::Write { durable: 7, closing: true }] {
+            let bytes = written(&frame);
+            let parsed = Framing::new(Generation(9)).parse(&bytes, 4096).unwrap();
+            assert_eq!(parsed.frame, frame);
+            assert!(parsed.payload_is_intact(&bytes));
+            assert!(Framing::new(Generation(9)).parse(&bytes, 8192).is_none());
+            assert!(Framing::new(Generation(8)).parse(&bytes, 4096).is_none());
+        }
+    }
+
+    #[test]
+    fn every_flipped_bit_is_noticed() {
+        let intact = written(&widest());
+        for bit in 0..intact.len() * 8 {
+            let mut bytes = intact.clone();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            let parsed = Framing::new(Generation(9)).parse(&bytes, 4096);
+            assert!(!parsed.is_some_and(|parsed| parsed.payload_is_intact(&bytes)), "bit {bit}");
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The manifest, checkpoints, and the names of a log's files.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ringmq_record::ReplicaId;
+use rkyv::{Archive, Deserialize, Serialize};
+
+pub(crate) const MANIFEST: &str = "manifest";
+pub(crate) const MANIFEST_DRAFT: &str = "manifest.new";
+
+/// Names a file of one log. Numbers rise, and a segment shares its number with its index.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Archive,
+    Serialize,
+    Deserialize,
+)]
+#[rkyv(derive(PartialEq, Eq, PartialOrd, Ord))]
+pub struct FileNumber(pub u32);
+
+impl fmt::Display for FileNumber {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum FileKind {
+    Segment,
+    Index,
+    Directory,
+    Checkpoint,
+}
+
+impl FileKind {
+    const ALL: [Self; 4] = [Self::Segment, Self::Index, Self::Directory, Self::Checkpoint];
+
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Segment => "segment",
+            Self::Index => "index",
+            Self::Directory => "directory",
+            Self::Checkpoint => "checkpoint",
+        }
+    }
+
+    pub fn name(self, number: FileNumber) -> String {
+        format!("{number:010}.{}", self.extension())
+    }
+
+    pub fn parse(name: &str) -> Option<(Self, FileNumber)> {
+        let number = FileNumber(name.split_once('.')?.0.parse().ok()?);
+        Self::ALL.into_iter().find(|kind| kind.name(number) == name).map(|kind| (kind, number))
+    }
+}
+
+/// A random number, new for each use of a file, that its checksums cover.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub(crate) struct Generation(pub u64);
+
+/// The files that make up a log.
+#[derive(Clone, Debug, Default, Archive, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub next_number: FileNumber,
+    pub segments: BTreeMap<FileNumber, SegmentRecord>,
+    pub directories: BTreeMap<FileNumber, DirectoryRecord>,
+    /// A full checkpoint, then those that hold only changes.
+    pub checkpoints: Vec<CheckpointRecord>,
+}
+
+#[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]
+pub(crate) struct SegmentRecord {
+    pub generation: Generation,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub(crate) enum Stage {
+    /// May be written; only a scan finds its end.
+    Open { allocated: u32 },
+    /// Durable up to its end, and replayed at start.
+    Closed { length: u32 },
+    /// Covered by the checkpoints. Its spans are in `directory`, if that is still listed.
+    Sealed { length: u32, directory: FileNumber },
+}
+
+#[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]
+pub(crate) struct DirectoryRecord {
+    pub generation: Generation,
+    pub rows: u64,
+}
+
+#[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]
+pub(crate) struct CheckpointRecord {
+    pub number: FileNumber,
+    pub bytes: u64,
+}
+
+impl Manifest {
+    pub fn lists(&self, kind: FileKind, number: FileNumber) -> bool {
+        match kind {
+            FileKind::Segment => self.segments.contains_key(&number),
+            FileKind::Index => self.directory_of(number).is_some(),
+            FileKind::Directory => self.directories.contains_key(&number),
+            FileKind::Checkpoint => self.checkpoints.iter().any(|record| record.number == number),
+        }
+    }
+
+    /// The directory file that was given a sealed segment's spans.
+    pub fn directory_of(&self, segment: FileNumber) -> Option<FileNumber> {
+        match self.segments.get(&segment)?.stage {
+            Stage::Sealed { directory, .. } => Some(directory),
+            _ => None,
+        }
+    }
+
+    pub fn set_stage(&mut self, segment: FileNumber, stage: Stage) {
+        self.segments.entry(segment).and_modify(|record| record.stage = stage);
+    }
+}
+
+/// A replica's encoded state, or `None` for one that was deleted.
+pub type ReplicaState = (ReplicaId, Option<Vec<u8>>);
+
+#[derive(Debug, Archive, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    pub replicas: Vec<ReplicaState>,
+}

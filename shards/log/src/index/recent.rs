@@ -1,0 +1,49 @@
+//! The index of the segments that are not sealed yet.
+
+use std::collections::BTreeMap;
+
+use ringmq_record::{Offset, ReplicaId};
+use rustc_hash::FxHashMap;
+
+use crate::Location;
+use crate::format::{Extent, FileNumber, Row};
+
+/// Bounded by the number of unsealed segments, and of entries in each.
+#[derive(Default)]
+pub(crate) struct Recent {
+    segments: BTreeMap<FileNumber, FxHashMap<ReplicaId, Vec<Row>>>,
+}
+
+impl Recent {
+    /// A replica's batches must come in the order of their offsets.
+    pub fn add(&mut self, replica: ReplicaId, extent: Extent, location: Location) {
+        let row = Row { replica, extent, target: location.position, bytes: location.length };
+        self.segments.entry(location.segment).or_default().entry(replica).or_default().push(row);
+    }
+
+    /// One segment's rows, from the one that holds `offset`.
+    pub fn rows_from(&self, replica: ReplicaId, offset: Offset) -> Option<(FileNumber, &[Row])> {
+        self.segments.iter().rev().find_map(|(&segment, replicas)| {
+            let rows = replicas.get(&replica)?;
+            let rows = &rows[rows.partition_point(|row| row.extent.end <= offset)..];
+            (rows.first()?.extent.first <= offset).then_some((segment, rows))
+        })
+    }
+
+    /// The replicas with batches in `segment`, in order.
+    pub fn replicas(&self, segment: FileNumber) -> Vec<ReplicaId> {
+        let replicas = self.segments.get(&segment).into_iter().flat_map(|rows| rows.keys());
+        let mut replicas: Vec<_> = replicas.copied().collect();
+        replicas.sort_unstable();
+        replicas
+    }
+
+    pub fn rows(&self, segment: FileNumber, replica: ReplicaId) -> &[Row] {
+        let rows = self.segments.get(&segment).and_then(|replicas| replicas.get(&replica));
+        rows.map_or(&[], Vec::as_slice)
+    }
+
+    pub fn forget(&mut self, segment: FileNumber) {
+        self.segments.remove(&segment);
+    }
+}

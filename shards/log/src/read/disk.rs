@@ -1,0 +1,119 @@
+//! Reads entries that have left the tail cache: merged, in parallel, and checked.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use ringmq_io::{BLOCK, whole_blocks};
+use ringmq_record::ReplicaId;
+
+use super::Loaded;
+use crate::error::{AtPath, StorageError};
+use crate::format::{Body, Extent, FileKind, FileNumber, Frame, Framing};
+use crate::{Location, Log};
+
+/// Reading this much between two entries costs about as much as another request.
+const MAX_GAP_BYTES: usize = 4 * BLOCK;
+const MAX_MERGED_BYTES: usize = 512 << 10;
+
+/// One disk read, and the batches that it is for.
+pub(super) struct DiskRead {
+    segment: FileNumber,
+    bytes: Range<usize>,
+    batches: Range<usize>,
+}
+
+impl DiskRead {
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
+/// Plans reads of at most `limit` bytes for the first of `batches`; always for one.
+pub(super) fn plan(batches: &[(Extent, Location)], limit: usize) -> Vec<DiskRead> {
+    let (mut reads, mut total) = (Vec::<DiskRead>::new(), 0);
+    for (at, (_, location)) in batches.iter().enumerate() {
+        let start = location.position as usize / BLOCK * BLOCK;
+        let end = whole_blocks(location.position as usize + location.length as usize);
+        let merged = reads.last_mut().filter(|last| {
+            last.segment == location.segment
+                && (last.bytes.start..=last.bytes.end + MAX_GAP_BYTES).contains(&start)
+                && (last.bytes.end..=last.bytes.start + MAX_MERGED_BYTES).contains(&end)
+        });
+        total += end - merged.as_ref().map_or(start, |last| last.bytes.end);
+        match merged {
+            _ if total > limit && at > 0 => break,
+            Some(last) => (last.bytes.end, last.batches.end) = (end, at + 1),
+            None => {
+                let segment = location.segment;
+                reads.push(DiskRead { segment, bytes: start..end, batches: at..at + 1 });
+            }
+        }
+    }
+    reads
+}
+
+impl Log {
+    /// The planned batches, up to the first that is damaged or unreadable.
+    pub(super) async fn read_from_disk(
+        &self,
+        replica: ReplicaId,
+        batches: &[(Extent, Location)],
+        reads: &[DiskRead],
+    ) -> Vec<Loaded> {
+        let contents = join_all(reads.iter().map(|read| self.read_blocks(read))).await;
+        let mut loaded = Vec::with_capacity(batches.len());
+        for (read, contents) in reads.iter().zip(contents) {
+            let wanted = &batches[read.batches.clone()];
+            if let Err(error) = contents.and_then(|contents| {
+                self.check_entries(replica, wanted, read, contents, &mut loaded)
+            }) {
+                self.report(error);
+                break;
+            }
+        }
+        loaded
+    }
+
+    async fn read_blocks(&self, read: &DiskRead) -> Result<(Framing, Bytes), StorageError> {
+        let catalog = &self.0.catalog;
+        let generation = catalog.manifest().segments[&read.segment].generation;
+        let file = catalog.segment_file(read.segment).await?;
+        match file.read(read.bytes.start as u64, read.size()).await {
+            Ok(bytes) => Ok((Framing::new(generation), bytes)),
+            Err(error) => Err(error).at(&catalog.path(FileKind::Segment, read.segment)),
+        }
+    }
+
+    fn check_entries(
+        &self,
+        replica: ReplicaId,
+        wanted: &[(Extent, Location)],
+        read: &DiskRead,
+        (mut framing, contents): (Framing, Bytes),
+        loaded: &mut Vec<Loaded>,
+    ) -> Result<(), StorageError> {
+        for &(extent, Location { segment, position, .. }) in wanted {
+            let start = position as usize - read.bytes.start;
+            let whole = contents.get(start..).unwrap_or_default();
+            let parsed = framing.parse(whole, position).filter(|parsed| {
+                matches!(parsed.frame, Frame::Entry(header) if header.replica == replica
+                    && matches!(header.body, Body::Batch(batch) if batch.extent == extent))
+                    && parsed.payload_is_intact(whole)
+            });
+            let Some(parsed) = parsed else {
+                let reason = format!(
+                    "the batch at position {position} fails its checksum (replica {replica}, \
+                     offsets {} to {})",
+                    extent.first,
+                    extent.end.0 - 1
+                );
+                let path = self.0.catalog.path(FileKind::Segment, segment);
+                return Err(StorageError::damaged(&path, reason));
+            };
+            let batch = contents.slice(start + parsed.header_bytes..start + parsed.total_bytes());
+            loaded.push(Loaded { extent, batch, held: read.size() });
+        }
+        Ok(())
+    }
+}

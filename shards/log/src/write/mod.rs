@@ -1,0 +1,8 @@
+//! The write path: group commit into the open segment, and preparing the next.
+
+mod appender;
+mod driver;
+mod pipeline;
+mod spare;
+
+pub(crate) use appender::{Appender, Blank};

@@ -1,0 +1,100 @@
+//! Allocates the next segment before it is needed, and notices a full disk.
+
+use std::io;
+use std::time::Duration;
+
+use ringmq_io::{Access, File};
+
+use super::Blank;
+use crate::Log;
+use crate::error::{AtPath, StorageError};
+use crate::format::{FileKind, FileNumber, SegmentRecord, Stage};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// Bounds replay, and the index rows in memory: writing waits when sealing is this far behind.
+const MAX_CLOSED_SEGMENTS: usize = 2;
+
+impl Log {
+    pub(crate) fn needs_spare(&self) -> bool {
+        let appender = self.0.appender.borrow();
+        self.0.spare.borrow().is_none()
+            && appender.wants_spare()
+            && self.0.closed.borrow().len() <= MAX_CLOSED_SEGMENTS
+            && !(self.0.stopping.get() && appender.is_drained())
+    }
+
+    /// `unused` are listed segments in which recovery found nothing, in order.
+    pub(crate) async fn prepare_segments_forever(self, unused: Vec<FileNumber>) {
+        let mut unused = unused.into_iter();
+        loop {
+            self.0.files_changed.until(|| self.needs_spare()).await;
+            let spare = match unused.next() {
+                Some(number) => {
+                    self.persist(async || self.list(number, Access::Modify).await).await
+                }
+                None => {
+                    let number = self.0.catalog.new_number();
+                    self.persist(async || self.create(number).await).await
+                }
+            };
+            self.0.spare.replace(Some(spare));
+            self.wake_writer();
+        }
+    }
+
+    async fn create(&self, number: FileNumber) -> Result<(Blank, File), StorageError> {
+        let directory = self.0.catalog.directory();
+        // Allocating the last free block would leave none for the index and the manifest.
+        let needed = self.0.config.segment_bytes as u64 * 3 / 2;
+        if self.0.io.space(directory).at(directory)?.available < needed {
+            let reason = format!("less than {} MiB are free", needed.div_ceil(1 << 20));
+            return Err(io::Error::new(io::ErrorKind::StorageFull, reason)).at(directory);
+        }
+        let listed = self.list(number, Access::Create).await;
+        if listed.is_err() {
+            self.0.catalog.discard(FileKind::Segment, number).await;
+        }
+        listed
+    }
+
+    async fn list(
+        &self,
+        number: FileNumber,
+        access: Access,
+    ) -> Result<(Blank, File), StorageError> {
+        let path = self.0.catalog.path(FileKind::Segment, number);
+        let capacity = self.0.config.segment_bytes;
+        let file = self.0.io.open(&path, access).await.at(&path)?;
+        file.allocate(capacity as u64).await.at(&path)?;
+        file.sync().await.at(&path)?;
+        let generation = self.0.catalog.new_generation();
+        let record =
+            SegmentRecord { generation, stage: Stage::Open { allocated: capacity as u32 } };
+        self.0.catalog.commit(|manifest| manifest.segments.extend([(number, record)])).await?;
+        Ok((Blank { number, generation, capacity }, file))
+    }
+
+    /// Repeats `attempt` for as long as the disk is full. Any other error ends the process.
+    pub(crate) async fn persist<T>(&self, attempt: impl AsyncFn() -> Result<T, StorageError>) -> T {
+        let mut shortage = None;
+        loop {
+            match attempt().await {
+                Ok(done) => {
+                    if shortage.take().is_some() && !self.is_starved() {
+                        tracing::info!("{:?} has room again", self.0.catalog.directory());
+                    }
+                    return done;
+                }
+                Err(error) if error.is_shortage() => {
+                    if !self.is_starved() {
+                        tracing::error!("{error}: produces will be refused until there is room");
+                    }
+                    shortage.get_or_insert_with(|| self.0.shortages.overdraw(1));
+                    self.0.files_changed.notify();
+                    self.0.io.sleep(RETRY_INTERVAL).await;
+                }
+                Err(error) => return self.0.io.halt(error).await,
+            }
+        }
+    }
+}

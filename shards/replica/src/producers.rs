@@ -1,0 +1,158 @@
+//! Idempotence: which batch may come next from each producer, and which are retries.
+
+use ringmq_log::format::Extent;
+use ringmq_record::{ProducerId, ProducerStamp, Sequence, Timestamp};
+use rustc_hash::FxHashMap;
+
+use crate::AppendError;
+use crate::format::{ProducedBatch, Producer, REMEMBERED_BATCHES};
+
+impl Producer {
+    fn batches(&self) -> impl Iterator<Item = &ProducedBatch> {
+        self.batches.iter().take(self.remembered.into())
+    }
+
+    fn with_batch(
+        known: Option<&Self>,
+        stamp: ProducerStamp,
+        extent: Extent,
+        now: Timestamp,
+    ) -> Self {
+        let continues = |known: &&Self| {
+            known.epoch == stamp.epoch && known.next_sequence() == stamp.first_sequence
+        };
+        let (mut batches, remembered) = known
+            .filter(continues)
+            .map(|known| (known.batches, known.remembered))
+            .unwrap_or_default();
+        batches.rotate_right(1);
+        batches[0] = ProducedBatch {
+            first_sequence: stamp.first_sequence,
+            records: (extent.end.0 - extent.first.0) as u32,
+            base_offset: extent.first,
+            max_time: extent.max_time,
+        };
+        let remembered = (remembered + 1).min(REMEMBERED_BATCHES as u8);
+        Self { epoch: stamp.epoch, batches, remembered, last_seen: now }
+    }
+
+    fn next_sequence(&self) -> Sequence {
+        self.batches[0].first_sequence.after(self.batches[0].records)
+    }
+}
+
+/// The producers of one partition. Their number is bounded by the store, which expires them.
+#[derive(Default)]
+pub(crate) struct Producers {
+    applied: FxHashMap<ProducerId, Producer>,
+    /// The producers with batches in flight, as they will be if those commit.
+    provisional: FxHashMap<ProducerId, Producer>,
+}
+
+impl Producers {
+    pub fn restore(producers: Vec<(ProducerId, Producer)>) -> Self {
+        Self { applied: producers.into_iter().collect(), provisional: FxHashMap::default() }
+    }
+
+    pub fn snapshot(&self) -> Vec<(ProducerId, Producer)> {
+        self.applied.iter().map(|(id, producer)| (*id, *producer)).collect()
+    }
+
+    fn latest(&self, id: ProducerId) -> Option<&Producer> {
+        self.provisional.get(&id).or_else(|| self.applied.get(&id))
+    }
+
+    /// Whether a batch may be appended; for a retry, the original.
+    pub fn check(
+        &self,
+        stamp: ProducerStamp,
+        records: u32,
+    ) -> Result<Option<ProducedBatch>, AppendError> {
+        // A producer that is unknown or has expired may go on from anywhere.
+        let Some(known) = self.latest(stamp.id) else { return Ok(None) };
+        if stamp.epoch < known.epoch {
+            return Err(AppendError::StaleEpoch { sent: stamp.epoch, current: known.epoch });
+        }
+        let same_epoch = stamp.epoch == known.epoch;
+        let is_retry = |batch: &&ProducedBatch| {
+            same_epoch && (batch.first_sequence, batch.records) == (stamp.first_sequence, records)
+        };
+        if let Some(original) = known.batches().find(is_retry) {
+            return Ok(Some(*original));
+        }
+        let expected = if same_epoch { known.next_sequence() } else { Sequence(0) };
+        if stamp.first_sequence != expected {
+            return Err(AppendError::OutOfOrder { sent: stamp.first_sequence, expected });
+        }
+        Ok(None)
+    }
+
+    pub fn propose(&mut self, stamp: ProducerStamp, extent: Extent, now: Timestamp) {
+        let producer = Producer::with_batch(self.latest(stamp.id), stamp, extent, now);
+        self.provisional.insert(stamp.id, producer);
+    }
+
+    pub fn apply(&mut self, stamp: ProducerStamp, extent: Extent, time: Timestamp) {
+        let producer = Producer::with_batch(self.applied.get(&stamp.id), stamp, extent, time);
+        self.applied.insert(stamp.id, producer);
+        let caught_up = |ahead: &Producer| ahead.batches[0].base_offset == extent.first;
+        if self.provisional.get(&stamp.id).is_some_and(caught_up) {
+            self.provisional.remove(&stamp.id);
+            self.provisional.shrink_to(2 * self.provisional.len() + 1);
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.applied.len()
+    }
+
+    pub fn last_seen(&self) -> impl Iterator<Item = Timestamp> {
+        self.applied.values().map(|producer| producer.last_seen)
+    }
+
+    /// Forgets the producers that were last seen at or before `time`.
+    pub fn expire(&mut self, time: Timestamp) {
+        self.applied
+            .retain(|id, producer| producer.last_seen > time || self.provisional.contains_key(id));
+        self.applied.shrink_to(2 * self.applied.len());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ringmq_record::{Offset, ProducerEpoch};
+
+    use super::*;
+
+    fn stamp(epoch: i16, sequence: i32) -> ProducerStamp {
+        ProducerStamp {
+            id: ProducerId(1),
+            epoch: ProducerEpoch(epoch),
+            first_sequence: Sequence(sequence),
+        }
+    }
+
+    fn extent(offset: i64) -> Extent {
+        Extent { first: Offset(offset), end: Offset(offset + 1), max_time: Timestamp(0) }
+    }
+
+    #[test]
+    fn a_batch_in_flight_counts_for_order_and_retries_but_is_not_checkpointed() {
+        let mut producers = Producers::default();
+        producers.propose(stamp(0, 0), extent(7), Timestamp(1));
+        assert_eq!(producers.check(stamp(0, 0), 1).unwrap().unwrap().base_offset, Offset(7));
+        assert!(producers.check(stamp(0, 1), 1).unwrap().is_none());
+        assert!(matches!(producers.check(stamp(0, 2), 1), Err(AppendError::OutOfOrder { .. })));
+        assert!(producers.snapshot().is_empty());
+    }
+
+    #[test]
+    fn an_expired_producer_goes_on_from_anywhere() {
+        let mut producers = Producers::default();
+        producers.apply(stamp(3, 0), extent(0), Timestamp(5));
+        producers.expire(Timestamp(4));
+        assert!(matches!(producers.check(stamp(2, 9), 1), Err(AppendError::StaleEpoch { .. })));
+        producers.expire(Timestamp(5));
+        assert!(producers.check(stamp(2, 9), 1).unwrap().is_none());
+    }
+}

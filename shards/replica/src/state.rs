@@ -1,0 +1,109 @@
+//! What a replica's committed entries add up to. Replay and live commits take the same path.
+
+use ringmq_log::format::archive::{Stored, Undecodable};
+use ringmq_log::format::{Body, EntryHeader};
+use ringmq_record::{Offset, Term};
+
+use crate::format::{Applied, ReplicaCheckpoint, Vote};
+use crate::producers::Producers;
+
+/// Replicated state that a group's commands change, and its checkpoints hold.
+pub trait StateMachine {
+    /// Must depend on nothing but the state and the command.
+    fn apply(&mut self, command: &[u8]) -> Result<(), Undecodable>;
+    fn snapshot(&self) -> Vec<u8>;
+    fn restore(&mut self, snapshot: &[u8]) -> Result<(), Undecodable>;
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub vote: Vote,
+    pub applied: Applied,
+    pub producers: Producers,
+    pub machine: Option<Box<dyn StateMachine>>,
+    /// Whether damage took entries, and their echoes too.
+    pub lost_entries: bool,
+}
+
+impl State {
+    pub fn restore(&mut self, checkpoint: &[u8]) -> Result<(), Undecodable> {
+        let ReplicaCheckpoint { vote, applied, producers, machine } = Stored::decode(checkpoint)?;
+        (self.vote, self.applied, self.producers) = (vote, applied, Producers::restore(producers));
+        match (&mut self.machine, machine) {
+            (Some(machine), Some(snapshot)) => machine.restore(&snapshot),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn checkpoint(&self) -> Vec<u8> {
+        ReplicaCheckpoint {
+            vote: self.vote,
+            applied: self.applied.clone(),
+            producers: self.producers.snapshot(),
+            machine: self.machine.as_ref().map(|machine| machine.snapshot()),
+        }
+        .encode()
+    }
+
+    /// The term of the last applied entry.
+    pub fn term(&self) -> Term {
+        self.applied.terms.last().map_or(Term(0), |(term, _)| *term)
+    }
+
+    /// Applies a committed entry, unless the checkpoint reflects it already. `command` is `None`
+    /// for a command that was lost.
+    pub fn apply(
+        &mut self,
+        header: &EntryHeader,
+        command: Option<&[u8]>,
+    ) -> Result<(), Undecodable> {
+        if header.term > self.vote.term {
+            self.vote = Vote { term: header.term, candidate: None };
+        }
+        if let Body::Vote(candidate) = header.body {
+            if header.term == self.vote.term {
+                self.vote.candidate = candidate.or(self.vote.candidate);
+            }
+            return Ok(());
+        }
+        if header.index <= self.applied.index {
+            return Ok(());
+        }
+        self.lost_entries |= header.index != self.applied.index.next();
+        self.applied.index = header.index;
+        if header.term > self.term() {
+            let end = self.applied.end;
+            self.applied.terms.pop_if(|(_, start)| *start == end);
+            self.applied.terms.push((header.term, end));
+        }
+        match (header.body, command, &mut self.machine) {
+            (Body::Batch(batch), ..) => {
+                self.applied.end = batch.extent.end;
+                if let Some(stamp) = batch.producer {
+                    self.producers.apply(stamp, batch.extent, header.time);
+                }
+            }
+            (Body::Command, Some(command), Some(machine)) => machine.apply(command)?,
+            (Body::Command, None, _) => self.lost_entries = true,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The greatest known term up to `term`, and where its records end. `None` for a future term.
+    pub fn end_of_term(&self, term: Term, log_end: Offset) -> Option<(Term, Offset)> {
+        let terms = &self.applied.terms;
+        let later = terms.partition_point(|(known, _)| *known <= term);
+        match terms.get(later) {
+            Some(&(_, end)) => Some((later.checked_sub(1).map_or(term, |at| terms[at].0), end)),
+            None => (term == self.term()).then_some((term, log_end)),
+        }
+    }
+
+    /// The term of the record at `offset`.
+    pub fn term_at(&self, offset: Offset) -> Term {
+        let terms = &self.applied.terms;
+        let later = terms.partition_point(|(_, start)| *start <= offset);
+        terms.get(later.saturating_sub(1)).map_or(Term(0), |(term, _)| *term)
+    }
+}
