@@ -78,7 +78,9 @@ impl Log {
         let (blank, file) = self.0.spare.take()?;
         let mut appender = self.0.appender.borrow_mut();
         appender.begin_segment(blank);
-        if self.0.stopping.get() {
+        // Only sealing writes a checkpoint, and a quiet log could take days to fill a segment.
+        let repairs = self.0.checkpoint_is_damaged.get() && self.0.closed.borrow().is_empty();
+        if self.0.stopping.get() || repairs {
             appender.close_segment();
         }
         self.0.files_changed.notify();
