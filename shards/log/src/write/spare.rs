@@ -8,7 +8,7 @@ use ringmq_io::{Access, File};
 use super::Blank;
 use crate::Log;
 use crate::error::{AtPath, StorageError};
-use crate::format::{FileKind, FileNumber, SegmentRecord, Stage};
+use crate::format::{FileKind, FileNumber, Manifest, SegmentRecord, Stage};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Bounds replay, and the index rows in memory: writing waits when sealing is this far behind.
@@ -70,7 +70,15 @@ impl Log {
         let generation = self.0.catalog.new_generation();
         let record =
             SegmentRecord { generation, stage: Stage::Open { allocated: capacity as u32 } };
-        self.0.catalog.commit(|manifest| manifest.segments.extend([(number, record)])).await?;
+        let change = |manifest: &mut Manifest| {
+            manifest.segments.insert(number, record);
+            // Any later segment is unused too. The remains of a torn write in it would make
+            // recovery believe that this one was closed, and take its torn tail for damage.
+            for (_, unused) in manifest.segments.range_mut(number..) {
+                unused.generation = generation;
+            }
+        };
+        self.0.catalog.commit(change).await?;
         Ok((Blank { number, generation, capacity }, file))
     }
 
