@@ -8,6 +8,7 @@ mod mailbox;
 mod platform;
 mod pool;
 pub mod ring;
+pub mod sim;
 pub mod sync;
 mod time;
 

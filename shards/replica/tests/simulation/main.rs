@@ -1,0 +1,9 @@
+//! The real store on a simulated machine. `docs/testing.md` says how to run one seed.
+
+mod damage;
+mod model;
+mod recovery;
+mod seeds;
+mod support;
+mod traffic;
+mod workload;
