@@ -1,5 +1,17 @@
-//! RingMQ.
-pub mod admin;
+//! RingMQ: a thread-per-core io_uring message broker that stock Kafka clients use.
+//!
+//! Each line of modules uses only the lines below it; `docs/architecture.md` says what they do.
+
 pub mod cli;
-pub mod config;
+pub mod node;
+
+pub mod admin;
 pub mod kafka;
+
+pub mod broker;
+
+pub mod cluster;
+
+pub mod net;
+
+pub mod config;

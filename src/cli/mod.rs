@@ -1,5 +1,6 @@
 //! The `ringmq` command.
 
+mod log;
 mod serve;
 mod terminal;
 
@@ -27,6 +28,9 @@ enum Command {
     Serve(Box<serve::Serve>),
     /// Print the reference of all settings, as Markdown
     Settings,
+    /// Look at the files of a stopped node
+    #[command(subcommand)]
+    Log(log::LogCommand),
 }
 
 /// Runs the command that the process was given.
@@ -46,5 +50,6 @@ fn run(command: Command) -> Result<(), Box<dyn Error>> {
     match command {
         Command::Serve(serve) => serve.run(),
         Command::Settings => Ok(terminal::print(&config::reference_page())?),
+        Command::Log(command) => command.run(),
     }
 }

@@ -65,7 +65,7 @@ impl Serve {
             // Reporting a failed write to standard error there would panic.
             .log_internal_errors(false)
             .init();
-        Err("this build has no node to start".into())
+        Ok(crate::node::serve(settings)?)
     }
 
     fn settings(

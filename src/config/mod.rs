@@ -3,6 +3,7 @@
 //! Each is declared once, in `node.rs` or `topic.rs`. Parsing, variables, defaults and the
 //! reference page all follow from that declaration.
 
+mod budget;
 mod error;
 mod file;
 mod format;
@@ -17,6 +18,7 @@ mod units;
 #[cfg(test)]
 mod tests;
 
+pub use budget::ShardBudget;
 pub use error::SettingError;
 pub use format::{Flush, TimestampType, ZeroCopy};
 pub use load::Argument;

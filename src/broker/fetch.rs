@@ -1,0 +1,190 @@
+//! Reading many partitions within one size limit, and waiting until they have enough.
+
+use std::time::Duration;
+
+use futures_util::future::select_all;
+use ringmq_io::sync::Permit;
+use ringmq_log::{Batches, Read};
+use ringmq_record::Offset;
+use ringmq_replica::{Status, Watch};
+
+use super::routing::Outcome;
+use super::{Broker, PartitionError, Target};
+
+/// When memory for responses is short, fetches shrink to this before they wait for it.
+const MIN_RESPONSE_BYTES: usize = 64 << 10;
+
+/// What to read from one partition.
+#[derive(Clone, Copy, Debug)]
+pub struct PartitionFetch {
+    pub target: Target,
+    pub from: Offset,
+    pub max_bytes: usize,
+    /// The topic's limit on a batch.
+    pub max_batch_bytes: usize,
+}
+
+/// A read of several partitions. Earlier ones are served first.
+#[derive(Debug)]
+pub struct Fetch {
+    pub partitions: Vec<Outcome<PartitionFetch>>,
+    pub min_bytes: usize,
+    /// The first partition with records gives one batch even if it exceeds this, and its own limit.
+    pub max_bytes: usize,
+    pub max_wait: Duration,
+}
+
+/// What one partition gave.
+#[derive(Debug)]
+pub struct Fetched {
+    pub status: Status,
+    pub batches: Batches,
+}
+
+impl Fetched {
+    fn has_more(&self) -> bool {
+        self.batches.next < self.status.end
+    }
+}
+
+fn total_bytes(outcomes: &[Outcome<Fetched>]) -> usize {
+    outcomes.iter().flatten().map(|fetched| fetched.batches.bytes).sum()
+}
+
+/// Drops the batches that do not fit in `left` bytes, favouring earlier partitions.
+fn cut_to(outcomes: &mut [Outcome<Fetched>], mut left: usize) {
+    for Fetched { batches, .. } in outcomes.iter_mut().flatten() {
+        if batches.bytes > left {
+            let mut kept = Batches::default();
+            for part in &batches.parts {
+                let mut length = 0;
+                let excess = ringmq_record::split(part).flatten().find(|batch| {
+                    let fits = kept.bytes + length + batch.total_bytes() <= left;
+                    length += if fits { batch.total_bytes() } else { 0 };
+                    !fits
+                });
+                kept.parts.extend((length > 0).then(|| part.slice(..length)));
+                kept.bytes += length;
+                if let Some(excess) = excess {
+                    kept.next = excess.base_offset();
+                    break;
+                }
+            }
+            *batches = kept;
+        }
+        left -= batches.bytes;
+    }
+}
+
+impl Broker {
+    /// Gives an outcome for each partition, and the permit for the memory that they hold.
+    pub async fn fetch(&self, fetch: &Fetch) -> (Vec<Outcome<Fetched>>, Permit) {
+        let deadline = self.io().now() + fetch.max_wait;
+        loop {
+            let (outcomes, permit) = self.read_once(fetch).await;
+            let missing = fetch.min_bytes.saturating_sub(total_bytes(&outcomes));
+            // Waiting cannot help a partition that failed, or whose records did not fit.
+            let is_final =
+                |outcome: &Outcome<Fetched>| outcome.as_ref().map_or(true, Fetched::has_more);
+            if missing == 0 || outcomes.iter().any(is_final) || self.io().now() >= deadline {
+                return (outcomes, permit);
+            }
+            let targets = fetch.partitions.iter().flatten().map(|partition| partition.target);
+            let ends = outcomes.into_iter().flatten().map(|fetched| fetched.status.end);
+            let watched = self.by_owner(targets.zip(ends), |(target, _)| target.place);
+            drop(permit);
+            let share = missing.div_ceil(watched.len().max(1));
+            let mut waits = Vec::new();
+            for (shard, partitions) in watched {
+                let wait = move |broker: &Broker| {
+                    let watch = Watch::new(share);
+                    for (Target { place, .. }, end) in partitions {
+                        broker.store(place).watch(place.replica, end, &watch);
+                    }
+                    async move { watch.wait().await }
+                };
+                waits.push(Box::pin(self.begin_on(shard, wait).await));
+            }
+            if waits.is_empty() {
+                self.io().sleep_until(deadline).await;
+            } else {
+                self.io().before(deadline, select_all(waits)).await;
+            }
+        }
+    }
+
+    async fn read_once(&self, fetch: &Fetch) -> (Vec<Outcome<Fetched>>, Permit) {
+        let responses = &self.memory().responses;
+        let partitions = || fetch.partitions.iter().flatten();
+        let owners = self.count_owners(partitions().map(|partition| partition.target.place)).max(1);
+        let max_bytes = fetch.max_bytes.min(self.memory().limits.max_fetch_bytes(self.settings()));
+        let wanted =
+            partitions().map(|partition| partition.max_bytes).fold(0, usize::saturating_add);
+        // Owners read at the same time, and any of them may have all the records. Each reads as
+        // much as there is memory for, and what exceeds the limit is cut afterwards.
+        let affordable = (responses.available() / 2).max(MIN_RESPONSE_BYTES) / owners;
+        let share = max_bytes.min(wanted).min(affordable);
+        let mut permit = responses.acquire(wanted.min(share * owners)).await;
+        let mut outcomes = self.read_on_owners(fetch.partitions.clone(), share, false).await;
+
+        let has_records = |outcome: &Outcome<Fetched>| {
+            outcome.as_ref().is_ok_and(|fetched| fetched.batches.bytes > 0 || fetched.has_more())
+        };
+        if let Some(first) = outcomes.iter().position(has_records)
+            && outcomes[first].as_ref().is_ok_and(|fetched| fetched.batches.bytes == 0)
+            && let Ok(partition) = fetch.partitions[first]
+        {
+            // Its first batch did not fit, and the consumer would never get past it.
+            cut_to(&mut outcomes, 0);
+            drop(permit);
+            permit = responses.acquire(partition.max_batch_bytes.max(share)).await;
+            outcomes[first] = self.read_on_owners(vec![Ok(partition)], share, true).await.remove(0);
+        } else {
+            cut_to(&mut outcomes, max_bytes);
+        }
+        permit.resize(total_bytes(&outcomes));
+        (outcomes, permit)
+    }
+
+    /// Each owner reads up to `share` bytes.
+    async fn read_on_owners(
+        &self,
+        partitions: Vec<Outcome<PartitionFetch>>,
+        share: usize,
+        whole_first_batch: bool,
+    ) -> Vec<Outcome<Fetched>> {
+        let read_all = move |broker: &Broker, partitions: Vec<PartitionFetch>| {
+            let broker = broker.clone();
+            async move {
+                let (mut outcomes, mut left) = (Vec::with_capacity(partitions.len()), share);
+                for partition in partitions {
+                    let outcome = broker.read_partition(partition, left, whole_first_batch).await;
+                    left = left.saturating_sub(total_bytes(std::slice::from_ref(&outcome)));
+                    outcomes.push(outcome);
+                }
+                outcomes
+            }
+        };
+        self.scatter(partitions, |partition| partition.target.place, read_all).await.await
+    }
+
+    async fn read_partition(
+        &self,
+        partition: PartitionFetch,
+        limit: usize,
+        whole_first_batch: bool,
+    ) -> Outcome<Fetched> {
+        let PartitionFetch { target, from, max_bytes, .. } = partition;
+        let status = self.status(target)?;
+        if from < status.start || from > status.log_end {
+            return Err(PartitionError::OutOfRange(from));
+        }
+        let max_bytes = max_bytes.min(limit);
+        if from >= status.end || max_bytes == 0 && !whole_first_batch {
+            return Ok(Fetched { status, batches: Batches { next: from, ..Batches::default() } });
+        }
+        let replica = target.place.replica;
+        let read = Read { replica, from, end: status.end, max_bytes, whole_first_batch };
+        Ok(Fetched { status, batches: Box::pin(self.store(target.place).log().read(read)).await? })
+    }
+}

@@ -1,0 +1,142 @@
+//! Topics and partitions as any protocol sees them. Every shard has a [`Broker`], which reaches
+//! any partition by routing to the shard that owns its log. No wire types appear here.
+
+mod fetch;
+mod inflate;
+mod memory;
+mod offsets;
+mod produce;
+mod routing;
+mod topics;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ringmq_io::Io;
+use ringmq_io::sync::Signal;
+use ringmq_record::{BatchError, Offset, Term, Timestamp};
+use ringmq_replica::{AppendError, Status, Store};
+
+pub use self::fetch::{Fetch, Fetched, PartitionFetch};
+pub use self::memory::Memory;
+pub use self::offsets::{Found, Position};
+pub use self::produce::PartitionBatch;
+use crate::cluster::{Controller, Metadata, Place};
+use crate::config::{Settings, ShardBudget};
+use crate::net::{Router, ShardId};
+
+/// Why a partition did not do what was asked.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum PartitionError {
+    #[error("the topic or partition does not exist")]
+    Unknown,
+    #[error("no topic has that id")]
+    UnknownTopicId,
+    #[error("the client's leader epoch is out of date")]
+    OldTerm,
+    #[error("the client's leader epoch is ahead of this node's")]
+    FutureTerm,
+    #[error("offset {0} is outside the partition")]
+    OutOfRange(Offset),
+    #[error(transparent)]
+    Unreadable(#[from] ringmq_log::Unreadable),
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error(transparent)]
+    Append(#[from] AppendError),
+}
+
+/// A partition that a request names, and the term in which the client believes it to be.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub place: Place,
+    pub term: Option<Term>,
+}
+
+/// One shard's view of the node. Cheap to clone.
+#[derive(Clone)]
+pub struct Broker(Rc<Shard>);
+
+struct Shard {
+    io: Io,
+    settings: Arc<Settings>,
+    router: Rc<Router<Broker>>,
+    memory: Memory,
+    /// The logs whose numbers leave this shard's when divided by the number of shards, in order.
+    stores: Vec<Store>,
+    /// An `Rc`, so that requests do not touch a count that other cores share.
+    metadata: RefCell<Rc<Arc<Metadata>>>,
+    /// Only on the shard that owns the metadata's log.
+    controller: Option<Controller>,
+    /// There, the version of the metadata that every shard has.
+    published: Cell<u64>,
+    publication: Signal,
+}
+
+impl Broker {
+    pub fn new(
+        io: Io,
+        settings: Arc<Settings>,
+        budget: ShardBudget,
+        router: Rc<Router<Broker>>,
+        stores: Vec<Store>,
+        controller: Option<Controller>,
+    ) -> Self {
+        Self(Rc::new(Shard {
+            io,
+            settings,
+            router,
+            memory: Memory::new(budget),
+            stores,
+            metadata: RefCell::default(),
+            controller,
+            published: Cell::new(0),
+            publication: Signal::default(),
+        }))
+    }
+
+    pub fn io(&self) -> &Io {
+        &self.0.io
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.0.memory
+    }
+
+    pub fn metadata(&self) -> Rc<Arc<Metadata>> {
+        self.0.metadata.borrow().clone()
+    }
+
+    fn now(&self) -> Timestamp {
+        Timestamp(self.0.io.unix_millis())
+    }
+
+    fn owner(&self, place: Place) -> ShardId {
+        ShardId(place.log.0 as usize % self.0.router.shards())
+    }
+
+    /// The store of a place that this shard owns.
+    fn store(&self, place: Place) -> &Store {
+        &self.0.stores[place.log.0 as usize / self.0.router.shards()]
+    }
+
+    fn status(&self, target: Target) -> Result<Status, PartitionError> {
+        let status = self.store(target.place).status(target.place.replica);
+        let status = status.ok_or(PartitionError::Unknown)?;
+        match target.term {
+            Some(term) if term < status.term => Err(PartitionError::OldTerm),
+            Some(term) if term > status.term => Err(PartitionError::FutureTerm),
+            _ => Ok(status),
+        }
+    }
+
+    /// Seals this shard's logs, so that the next start replays nothing.
+    pub async fn stop(&self) {
+        futures_util::future::join_all(self.0.stores.iter().map(|store| store.log().stop())).await;
+    }
+}

@@ -1,0 +1,115 @@
+//! Questions about a partition's offsets and terms.
+
+use ringmq_log::{Read, Unreadable};
+use ringmq_record::{Offset, Search, Term, TimeSearch, Timestamp};
+use ringmq_replica::Status;
+
+use super::routing::Outcome;
+use super::{Broker, PartitionError, Target};
+use crate::cluster::Place;
+
+/// A place in a partition.
+#[derive(Clone, Copy, Debug)]
+pub enum Position {
+    Start,
+    End,
+    /// The first record with this timestamp or a later one.
+    Time(Timestamp),
+    /// The first record with the greatest timestamp.
+    MaxTime,
+}
+
+/// Where a [`Position`] is.
+#[derive(Clone, Copy, Debug)]
+pub struct Found {
+    pub offset: Offset,
+    /// The record's, if it was looked up by time.
+    pub time: Option<Timestamp>,
+    pub term: Term,
+}
+
+impl Broker {
+    pub async fn statuses(&self, places: impl Iterator<Item = Place>) -> Vec<Outcome<Status>> {
+        let ask = async |broker: &Broker, place| broker.status(Target { place, term: None });
+        self.ask_each(places.map(Ok).collect(), |place| *place, ask).await
+    }
+
+    /// For each term, the greatest that the partition had up to it, and where that one ends.
+    pub async fn ends_of_terms(
+        &self,
+        questions: Vec<Outcome<(Target, Option<Term>)>>,
+    ) -> Vec<Outcome<Option<(Term, Offset)>>> {
+        let ask = async |broker: &Broker, (target, term): (Target, Option<Term>)| {
+            broker.status(target)?;
+            Ok(term.and_then(|term| {
+                broker.store(target.place).end_of_term(target.place.replica, term)
+            }))
+        };
+        self.ask_each(questions, |(target, _)| target.place, ask).await
+    }
+
+    pub async fn find_offsets(
+        &self,
+        questions: Vec<Outcome<(Target, Position)>>,
+    ) -> Vec<Outcome<Option<Found>>> {
+        let ask =
+            async |broker: &Broker, (target, position)| broker.find_offset(target, position).await;
+        self.ask_each(questions, |(target, _)| target.place, ask).await
+    }
+
+    async fn find_offset(&self, target: Target, position: Position) -> Outcome<Option<Found>> {
+        let (store, replica) = (self.store(target.place), target.place.replica);
+        // With `flush=async`, records are acknowledged a little before they are committed.
+        if !matches!(position, Position::Start) && !store.log().is_starved() {
+            store.settled(replica).await?;
+        }
+        let Status { start, end, .. } = self.status(target)?;
+        let time = match position {
+            Position::Start | Position::End => None,
+            Position::Time(time) => Some(time),
+            Position::MaxTime => match store.log().max_time(replica, start..end).await? {
+                None => return Ok(None),
+                greatest => greatest,
+            },
+        };
+        let (offset, time) = match (time, position) {
+            (Some(time), _) => {
+                match Box::pin(self.find_time(target.place, start, end, time)).await? {
+                    Some((offset, time)) => (offset, Some(time)),
+                    None => return Ok(None),
+                }
+            }
+            (None, Position::Start) => (start, None),
+            (None, _) => (end, None),
+        };
+        let term = store.term_at(replica, offset).ok_or(PartitionError::Unknown)?;
+        Ok(Some(Found { offset, time, term }))
+    }
+
+    async fn find_time(
+        &self,
+        place: Place,
+        mut from: Offset,
+        end: Offset,
+        time: Timestamp,
+    ) -> Outcome<Option<(Offset, Timestamp)>> {
+        let (log, replica) = (self.store(place).log(), place.replica);
+        // A batch that reaches the time may do so only with records below the start.
+        while let Some(extent) = log.first_batch_reaching(replica, from..end, time).await? {
+            from = from.max(extent.first);
+            let read = Read { replica, from, end, max_bytes: 0, whole_first_batch: true };
+            let batch = log.read(read).await?.parts.pop().ok_or(Unreadable(from))?;
+            let begin = || TimeSearch::begin(batch.clone(), time, from);
+            let advance = |search: &mut TimeSearch, bytes| {
+                let outcome =
+                    Some(search.advance(bytes)?).filter(|found| *found != Search::Pending);
+                Ok((outcome, search.memory_bytes()))
+            };
+            if let Search::Found(offset, time) = self.inflate(begin()?, begin, advance).await? {
+                return Ok(Some((offset, time)));
+            }
+            from = extent.end;
+        }
+        Ok(None)
+    }
+}

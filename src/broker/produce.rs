@@ -1,0 +1,93 @@
+//! Appending batches: checked on the connection's shard, and given offsets on the partition's.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_lite::future::yield_now;
+use ringmq_log::Urgency;
+use ringmq_record::{BatchError, Check, Checked, CheckedBatch, Rules};
+use ringmq_replica::Appended;
+
+use super::Broker;
+use super::routing::Outcome;
+use crate::cluster::{Place, Topic};
+use crate::config::{Flush, TimestampType};
+
+/// A checked batch on its way to a partition.
+pub struct PartitionBatch {
+    place: Place,
+    batch: CheckedBatch,
+    urgency: Urgency,
+}
+
+impl Broker {
+    /// Checks what a client sent for one partition of `topic`.
+    pub async fn check_batch(
+        &self,
+        topic: &Topic,
+        place: Place,
+        records: Bytes,
+        allow_zstd: bool,
+    ) -> Outcome<PartitionBatch> {
+        let settings = &topic.settings;
+        let millis = |limit: Duration| i64::try_from(limit.as_millis()).unwrap_or(i64::MAX);
+        let rules = Rules {
+            max_batch_bytes: settings.max_message_bytes,
+            max_decompressed_bytes: self.settings().max_decompressed_message_bytes,
+            now: self.now(),
+            log_append_time: settings.message_timestamp_type == TimestampType::LogAppendTime,
+            timestamp_before_max_ms: millis(settings.message_timestamp_before_max),
+            timestamp_after_max_ms: millis(settings.message_timestamp_after_max),
+            require_keys: false,
+            allow_zstd,
+        };
+        let batch = match Check::begin(records.clone(), &rules)? {
+            Checked::Done(batch) => batch,
+            compressed => Box::pin(self.check_compressed(compressed, records, &rules)).await?,
+        };
+        let urgency = if settings.flush == Flush::Sync { Urgency::Sync } else { Urgency::Deferred };
+        Ok(PartitionBatch { place, batch, urgency })
+    }
+
+    async fn check_compressed(
+        &self,
+        begun: Checked,
+        records: Bytes,
+        rules: &Rules,
+    ) -> Result<CheckedBatch, BatchError> {
+        let advance = |job: &mut Checked, bytes| match job {
+            Checked::Done(batch) => Ok((Some(batch.clone()), 0)),
+            Checked::Compressed(check) => Ok((check.advance(bytes)?, check.memory_bytes())),
+        };
+        let checked = self.inflate(begun, || Check::begin(records, rules), advance).await;
+        // A request may hold thousands of batches, each a slice of work.
+        yield_now().await;
+        checked
+    }
+
+    /// Queues each batch behind those that this shard sent its partition before. The returned
+    /// future gives the outcomes once the batches are as durable as their topics demand.
+    pub async fn produce(
+        &self,
+        batches: Vec<Outcome<PartitionBatch>>,
+    ) -> impl Future<Output = Vec<Outcome<Appended>>> + use<> {
+        let append_all = |broker: &Broker, batches: Vec<PartitionBatch>| {
+            let append = |PartitionBatch { place, batch, urgency }| {
+                broker.store(place).append(place.replica, batch, urgency)
+            };
+            let appends: Vec<_> = batches.into_iter().map(append).collect();
+            async move {
+                let mut outcomes = Vec::with_capacity(appends.len());
+                for append in appends {
+                    let outcome = match append {
+                        Ok((appended, completion)) => completion.await.map(|()| appended),
+                        Err(error) => Err(error),
+                    };
+                    outcomes.push(outcome.map_err(Into::into));
+                }
+                outcomes
+            }
+        };
+        self.scatter(batches, |batch: &PartitionBatch| batch.place, append_all).await
+    }
+}

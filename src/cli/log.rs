@@ -1,0 +1,283 @@
+//! `ringmq log`: looks at a stopped node's files, and changes nothing.
+
+use std::collections::HashMap;
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ringmq_io::Io;
+use ringmq_io::ring::{self, CoreOptions, Doorbell};
+use ringmq_log::format::Body;
+use ringmq_log::{Log, LogConfig, Recovery, Scan, ScannedEntry, SegmentSummary};
+use ringmq_record::{LogId, ReplicaId};
+use serde::Serialize;
+
+use super::terminal;
+use crate::cluster::{METADATA, Machine};
+use crate::config::Settings;
+use crate::node::DataDirectory;
+
+const POOL_BYTES: usize = 64 << 20;
+
+type Outcome<T> = Result<T, Box<dyn Error>>;
+
+#[derive(clap::Subcommand)]
+pub enum LogCommand {
+    /// List the segments of a stopped node, or their entries
+    Inspect {
+        #[command(flatten)]
+        target: Target,
+        /// List each entry instead of each segment
+        #[arg(long)]
+        entries: bool,
+    },
+    /// Check every checksum of a stopped node; fails if anything is damaged
+    Verify(Target),
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The data directory
+    dir: PathBuf,
+    /// Print JSON, one object a line
+    #[arg(long)]
+    json: bool,
+}
+
+impl LogCommand {
+    pub fn run(self) -> Outcome<()> {
+        let options = CoreOptions {
+            core: ring::allowed_cores()?.first().copied().unwrap_or_default(),
+            pool_bytes: POOL_BYTES,
+            register_buffers: false,
+            doorbell: Doorbell::new()?,
+            statistics: Arc::default(),
+        };
+        ring::run(options, |core| async move {
+            match self {
+                Self::Inspect { target, entries } => inspect(core.io(), &target, entries).await,
+                Self::Verify(target) => verify(core.io(), &target).await,
+            }
+        })?
+    }
+}
+
+/// A node's logs, and the names that its metadata gives their replicas.
+struct Stored {
+    logs: Vec<Outcome<Log>>,
+    /// Faults in manifests and checkpoints whose other copies are whole.
+    bad_copies: Vec<String>,
+    partitions: HashMap<ReplicaId, String>,
+}
+
+impl Stored {
+    async fn open(io: &Io, directory: &Path) -> Outcome<Self> {
+        let count = DataDirectory::check_stopped(directory)?;
+        let settings = Arc::new(Settings::default());
+        let config =
+            LogConfig::new(settings.log_segment_bytes, settings.flush_async_interval, POOL_BYTES);
+        let machine = Machine::new(settings);
+        let (mut logs, mut bad_copies) = (Vec::new(), Vec::new());
+        for id in (0..count).map(LogId) {
+            let open = async {
+                let mut recovery =
+                    Recovery::begin(io, &DataDirectory::log_path(directory, id), config).await?;
+                recovery.checkpoint().await?;
+                bad_copies.extend(recovery.log().faults());
+                if id == METADATA.log {
+                    let machines = vec![(METADATA.replica, Box::new(machine.clone()) as _)];
+                    ringmq_replica::replay_into(&mut recovery, machines).await?;
+                }
+                Ok(recovery.log().clone())
+            };
+            logs.push(open.await);
+        }
+        let mut partitions = HashMap::from([(METADATA.replica, "(metadata)".to_owned())]);
+        for topic in machine.current().topics() {
+            let name = |(index, place): (usize, crate::cluster::Place)| {
+                (place.replica, format!("{}/{index}", topic.name()))
+            };
+            partitions.extend(topic.places().enumerate().map(name));
+        }
+        Ok(Self { logs, bad_copies, partitions })
+    }
+
+    fn row(&self, segment: &SegmentSummary, entry: &ScannedEntry) -> EntryRow<'_> {
+        let header = entry.header;
+        let (kind, offsets) = match header.body {
+            Body::Noop => ("election", None),
+            Body::Vote(_) => ("vote", None),
+            Body::Command => ("command", None),
+            Body::Batch(batch) => ("batch", Some((batch.extent.first.0, batch.extent.end.0 - 1))),
+        };
+        EntryRow {
+            segment: segment.path.display().to_string(),
+            position: entry.location.position,
+            bytes: entry.location.length,
+            partition: self.partitions.get(&header.replica).map_or("(deleted)", String::as_str),
+            replica: header.replica.0,
+            term: header.term.0,
+            index: header.index.0,
+            kind,
+            offsets,
+            intact: entry.intact,
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct EntryRow<'a> {
+    segment: String,
+    position: u32,
+    bytes: u32,
+    partition: &'a str,
+    replica: u64,
+    term: u64,
+    index: u64,
+    kind: &'static str,
+    /// The first and the last.
+    offsets: Option<(i64, i64)>,
+    intact: bool,
+}
+
+#[derive(Serialize)]
+struct SegmentRow {
+    segment: String,
+    sealed: bool,
+    bytes: u32,
+    entries: usize,
+    records: i64,
+    damaged_bytes: usize,
+}
+
+impl SegmentRow {
+    fn new(segment: &SegmentSummary, scan: &Scan) -> Self {
+        let records = |entry: &ScannedEntry| match entry.header.body {
+            Body::Batch(batch) => batch.extent.end.0 - batch.extent.first.0,
+            _ => 0,
+        };
+        Self {
+            segment: segment.path.display().to_string(),
+            sealed: segment.sealed,
+            bytes: scan.length,
+            entries: scan.entries.len(),
+            records: scan.entries.iter().map(records).sum(),
+            damaged_bytes: scan.damage.iter().map(|range| range.len()).sum(),
+        }
+    }
+}
+
+fn print_json<T: Serialize>(rows: impl IntoIterator<Item = T>) -> Outcome<()> {
+    let lines = rows.into_iter().map(|row| Ok(serde_json::to_string(&row)? + "\n"));
+    Ok(terminal::print(&lines.collect::<Outcome<String>>()?)?)
+}
+
+fn print_table<const N: usize>(
+    heads: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Outcome<()> {
+    Ok(terminal::print(&terminal::table([heads.map(String::from)].into_iter().chain(rows)))?)
+}
+
+async fn inspect(io: &Io, target: &Target, lists_entries: bool) -> Outcome<()> {
+    let stored = Stored::open(io, &target.dir).await?;
+    let mut segments = Vec::new();
+    for log in &stored.logs {
+        let log = log.as_ref().map_err(|error| error.to_string())?;
+        for segment in log.segments() {
+            let scan = log.scan_segment(segment.number).await?;
+            segments.push(SegmentRow::new(&segment, &scan));
+            let entries = scan.entries.iter().map(|entry| stored.row(&segment, entry));
+            match (lists_entries, target.json) {
+                (false, _) => {}
+                (true, true) => print_json(entries)?,
+                (true, false) => print_entries(&segment, entries)?,
+            }
+        }
+    }
+    if lists_entries {
+        return Ok(());
+    }
+    if target.json {
+        return print_json(segments);
+    }
+    let cells = |row: SegmentRow| {
+        let state = if row.sealed { "sealed" } else { "unsealed" }.to_owned();
+        let [bytes, entries, damaged] =
+            [row.bytes as usize, row.entries, row.damaged_bytes].map(|n| n.to_string());
+        [row.segment, state, bytes, entries, row.records.to_string(), damaged]
+    };
+    print_table(
+        ["SEGMENT", "STATE", "BYTES", "ENTRIES", "RECORDS", "DAMAGED"],
+        segments.into_iter().map(cells),
+    )
+}
+
+fn print_entries<'a>(
+    segment: &SegmentSummary,
+    rows: impl Iterator<Item = EntryRow<'a>>,
+) -> Outcome<()> {
+    terminal::print(&format!("{}\n", terminal::escape(&segment.path.display().to_string())))?;
+    let cells = |row: EntryRow| {
+        [
+            row.position.to_string(),
+            row.bytes.to_string(),
+            row.partition.to_owned(),
+            row.replica.to_string(),
+            row.term.to_string(),
+            row.index.to_string(),
+            format!("{}{}", row.kind, if row.intact { "" } else { " (damaged)" }),
+            row.offsets.map(|(first, last)| format!("{first}-{last}")).unwrap_or_default(),
+        ]
+    };
+    let heads = ["POSITION", "BYTES", "PARTITION", "REPLICA", "TERM", "INDEX", "KIND", "OFFSETS"];
+    print_table(heads, rows.map(cells))
+}
+
+async fn verify(io: &Io, target: &Target) -> Outcome<()> {
+    let stored = Stored::open(io, &target.dir).await?;
+    let (mut faults, mut notes, mut segments, mut entries) =
+        (stored.bad_copies.clone(), Vec::new(), 0, 0);
+    for log in &stored.logs {
+        let Ok(log) = log.as_ref().map_err(|error| faults.push(error.to_string())) else {
+            continue;
+        };
+        for segment in log.segments() {
+            let scan = log.scan_segment(segment.number).await;
+            let Ok(scan) = scan.map_err(|error| faults.push(error.to_string())) else { continue };
+            (segments, entries) = (segments + 1, entries + scan.entries.len());
+            for range in &scan.damage {
+                faults.push(format!(
+                    "{:?} is damaged at bytes {} to {}",
+                    segment.path,
+                    range.start,
+                    range.end - 1
+                ));
+            }
+            for row in scan.entries.iter().map(|entry| stored.row(&segment, entry)) {
+                if let (false, Some((first, last))) = (row.intact, row.offsets) {
+                    faults
+                        .push(format!("{}: offsets {first} to {last} are damaged", row.partition));
+                }
+            }
+        }
+        for fault in log.check_indexes().await {
+            let list = if fault.is_missing() { &mut notes } else { &mut faults };
+            list.push(format!("{fault}; the node rebuilds this file when it needs it"));
+        }
+    }
+    if target.json {
+        print_json([
+            serde_json::json!({ "segments": segments, "entries": entries, "faults": faults, "notes": notes }),
+        ])?;
+    } else {
+        let verdict = if faults.is_empty() { "no damage" } else { "DAMAGED" };
+        let summary = format!("checked {entries} entries in {segments} segments: {verdict}");
+        let lines = notes.iter().chain(&faults).chain([&summary]);
+        terminal::print(&lines.map(|line| terminal::escape(line) + "\n").collect::<String>())?;
+    }
+    match faults.len() {
+        0 => Ok(()),
+        count => Err(format!("{:?} has {count} faults", target.dir).into()),
+    }
+}

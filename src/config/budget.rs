@@ -1,0 +1,72 @@
+//! How the memory budget is divided. `docs/limits.md` gives the same shares to operators.
+
+use super::Settings;
+use super::units::{KIB, MIB};
+
+/// The program itself, its threads' stacks, rings and the HTTP listener.
+const BASE_BYTES: usize = 16 * MIB;
+/// With less, a shard could not take a request of the default `message.max.bytes`.
+const MIN_SHARD_BYTES: usize = 24 * MIB;
+
+/// A connection's receive buffer and task.
+const CONNECTION_BYTES: usize = 10 * KIB;
+/// A partition's replica, Raft group, metadata and part of a checkpoint.
+const PARTITION_BYTES: usize = 4 * KIB;
+/// One producer in one partition, with the slack of a hash table and its part of a checkpoint.
+const PRODUCER_BYTES: usize = 512;
+
+/// What one shard may use, in bytes unless it is a count.
+#[derive(Clone, Copy, Debug)]
+pub struct ShardBudget {
+    /// The buffer pool. It holds the next two, and the logs' caches and writes.
+    pub pool: usize,
+    /// Requests too large for a connection's own buffer, until they are answered.
+    pub large_requests: usize,
+    /// Responses, until they are sent.
+    pub responses: usize,
+    /// Small requests, and the decoded form of all.
+    pub requests: usize,
+    /// Fetches that wait for records.
+    pub waiting_fetches: usize,
+    /// One decompression that takes long enough to be paused.
+    pub decoder: usize,
+    pub connections: usize,
+    pub partitions: usize,
+    pub producers: usize,
+}
+
+impl ShardBudget {
+    /// The most shards that `memory` is enough for.
+    pub fn max_shards(memory: usize) -> usize {
+        memory.saturating_sub(BASE_BYTES) / MIN_SHARD_BYTES
+    }
+
+    /// The least memory that is enough for `shards`.
+    pub fn min_memory(shards: usize) -> usize {
+        BASE_BYTES + shards * MIN_SHARD_BYTES
+    }
+
+    pub fn new(memory: usize, shards: usize) -> Self {
+        let percent = (memory - BASE_BYTES) / shards / 100;
+        let pool = 56 * percent;
+        Self {
+            pool,
+            large_requests: pool / 5,
+            responses: pool / 7,
+            requests: 6 * percent,
+            waiting_fetches: 3 * percent,
+            decoder: (10 * percent).max(10 * MIB),
+            connections: 10 * percent / CONNECTION_BYTES,
+            partitions: 14 * percent / PARTITION_BYTES,
+            producers: 6 * percent / PRODUCER_BYTES,
+        }
+    }
+
+    pub fn max_request_bytes(&self, settings: &Settings) -> usize {
+        settings.socket_request_max_bytes.min(self.large_requests)
+    }
+
+    pub fn max_fetch_bytes(&self, settings: &Settings) -> usize {
+        settings.fetch_max_bytes.min(self.responses / 4)
+    }
+}

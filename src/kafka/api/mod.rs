@@ -1,0 +1,144 @@
+//! The requests that the node serves, a module for each family.
+
+mod coordinator;
+mod fetch;
+mod metadata;
+mod offsets;
+mod produce;
+mod topics;
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{self, ApiKey, ApiVersionsResponse};
+use kafka_protocol::protocol::{Encodable, Message, StrBytes, VersionRange};
+use ringmq_io::sync::Permit;
+use ringmq_record::Term;
+use uuid::Uuid;
+
+pub(super) use self::produce::{Producing, produce};
+use super::Kafka;
+use super::errors::Hangup;
+use super::request::{Envelope, Request};
+use super::shape::ShapeError;
+use crate::broker::{PartitionError, Target};
+use crate::cluster::{Metadata, Topic, TopicId};
+
+/// An encoded response, and the permit for its memory.
+pub(super) struct Response {
+    pub parts: Vec<Bytes>,
+    pub permit: Permit,
+}
+
+/// Declares each API once, for ApiVersions and for dispatch. A handler takes the decoded request
+/// and its version, and gives the response.
+macro_rules! apis {
+    ($($api:ident $request:ident $(=> $handler:path)?,)+) => {
+        const SERVED: &[(ApiKey, VersionRange)] = &[$((ApiKey::$api, messages::$request::VERSIONS)),+];
+
+        async fn dispatch(kafka: &Kafka, mut request: Request) -> Result<Response, Hangup> {
+            let envelope = request.envelope;
+            match envelope.api {
+                $($(ApiKey::$api => {
+                    let body = $handler(kafka, request.decode()?, envelope.version).await;
+                    kafka.respond(envelope, &body)
+                })?)+
+                api => Err(ShapeError::UnsupportedApi(api).into()),
+            }
+        }
+    };
+}
+
+apis! {
+    Produce ProduceRequest,
+    Fetch FetchRequest,
+    ListOffsets ListOffsetsRequest => offsets::list_offsets,
+    Metadata MetadataRequest,
+    FindCoordinator FindCoordinatorRequest => coordinator::find_coordinator,
+    ApiVersions ApiVersionsRequest,
+    CreateTopics CreateTopicsRequest => topics::create_topics,
+    DeleteTopics DeleteTopicsRequest => topics::delete_topics,
+    InitProducerId InitProducerIdRequest => coordinator::init_producer_id,
+    OffsetForLeaderEpoch OffsetForLeaderEpochRequest => offsets::offset_for_leader_epoch,
+}
+
+/// Handles any request but Produce.
+pub(super) async fn answer(kafka: &Kafka, request: Request) -> Result<Response, Hangup> {
+    match request.envelope.api {
+        ApiKey::ApiVersions => api_versions(kafka, &request),
+        // These two can be far larger than their requests, and wait for memory.
+        ApiKey::Fetch => fetch::fetch(kafka, request).await,
+        ApiKey::Metadata => metadata::metadata(kafka, request).await,
+        _ => Box::pin(dispatch(kafka, request)).await,
+    }
+}
+
+fn api_versions(kafka: &Kafka, request: &Request) -> Result<Response, Hangup> {
+    let advertised = SERVED.iter().map(|&(api, versions)| {
+        // librdkafka compresses only if Produce 0 is listed. Kafka lists it too, and refuses it.
+        let min = if api == ApiKey::Produce { 0 } else { versions.min };
+        ApiVersion::default()
+            .with_api_key(api as i16)
+            .with_min_version(min)
+            .with_max_version(versions.max)
+    });
+    let response = ApiVersionsResponse::default().with_api_keys(advertised.collect());
+    if request.is_readable() {
+        return kafka.respond(request.envelope, &response);
+    }
+    let response = response.with_error_code(ResponseError::UnsupportedVersion.code());
+    kafka.respond(request.envelope.with_version(0), &response)
+}
+
+impl Kafka {
+    fn respond(&self, envelope: Envelope, body: &impl Encodable) -> Result<Response, Hangup> {
+        let mut encoded = BytesMut::with_capacity(256);
+        envelope.encode(body, &mut encoded)?;
+        let permit = self.broker.memory().responses.overdraw(encoded.capacity());
+        Ok(Response { parts: vec![encoded.freeze()], permit })
+    }
+}
+
+/// The topic that a request names: by its id, in versions that have one.
+fn find_topic<'a>(
+    metadata: &'a Metadata,
+    name: &str,
+    id: Option<Uuid>,
+) -> Result<&'a Topic, PartitionError> {
+    match id {
+        Some(id) => {
+            metadata.topic_by_id(TopicId(id.as_u128())).ok_or(PartitionError::UnknownTopicId)
+        }
+        None => metadata.topic(name).ok_or(PartitionError::Unknown),
+    }
+}
+
+fn find_target(
+    topic: Result<&Topic, PartitionError>,
+    partition: i32,
+    leader_epoch: i32,
+) -> Result<Target, PartitionError> {
+    let place = topic?.place(partition).ok_or(PartitionError::Unknown)?;
+    Ok(Target { place, term: term_of(leader_epoch) })
+}
+
+/// A negative epoch means that the client knows none.
+fn term_of(leader_epoch: i32) -> Option<Term> {
+    u64::try_from(leader_epoch).ok().map(Term)
+}
+
+fn epoch_of(term: Term) -> i32 {
+    i32::try_from(term.0).unwrap_or(i32::MAX)
+}
+
+fn text(value: impl ToString) -> StrBytes {
+    value.to_string().into()
+}
+
+/// An error's text for a response. It may quote the request, whose strings are as long as a
+/// response's may be.
+fn message(error: impl ToString) -> Option<StrBytes> {
+    const MAX_BYTES: usize = 512;
+    let whole = error.to_string();
+    Some(text(&whole[..whole.floor_char_boundary(MAX_BYTES)]))
+}

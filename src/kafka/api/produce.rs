@@ -1,0 +1,128 @@
+//! Produce. Every `acks` waits for the same thing, since a partition has one replica.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::BytesMut;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
+use ringmq_replica::Appended;
+
+use super::{find_target, find_topic, message, text};
+use crate::broker::PartitionError;
+use crate::config::TimestampType;
+use crate::kafka::Kafka;
+use crate::kafka::errors::{self, Hangup};
+use crate::kafka::request::{Admission, Envelope, Request};
+
+const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+
+/// A request whose batches are queued. It gives the response once they are durable.
+pub struct Producing {
+    response: Pin<Box<dyn Future<Output = ProduceResponse>>>,
+    envelope: Envelope,
+    acknowledges: bool,
+    _admission: Admission,
+}
+
+impl Future for Producing {
+    type Output = ProduceResponse;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<ProduceResponse> {
+        self.response.as_mut().poll(context)
+    }
+}
+
+impl Producing {
+    /// Encodes the response. With `acks=0` there is none, and only hanging up tells of an error.
+    pub fn finish(self, response: &ProduceResponse, out: &mut BytesMut) -> Result<(), Hangup> {
+        if self.acknowledges {
+            return self.envelope.encode(response, out);
+        }
+        let mut partitions = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+        let error =
+            partitions.find_map(|partition| ResponseError::try_from_code(partition.error_code));
+        error.map_or(Ok(()), |error| Err(Hangup::UnacknowledgedFailure(error)))
+    }
+}
+
+/// Returns once the batches are queued, so that the next request's come after them.
+pub async fn produce(kafka: &Kafka, mut request: Request) -> Result<Producing, Hangup> {
+    let body: ProduceRequest = request.decode()?;
+    let (broker, envelope) = (&kafka.broker, request.envelope);
+    let acks_are_valid = (-1..=1).contains(&body.acks);
+    let metadata = broker.metadata();
+    let mut response = ProduceResponse::default();
+    let count = body.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
+    let mut batches = Vec::with_capacity(count);
+    for sent in body.topic_data {
+        let id = (envelope.version >= FIRST_WITH_TOPIC_IDS).then_some(sent.topic_id);
+        let topic = find_topic(&metadata, &sent.name, id);
+        let stamps = topic.is_ok_and(|topic| {
+            topic.settings.message_timestamp_type == TimestampType::LogAppendTime
+        });
+        let mut answers = Vec::with_capacity(sent.partition_data.len());
+        for partition in sent.partition_data {
+            answers.push(unanswered(partition.index, stamps));
+            let records = partition.records.unwrap_or_default();
+            batches.push(match (topic, find_target(topic, partition.index, -1)) {
+                _ if !acks_are_valid => continue,
+                (Ok(topic), Ok(target)) => {
+                    let allow_zstd = envelope.version >= FIRST_WITH_ZSTD;
+                    broker.check_batch(topic, target.place, records, allow_zstd).await
+                }
+                (Err(error), _) | (_, Err(error)) => Err(error),
+            });
+        }
+        // A copy of the name lets the frame go as soon as its batches are in the log's buffers.
+        let name = TopicName(text(sent.name.as_str()));
+        let answer = TopicProduceResponse::default().with_name(name).with_topic_id(sent.topic_id);
+        response.responses.push(answer.with_partition_responses(answers));
+    }
+    let appending = broker.produce(batches).await;
+    let response = Box::pin(async move {
+        let outcomes = appending.await;
+        let answers =
+            response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+        for (at, answer) in answers.enumerate() {
+            record(answer, outcomes.get(at));
+        }
+        response
+    });
+    Ok(Producing {
+        response,
+        envelope,
+        acknowledges: body.acks != 0,
+        _admission: request.admission,
+    })
+}
+
+/// Until it is recorded, the time only says whether the topic stamps its records.
+fn unanswered(index: i32, stamps: bool) -> PartitionProduceResponse {
+    let answer = PartitionProduceResponse::default().with_index(index).with_base_offset(-1);
+    answer.with_log_append_time_ms(if stamps { 0 } else { -1 })
+}
+
+/// There is no outcome if the request's `acks` was invalid.
+fn record(
+    answer: &mut PartitionProduceResponse,
+    outcome: Option<&Result<Appended, PartitionError>>,
+) {
+    let stamps = std::mem::replace(&mut answer.log_append_time_ms, -1) == 0;
+    match outcome {
+        Some(Ok(appended)) => {
+            answer.base_offset = appended.base_offset.0;
+            answer.log_start_offset = appended.start.0;
+            if stamps {
+                answer.log_append_time_ms = appended.max_time.0;
+            }
+        }
+        Some(Err(error)) => {
+            answer.error_code = errors::of_partition(*error).code();
+            answer.error_message = message(error);
+        }
+        None => answer.error_code = ResponseError::InvalidRequiredAcks.code(),
+    }
+}

@@ -1,0 +1,79 @@
+//! The Kafka error for each of the broker's.
+
+use kafka_protocol::ResponseError;
+use ringmq_record::BatchError;
+use ringmq_replica::AppendError;
+
+use super::shape::ShapeError;
+use crate::broker::PartitionError;
+use crate::cluster::TopicError;
+
+/// Why the node ends a connection, where the protocol has no answer.
+#[derive(Debug, thiserror::Error)]
+pub enum Hangup {
+    #[error("a request of {length} bytes is not within 8 and {limit} (socket.request.max.bytes)")]
+    FrameLength { length: i32, limit: usize },
+    #[error("API key {0} is unknown")]
+    UnknownApi(i16),
+    #[error(transparent)]
+    Shape(#[from] ShapeError),
+    #[error("the request is malformed: {0:?}")]
+    Undecodable(String),
+    #[error("the response cannot be encoded: {0:?}")]
+    Unencodable(String),
+    #[error("a produce without acknowledgement failed: {0}")]
+    UnacknowledgedFailure(ResponseError),
+}
+
+pub fn of_partition(error: PartitionError) -> ResponseError {
+    match error {
+        PartitionError::Unknown => ResponseError::UnknownTopicOrPartition,
+        PartitionError::UnknownTopicId => ResponseError::UnknownTopicId,
+        PartitionError::OldTerm => ResponseError::FencedLeaderEpoch,
+        PartitionError::FutureTerm => ResponseError::UnknownLeaderEpoch,
+        PartitionError::OutOfRange(_) => ResponseError::OffsetOutOfRange,
+        PartitionError::Unreadable(_) => ResponseError::KafkaStorageError,
+        PartitionError::Batch(error) => of_batch(error),
+        PartitionError::Append(error) => of_append(error),
+    }
+}
+
+fn of_batch(error: BatchError) -> ResponseError {
+    match error {
+        BatchError::Corrupt(_) => ResponseError::CorruptMessage,
+        BatchError::Truncated
+        | BatchError::OldFormat(_)
+        | BatchError::Invalid(_)
+        | BatchError::Undecodable(..)
+        | BatchError::InflatesTooFar { .. } => ResponseError::InvalidRecord,
+        BatchError::TooLarge { .. } => ResponseError::MessageTooLarge,
+        BatchError::TimestampOutOfRange { .. } | BatchError::ClaimsLogAppendTime => {
+            ResponseError::InvalidTimestamp
+        }
+        BatchError::ZstdNotAllowed => ResponseError::UnsupportedCompressionType,
+        BatchError::Transactional => ResponseError::InvalidTxnState,
+    }
+}
+
+fn of_append(error: AppendError) -> ResponseError {
+    match error {
+        AppendError::UnknownReplica => ResponseError::UnknownTopicOrPartition,
+        AppendError::DiskFull => ResponseError::KafkaStorageError,
+        AppendError::StaleEpoch { .. } => ResponseError::InvalidProducerEpoch,
+        AppendError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
+    }
+}
+
+pub fn of_topic(error: &TopicError) -> ResponseError {
+    match error {
+        TopicError::InvalidName(_) => ResponseError::InvalidTopicException,
+        TopicError::Exists(_) => ResponseError::TopicAlreadyExists,
+        TopicError::Unknown => ResponseError::UnknownTopicOrPartition,
+        TopicError::InvalidPartitions(_) => ResponseError::InvalidPartitions,
+        TopicError::TooManyPartitions { .. } => ResponseError::PolicyViolation,
+        TopicError::InvalidReplicas(_) => ResponseError::InvalidReplicationFactor,
+        TopicError::Setting(_) | TopicError::LongSetting(_) => ResponseError::InvalidConfig,
+        TopicError::DeletionDisabled => ResponseError::TopicDeletionDisabled,
+        TopicError::Storage(error) => of_append(*error),
+    }
+}

@@ -1,0 +1,96 @@
+//! Cuts a connection's bytes into requests.
+
+use bytes::Bytes;
+use ringmq_io::Buffer;
+use ringmq_io::sync::Permit;
+
+use super::errors::Hangup;
+use crate::broker::Broker;
+use crate::net::Connection;
+
+/// Each connection's own buffer. Only a request that has filled it is given memory of its
+/// declared length, so announcing a large request holds nothing.
+const BUFFER_BYTES: usize = 8 << 10;
+const PREFIX_BYTES: usize = 4;
+/// The API key, its version and the correlation id.
+const MIN_FRAME_BYTES: usize = 8;
+
+/// A request without its length.
+pub struct Frame {
+    pub bytes: Bytes,
+    /// For a frame that was larger than the connection's buffer.
+    pub permit: Option<Permit>,
+}
+
+pub struct Frames<'a> {
+    broker: &'a Broker,
+    connection: &'a Connection,
+    max_bytes: usize,
+    /// `None` once the stream has ended.
+    buffer: Option<Buffer>,
+    start: usize,
+    end: usize,
+}
+
+impl<'a> Frames<'a> {
+    pub fn new(broker: &'a Broker, connection: &'a Connection) -> Self {
+        let max_bytes = broker.memory().limits.max_request_bytes(broker.settings());
+        let buffer = Some(Buffer::on_heap(BUFFER_BYTES));
+        Self { broker, connection, max_bytes, buffer, start: 0, end: 0 }
+    }
+
+    /// The next request, or `None` at the end of the stream.
+    pub async fn next(&mut self) -> Result<Option<Frame>, Hangup> {
+        while let Some(buffer) = &self.buffer {
+            if let Some((prefix, body)) = buffer[self.start..self.end].split_first_chunk() {
+                let length = self.check_length(i32::from_be_bytes(*prefix))?;
+                if let Some(whole) = body.get(..length) {
+                    self.connection.pause_receiving();
+                    self.start += PREFIX_BYTES + length;
+                    return Ok(Some(Frame {
+                        bytes: self.broker.io().pool().copy(whole),
+                        permit: None,
+                    }));
+                }
+                if self.end - self.start == BUFFER_BYTES {
+                    return Ok(self.large_frame(length).await);
+                }
+            }
+            self.buffer = self.fill().await;
+        }
+        Ok(None)
+    }
+
+    fn check_length(&self, length: i32) -> Result<usize, Hangup> {
+        let allowed = MIN_FRAME_BYTES..=self.max_bytes;
+        let checked = usize::try_from(length).ok().filter(|length| allowed.contains(length));
+        checked.ok_or(Hangup::FrameLength { length, limit: self.max_bytes })
+    }
+
+    async fn fill(&mut self) -> Option<Buffer> {
+        let mut buffer = self.buffer.take()?;
+        buffer.copy_within(self.start..self.end, 0);
+        (self.start, self.end) = (0, self.end - self.start);
+        let (received, buffer) = self.connection.receive(buffer, self.end).await?;
+        self.end += received;
+        Some(buffer)
+    }
+
+    async fn large_frame(&mut self, length: usize) -> Option<Frame> {
+        self.connection.pause_receiving();
+        let permit = self.broker.memory().large_requests.acquire(length).await;
+        self.connection.set_holds_memory(true);
+        let mut frame = self.broker.io().pool().allocate(length);
+        let mut filled = BUFFER_BYTES - PREFIX_BYTES;
+        frame[..filled].copy_from_slice(&self.buffer.as_ref()?[PREFIX_BYTES..]);
+        (self.start, self.end) = (0, 0);
+        while filled < length {
+            let received;
+            (received, frame) = self.connection.receive(frame, filled).await?;
+            filled += received;
+        }
+        self.connection.set_holds_memory(false);
+        self.connection.pause_receiving();
+        Some(Frame { bytes: frame.freeze(), permit: Some(permit) })
+    }
+}

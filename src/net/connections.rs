@@ -1,0 +1,244 @@
+//! Client connections: spreading them over shards, and closing those that idle or stall.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::net::TcpStream;
+use std::rc::{Rc, Weak};
+use std::sync::mpsc::TrySendError;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ringmq_io::ring::{Listener, Socket, ZeroCopy};
+use ringmq_io::sync::{Budget, Permit, Signal};
+use ringmq_io::{Buffer, Core, InboxSender, Io, Moment};
+
+/// A transfer must finish, or move this much, within the stall limit.
+const PROGRESS_BYTES: usize = 64 << 10;
+/// The stall limit while others wait for the memory that transfers hold.
+const STALL_UNDER_PRESSURE: Duration = Duration::from_secs(1);
+const PATROL_INTERVAL: Duration = Duration::from_millis(250);
+const ACCEPT_RETRY: Duration = Duration::from_millis(20);
+
+/// Hands each connection to the next shard in turn.
+pub async fn accept_forever(io: Io, listener: Listener, shards: Vec<InboxSender<TcpStream>>) {
+    let mut failing = false;
+    for shard in shards.iter().cycle() {
+        match listener.accept().await {
+            Ok(mut stream) => {
+                failing = false;
+                while let Err(TrySendError::Full(returned)) = shard.try_send(stream) {
+                    stream = returned;
+                    io.sleep(ACCEPT_RETRY).await;
+                }
+            }
+            Err(error) => {
+                if !std::mem::replace(&mut failing, true) {
+                    tracing::warn!("cannot accept a connection: {error}");
+                }
+                io.sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+}
+
+/// What one shard allows its connections.
+#[derive(Clone, Copy, Debug)]
+pub struct ConnectionLimits {
+    pub count: usize,
+    pub idle: Duration,
+    pub stall: Duration,
+    pub zero_copy: ZeroCopy,
+}
+
+/// One shard's connections.
+pub struct Connections {
+    core: Core,
+    limits: ConnectionLimits,
+    seats: Budget,
+    open: RefCell<Vec<Weak<Connection>>>,
+    opened: Signal,
+    refusing: Cell<bool>,
+    draining: Cell<bool>,
+}
+
+impl Connections {
+    pub fn new(core: &Core, limits: ConnectionLimits) -> Rc<Self> {
+        Rc::new(Self {
+            core: core.clone(),
+            limits,
+            seats: Budget::new(limits.count),
+            open: RefCell::default(),
+            opened: Signal::default(),
+            refusing: Cell::new(false),
+            draining: Cell::new(false),
+        })
+    }
+
+    /// Takes a connection on, unless there are too many.
+    pub fn admit(self: &Rc<Self>, stream: TcpStream) -> Option<Rc<Connection>> {
+        let seat = self.seats.try_acquire(1);
+        if !self.refusing.replace(seat.is_none()) && seat.is_none() {
+            let count = self.limits.count;
+            tracing::warn!(
+                "refusing connections: this shard has its {count} (see max.connections)"
+            );
+        }
+        let io = self.core.io().clone();
+        let connection = Rc::new(Connection {
+            _seat: seat?,
+            socket: Socket::new(&self.core, stream, self.limits.zero_copy).ok()?,
+            all: self.clone(),
+            last_active: Cell::new(io.now()),
+            receiving: Transfer::default(),
+            sending: Transfer::default(),
+            holds_memory: Cell::new(false),
+            unanswered: Cell::new(0),
+            io,
+        });
+        self.open.borrow_mut().push(Rc::downgrade(&connection));
+        self.opened.notify();
+        Some(connection)
+    }
+
+    /// Closes connections that idle or stall. One timer serves them all.
+    pub async fn patrol_forever(self: Rc<Self>, memory_is_wanted: impl Fn() -> bool) {
+        let ConnectionLimits { idle, stall, .. } = self.limits;
+        loop {
+            self.opened.until(|| !self.open.borrow().is_empty()).await;
+            self.core.io().sleep(PATROL_INTERVAL).await;
+            let now = self.core.io().now();
+            let holding = if memory_is_wanted() { stall.min(STALL_UNDER_PRESSURE) } else { stall };
+            self.open.borrow_mut().retain(|connection| {
+                let Some(connection) = connection.upgrade() else { return false };
+                let receive_limit = if connection.holds_memory.get() { holding } else { stall };
+                if connection.receiving.has_stalled(now, receive_limit) {
+                    connection.abort("its request stopped arriving");
+                } else if connection.sending.has_stalled(now, holding) {
+                    connection.abort("it stopped reading its responses");
+                } else if connection.unanswered.get() == 0
+                    && now.since(connection.last_active.get()) > idle
+                {
+                    connection.socket.abort();
+                } else {
+                    return true;
+                }
+                false
+            });
+        }
+    }
+
+    /// Stops taking requests, and waits for a while for those that were taken to be answered.
+    pub async fn drain(&self, patience: Duration) {
+        self.draining.set(true);
+        let io = self.core.io();
+        let deadline = io.now() + patience;
+        let busy =
+            |open: &Weak<Connection>| open.upgrade().is_some_and(|open| open.unanswered.get() > 0);
+        while self.open.borrow().iter().any(busy) && io.now() < deadline {
+            io.sleep(Duration::from_millis(2)).await;
+        }
+    }
+}
+
+/// When a transfer last made progress, and what it has moved since.
+#[derive(Default)]
+struct Transfer(Cell<Option<(Moment, usize)>>);
+
+impl Transfer {
+    fn begin(&self, now: impl FnOnce() -> Moment) {
+        self.0.set(self.0.get().or_else(|| Some((now(), 0))));
+    }
+
+    fn moved(&self, bytes: usize, now: Moment) {
+        self.0.set(self.0.get().map(|(since, earlier)| {
+            if earlier + bytes >= PROGRESS_BYTES { (now, 0) } else { (since, earlier + bytes) }
+        }));
+    }
+
+    fn end(&self) {
+        self.0.set(None);
+    }
+
+    fn has_stalled(&self, now: Moment, limit: Duration) -> bool {
+        self.0.get().is_some_and(|(since, _)| now.since(since) > limit)
+    }
+}
+
+/// A client's socket, and what the patrol needs to know about it.
+pub struct Connection {
+    io: Io,
+    socket: Socket,
+    all: Rc<Connections>,
+    last_active: Cell<Moment>,
+    receiving: Transfer,
+    sending: Transfer,
+    holds_memory: Cell<bool>,
+    unanswered: Cell<usize>,
+    _seat: Permit,
+}
+
+impl Connection {
+    /// Receives into `buffer[from..]`; bytes before `from` are the start of a request. Gives
+    /// `None` at the end of the stream.
+    pub async fn receive(&self, buffer: Buffer, from: usize) -> Option<(usize, Buffer)> {
+        if from > 0 {
+            self.receiving.begin(|| self.io.now());
+        }
+        let (received, buffer) = self.socket.receive(buffer, from).await;
+        let received = received.ok().filter(|&received| received > 0)?;
+        self.last_active.set(self.io.now());
+        self.receiving.moved(received, self.last_active.get());
+        Some((received, buffer))
+    }
+
+    /// Stops the clock of the request that is arriving: it is whole, or it waits for us.
+    pub fn pause_receiving(&self) {
+        self.receiving.end();
+    }
+
+    /// Says whether the request that is arriving has memory that others may want.
+    pub fn set_holds_memory(&self, holds: bool) {
+        self.holds_memory.set(holds);
+    }
+
+    /// Sends all of `parts`.
+    pub async fn send(&self, parts: &mut VecDeque<Bytes>) -> io::Result<()> {
+        self.sending.begin(|| self.io.now());
+        while !parts.is_empty() {
+            let sent = self.socket.send(parts).await?;
+            self.last_active.set(self.io.now());
+            self.sending.moved(sent, self.last_active.get());
+        }
+        self.sending.end();
+        Ok(())
+    }
+
+    /// Counts a request as taken, unless the node is stopping.
+    pub fn take_request(&self) -> bool {
+        let taken = !self.all.draining.get();
+        self.unanswered.set(self.unanswered.get() + usize::from(taken));
+        taken
+    }
+
+    pub fn answered(&self, requests: usize) {
+        self.unanswered.set(self.unanswered.get() - requests);
+    }
+
+    /// The requests that were taken and are not answered.
+    pub fn unanswered(&self) -> usize {
+        self.unanswered.get()
+    }
+
+    /// Logs why the node is ending the connection.
+    pub fn explain_closing(&self, reason: impl std::fmt::Display) {
+        if let Ok(peer) = self.socket.peer() {
+            tracing::info!("closing the connection from {peer}: {reason}");
+        }
+    }
+
+    fn abort(&self, reason: &str) {
+        self.explain_closing(reason);
+        self.socket.abort();
+    }
+}

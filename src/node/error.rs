@@ -1,0 +1,80 @@
+//! Why a node does not run: each with its cause, and its cure.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use ringmq_io::ring::SetupError;
+use ringmq_log::StorageError;
+use ringmq_record::NodeId;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(
+        "the data directory {path:?} is locked by another process{holder}. Stop it, or choose \
+         another directory with --data-dir"
+    )]
+    Locked { path: PathBuf, holder: String },
+    #[error(
+        "cannot use {path:?}: {source}. The data directory must be writable by this user; \
+         --data-dir chooses another"
+    )]
+    DataDirectory { path: PathBuf, source: io::Error },
+    #[error("{path:?} is unreadable: {reason}. Restore it, or delete it to have it made anew")]
+    Identity { path: PathBuf, reason: String },
+    #[error("the data directory belongs to node {stored}, not {given}. Use --node-id {stored}")]
+    OtherNode { stored: NodeId, given: NodeId },
+    #[error("{0:?} is missing, and its partitions with it. Restore it from a backup")]
+    MissingLog(PathBuf),
+    #[error("a node is running in {0:?}, and its files are changing. Stop it first")]
+    Running(PathBuf),
+    #[error("{0:?} holds no logs. Give the directory that the node has as --data-dir")]
+    NoLogs(PathBuf),
+    #[error("cannot listen on {address}: {source}. {cure}")]
+    Listen { address: SocketAddr, source: io::Error, cure: String },
+    #[error(
+        "core {core} does not exist, or this process may not use it. Choose among {allowed} \
+         with --cores"
+    )]
+    NoSuchCore { core: usize, allowed: String },
+    #[error(
+        "a memory budget of {memory} is too little for {shards} shards. Raise --memory to \
+         {needed}, or use fewer cores"
+    )]
+    TooLittleMemory { memory: String, shards: usize, needed: String },
+    #[error(
+        "this process may open {limit} files, and its logs need up to {needed}. Raise the limit \
+         with `ulimit -n` or systemd's LimitNOFILE"
+    )]
+    TooFewDescriptors { limit: u64, needed: u64 },
+    #[error(
+        "the disk has no room for the first log segment. Free some space, or lower \
+         log.segment.bytes"
+    )]
+    DiskFull,
+    #[error(transparent)]
+    Shard(#[from] SetupError),
+    #[error("cannot open the log: {0}")]
+    Storage(#[from] StorageError),
+    #[error("cannot set up the process: {0}")]
+    Process(io::Error),
+    #[error("a shard did not stop in time. Nothing is lost: the next start replays its log")]
+    StopTimedOut,
+}
+
+impl StartError {
+    pub(super) fn listening(key: &str, address: SocketAddr, source: io::Error) -> Self {
+        let cure = match source.kind() {
+            ErrorKind::AddrInUse => {
+                format!(
+                    "Stop the program that has the port, or choose another with --set {key}=PORT"
+                )
+            }
+            ErrorKind::PermissionDenied => {
+                format!("Choose a port above 1023 with --set {key}=PORT")
+            }
+            _ => "Give --host one of this machine's addresses".to_owned(),
+        };
+        Self::Listen { address, source, cure }
+    }
+}

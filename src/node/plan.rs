@@ -1,0 +1,125 @@
+//! How the settings and the machine become shards, logs and limits.
+
+use std::sync::Arc;
+
+use ringmq_io::ring;
+use ringmq_log::{LogConfig, MAX_OPEN_FILES};
+use ringmq_record::LogId;
+use ringmq_replica::StoreConfig;
+use rustix::process::{Resource, getrlimit};
+
+use super::{DataDirectory, StartError};
+use crate::config::{Settings, ShardBudget, ZeroCopy, show_size};
+use crate::net::{ConnectionLimits, ShardId};
+
+/// Descriptors for the HTTP listener's connections, and for each shard's rings.
+const OTHER_DESCRIPTORS: usize = 96;
+const DESCRIPTORS_PER_SHARD: usize = 8;
+
+pub(super) struct Plan {
+    pub settings: Arc<Settings>,
+    /// The core of each shard.
+    pub cores: Vec<usize>,
+    /// At least one a shard. With fewer shards than before, some own several.
+    pub logs: u32,
+    pub budget: ShardBudget,
+    pub register_buffers: bool,
+    pub connections: ConnectionLimits,
+}
+
+impl Plan {
+    pub fn new(settings: Settings, directory: &DataDirectory) -> Result<Self, StartError> {
+        let memory = settings.memory_budget();
+        let cores = place_shards(&settings, memory)?;
+        let shards = cores.len();
+        let logs = directory.logs().max(shards as u32);
+        let budget = ShardBudget::new(memory, shards);
+        let register_buffers = ring::prepare_process(budget.pool * shards);
+
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let needed = (OTHER_DESCRIPTORS
+            + shards * DESCRIPTORS_PER_SHARD
+            + logs as usize * MAX_OPEN_FILES) as u64;
+        let spare = limit.checked_sub(needed).filter(|&spare| spare >= shards as u64);
+        let spare = spare.ok_or(StartError::TooFewDescriptors { limit, needed })? as usize;
+        let count = match settings.max_connections {
+            Some(count) => (count as usize).div_ceil(shards),
+            None => budget.connections.min(spare / shards),
+        };
+        let connections = ConnectionLimits {
+            count,
+            idle: settings.connections_max_idle,
+            stall: settings.connections_max_stall,
+            zero_copy: match settings.zero_copy {
+                ZeroCopy::Auto => ring::ZeroCopy::Auto,
+                ZeroCopy::Always => ring::ZeroCopy::Always,
+                ZeroCopy::Never => ring::ZeroCopy::Never,
+            },
+        };
+        tracing::info!(
+            "starting {shards} shards in {} of memory, for up to {} partitions, {} connections \
+             and requests of {} KiB",
+            show_size(memory),
+            budget.partitions * shards,
+            count * shards,
+            budget.max_request_bytes(&settings) >> 10,
+        );
+        Ok(Self {
+            settings: Arc::new(settings),
+            cores,
+            logs,
+            budget,
+            register_buffers,
+            connections,
+        })
+    }
+
+    pub fn logs_of(&self, shard: ShardId) -> impl Iterator<Item = LogId> + use<> {
+        (shard.0 as u32..self.logs).step_by(self.cores.len()).map(LogId)
+    }
+
+    /// A shard's logs divide its memory equally.
+    pub fn store_config(&self, shard: ShardId) -> StoreConfig {
+        let (settings, logs) = (&self.settings, self.logs_of(shard).count());
+        let pool_bytes = self.budget.pool / logs;
+        StoreConfig {
+            log: LogConfig::new(
+                settings.log_segment_bytes,
+                settings.flush_async_interval,
+                pool_bytes,
+            ),
+            producer_expiry: settings.producer_id_expiration,
+            max_producers: self.budget.producers / logs,
+        }
+    }
+}
+
+fn place_shards(settings: &Settings, memory: usize) -> Result<Vec<usize>, StartError> {
+    let allowed = ring::allowed_cores().map_err(StartError::Process)?;
+    let cores = settings.cores.as_ref().unwrap_or(&allowed);
+    if let Some(&core) = cores.iter().find(|core| !allowed.contains(core)) {
+        return Err(StartError::NoSuchCore { core, allowed: show_cores(&allowed) });
+    }
+    let mut shards = settings.shards.map_or(cores.len(), |shards| shards as usize);
+    let affordable = ShardBudget::max_shards(memory);
+    if shards > affordable {
+        let (memory, needed) = (show_size(memory), show_size(ShardBudget::min_memory(shards)));
+        if settings.shards.is_some() || settings.cores.is_some() {
+            return Err(StartError::TooLittleMemory { memory, shards, needed });
+        }
+        tracing::warn!(
+            "{memory} is enough for {affordable} of the {shards} cores; all need --memory {needed}"
+        );
+        shards = affordable;
+    }
+    Ok(cores.iter().copied().cycle().take(shards).collect())
+}
+
+/// As `--cores` takes them, such as `0,2-5`.
+fn show_cores(cores: &[usize]) -> String {
+    let runs = cores.chunk_by(|core, next| core + 1 == *next).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(",")
+}
