@@ -78,7 +78,8 @@ impl Log {
         replica: ReplicaId,
         offset: Offset,
     ) -> Result<Option<Row>, StorageError> {
-        let mut repairs = 0;
+        // Every file may be bad, and so may one that a rebuild or a merge lists meanwhile.
+        let mut repairs_left = 2 * self.0.catalog.manifest().directories.len();
         // Files get rising numbers, but are not listed in that order.
         let mut searched = Vec::new();
         loop {
@@ -89,8 +90,8 @@ impl Log {
             searched.push(number);
             match self.search_directory(number, replica, offset).await {
                 Ok(None) => {}
-                Err(error) if repairs < listed.len() && !error.is_shortage() => {
-                    repairs += 1;
+                Err(error) if repairs_left > 0 && !error.is_shortage() => {
+                    repairs_left -= 1;
                     Box::pin(self.rebuild_directory(number, error)).await?;
                 }
                 outcome => return outcome,

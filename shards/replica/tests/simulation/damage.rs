@@ -97,6 +97,8 @@ impl Workload {
         let length = self.machine.disk().read(&path).len();
         self.harm(&path, length, 4);
         self.model.borrow_mut().indexes_harmed = true;
+        // A read in progress may be rebuilding this very file, and need not do so for ever.
+        self.model.borrow_mut().fault_periods += 1;
         self.note_disk_faults();
     }
 

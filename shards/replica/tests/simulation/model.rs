@@ -110,7 +110,7 @@ impl Model {
             Ok(found) => found,
             Err(error) => {
                 let harmed = self.harmed.contains(&serial);
-                assert!(harmed || excused, "{read:?} of a sound batch: {error}");
+                assert!(harmed || excused, "{read:?} failed: {:#?}", store.log().faults());
                 assert_eq!(error, Unreadable(read.from));
                 self.count(if harmed { "damaged reads" } else { "failed reads" }, 1);
                 return Some(end);

@@ -31,6 +31,8 @@ fn run_all(seeds: impl Iterator<Item = u64> + Send, ignores_syncs: bool) -> (Cou
                     }
                 }
                 Err(panic) => {
+                    // At once, as a long run may be interrupted.
+                    eprintln!("SIMULATION_SEED={seed} failed");
                     let message = panic.downcast_ref::<String>().map(String::as_str);
                     let message = message.or(panic.downcast_ref::<&str>().copied());
                     failures.push(format!("SIMULATION_SEED={seed}: {}", message.unwrap_or("?")));
