@@ -54,6 +54,9 @@ pub struct Target {
     pub term: Option<Term>,
 }
 
+/// A snapshot of the metadata, behind a count that no other core touches.
+pub type MetadataView = Rc<Arc<Metadata>>;
+
 /// One shard's view of the node. Cheap to clone.
 #[derive(Clone)]
 pub struct Broker(Rc<Shard>);
@@ -65,8 +68,7 @@ struct Shard {
     memory: Memory,
     /// The logs whose numbers leave this shard's when divided by the number of shards, in order.
     stores: Vec<Store>,
-    /// An `Rc`, so that requests do not touch a count that other cores share.
-    metadata: RefCell<Rc<Arc<Metadata>>>,
+    metadata: RefCell<MetadataView>,
     /// Only on the shard that owns the metadata's log.
     controller: Option<Controller>,
     /// There, the version of the metadata that every shard has.
@@ -108,7 +110,7 @@ impl Broker {
         &self.0.memory
     }
 
-    pub fn metadata(&self) -> Rc<Arc<Metadata>> {
+    pub fn metadata(&self) -> MetadataView {
         self.0.metadata.borrow().clone()
     }
 
