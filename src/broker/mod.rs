@@ -33,6 +33,8 @@ pub enum PartitionError {
     Unknown,
     #[error("no topic has that id")]
     UnknownTopicId,
+    #[error("the topic is internal: only the node writes to it")]
+    Internal,
     #[error("the client's leader epoch is out of date")]
     OldTerm,
     #[error("the client's leader epoch is ahead of this node's")]

@@ -38,7 +38,7 @@ impl Broker {
             log_append_time: settings.message_timestamp_type == TimestampType::LogAppendTime,
             timestamp_before_max_ms: millis(settings.message_timestamp_before_max),
             timestamp_after_max_ms: millis(settings.message_timestamp_after_max),
-            require_keys: false,
+            require_keys: settings.cleanup_policy.compact,
             allow_zstd,
         };
         let batch = match Check::begin(records.clone(), &rules)? {

@@ -12,6 +12,7 @@ use rustc_hash::FxHashSet;
 
 use super::Broker;
 use crate::cluster::{Controller, METADATA, Metadata, NewTopic, Place, TopicError, TopicId};
+use crate::config::Alteration;
 
 /// Starting a replica takes some microseconds, and a topic can have many thousands.
 const REPLICAS_PER_TURN: usize = 64;
@@ -55,6 +56,32 @@ impl Broker {
                 outcomes.push(controller.create_topic(topic, check_only).await);
             }
             outcomes
+        })
+        .await
+    }
+
+    /// Returns once every shard uses the new settings.
+    pub async fn alter_topic(
+        &self,
+        id: TopicId,
+        alteration: Alteration,
+        check_only: bool,
+    ) -> Result<(), TopicError> {
+        self.change_metadata(async move |controller: &Controller| {
+            controller.alter_topic(id, alteration, check_only).await
+        })
+        .await
+    }
+
+    /// Brings a topic to `total` partitions, and returns once they can all be used.
+    pub async fn add_partitions(
+        &self,
+        id: TopicId,
+        total: i32,
+        check_only: bool,
+    ) -> Result<(), TopicError> {
+        self.change_metadata(async move |controller: &Controller| {
+            controller.add_partitions(id, total, check_only).await
         })
         .await
     }
@@ -145,10 +172,13 @@ impl Broker {
         self.0.publication.notify();
     }
 
-    /// This shard's places in the topics of `metadata` that `other` lacks.
+    /// This shard's places in `metadata` that `other` lacks.
     fn places_not_in(&self, metadata: &Metadata, other: &Metadata) -> Vec<Place> {
-        let topics = metadata.topics().filter(|topic| other.topic_by_id(topic.id()).is_none());
-        self.own(topics.flat_map(|topic| topic.places())).collect()
+        let places = metadata.topics().flat_map(|topic| {
+            let shared = other.topic_by_id(topic.id()).map_or(0, |same| same.places().len());
+            (shared..topic.places().len()).filter_map(|index| topic.place(index as i32))
+        });
+        self.own(places).collect()
     }
 
     async fn start_replicas(self, new: Arc<Metadata>) {

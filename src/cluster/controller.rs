@@ -11,8 +11,8 @@ use ringmq_record::{LogId, PartitionId, ProducerId, ReplicaId};
 use ringmq_replica::{AppendError, Store};
 
 use super::format::{Command, PartitionRecord, TopicRecord};
-use super::{METADATA, Machine, Place, TopicId};
-use crate::config::{SettingError, Settings, TopicSettings};
+use super::{METADATA, Machine, Metadata, Place, Topic, TopicId, is_internal_topic};
+use crate::config::{Alteration, SettingError, Settings, TopicSettings};
 
 const MAX_NAME_BYTES: usize = 249;
 /// Every setting's values are short, and each topic keeps its own in memory.
@@ -27,9 +27,11 @@ pub struct NewTopic {
     pub partitions: Option<i32>,
     pub replicas: Option<i16>,
     pub overrides: BTreeMap<String, String>,
+    /// Whether the node itself asks, as it must for a name that [`is_internal_topic`].
+    pub internal: bool,
 }
 
-/// Why a topic was not created or deleted.
+/// Why a topic was not created, changed or deleted.
 #[derive(Debug, thiserror::Error)]
 pub enum TopicError {
     #[error("the topic name is invalid: {0}")]
@@ -38,6 +40,10 @@ pub enum TopicError {
     Exists(String),
     #[error("the topic does not exist")]
     Unknown,
+    #[error("the topic is internal: only the node creates, changes and writes to it")]
+    Internal,
+    #[error("the topic has {current} partitions, and can only get more, not {wanted}")]
+    NoMorePartitions { current: usize, wanted: i32 },
     #[error("the number of partitions must be at least 1, not {0}")]
     InvalidPartitions(i32),
     #[error("{wanted} more partitions would exceed the {limit} that this node's memory allows")]
@@ -64,6 +70,19 @@ pub fn check_topic_name(name: &str) -> Result<(), TopicError> {
         _ if !name.bytes().all(legal) => "it may hold only ASCII letters, digits, '.', '_' and '-'",
         _ => return Ok(()),
     }))
+}
+
+fn changeable(metadata: &Metadata, id: TopicId) -> Result<&Topic, TopicError> {
+    let topic = metadata.topic_by_id(id).ok_or(TopicError::Unknown)?;
+    if topic.is_internal() { Err(TopicError::Internal) } else { Ok(topic) }
+}
+
+fn warn_of_ignored<'a>(topic: &str, keys: impl Iterator<Item = &'a String>) {
+    for key in keys {
+        if let Some(reason) = TopicSettings::why_ignored(key) {
+            tracing::warn!("{key} has no effect on topic {topic}: {reason}");
+        }
+    }
 }
 
 /// A change must run to its end once it has begun: its future is not to be dropped.
@@ -141,19 +160,23 @@ impl Controller {
         let record = self.plan_topic(topic)?;
         let created = (record.id, record.partitions.len());
         if !check_only {
-            let name = record.name.clone();
+            let (name, overrides) = (record.name.clone(), record.overrides.clone());
             self.commit(Command::CreateTopic(record)).await?;
             tracing::info!("created topic {name} with {} partitions", created.1);
+            warn_of_ignored(&name, overrides.keys());
         }
         Ok(created)
     }
 
     fn plan_topic(&self, topic: NewTopic) -> Result<TopicRecord, TopicError> {
-        let NewTopic { name, partitions, replicas, overrides } = topic;
+        let NewTopic { name, partitions, replicas, overrides, internal } = topic;
         let metadata = self.machine.current();
         check_topic_name(&name)?;
         if metadata.topic(&name).is_some() {
             return Err(TopicError::Exists(name));
+        }
+        if is_internal_topic(&name) && !internal {
+            return Err(TopicError::Internal);
         }
         if let Some(replicas) = replicas.filter(|&replicas| replicas != 1) {
             return Err(TopicError::InvalidReplicas(replicas));
@@ -163,15 +186,31 @@ impl Controller {
             Some(count) => count as usize,
             None => self.settings.num_partitions as usize,
         };
+        // Users' topics must not keep the node from making its few own.
+        if !internal {
+            self.check_room(&metadata, wanted)?;
+        }
+        self.check_overrides(&overrides)?;
+        let partitions = self.plan_partitions(&metadata, wanted);
+        Ok(TopicRecord { id: TopicId(self.random_id()), name, overrides, partitions })
+    }
+
+    fn check_room(&self, metadata: &Metadata, wanted: usize) -> Result<(), TopicError> {
         if metadata.partition_count() + wanted > self.max_partitions {
             return Err(TopicError::TooManyPartitions { wanted, limit: self.max_partitions });
         }
-        TopicSettings::resolve(&self.settings, &overrides)?;
-        if let Some((key, _)) = overrides.iter().find(|(_, value)| value.len() > MAX_SETTING_BYTES)
-        {
-            return Err(TopicError::LongSetting(key.clone()));
-        }
+        Ok(())
+    }
 
+    fn check_overrides(&self, overrides: &BTreeMap<String, String>) -> Result<(), TopicError> {
+        TopicSettings::check(&self.settings, overrides)?;
+        match overrides.iter().find(|(_, value)| value.len() > MAX_SETTING_BYTES) {
+            Some((key, _)) => Err(TopicError::LongSetting(key.clone())),
+            None => Ok(()),
+        }
+    }
+
+    fn plan_partitions(&self, metadata: &Metadata, count: usize) -> Vec<PartitionRecord> {
         let last_replica = metadata.ledger.last_replica.max(self.last_stored_replica.get());
         let partition = |number: u64| {
             let id = PartitionId(metadata.ledger.last_partition.0 + number);
@@ -181,8 +220,56 @@ impl Controller {
                 place: Place { log, replica: ReplicaId(last_replica.0 + number) },
             }
         };
-        let partitions = (1..=wanted as u64).map(partition).collect();
-        Ok(TopicRecord { id: TopicId(self.random_id()), name, overrides, partitions })
+        (1..=count as u64).map(partition).collect()
+    }
+
+    /// Makes all of the edits to a topic's settings, or none.
+    pub async fn alter_topic(
+        &self,
+        id: TopicId,
+        alteration: Alteration,
+        check_only: bool,
+    ) -> Result<(), TopicError> {
+        let _turn = self.turn.acquire(1).await;
+        let (name, old) = {
+            let metadata = self.machine.current();
+            let topic = changeable(&metadata, id)?;
+            (topic.name().to_owned(), topic.overrides().clone())
+        };
+        let new = alteration.apply(&self.settings, &old)?;
+        self.check_overrides(&new)?;
+        if !check_only && new != old {
+            self.commit(Command::SetOverrides { topic: id, overrides: new.clone() }).await?;
+            tracing::info!("topic {name} now has the settings {new:?}");
+            warn_of_ignored(&name, new.keys().filter(|key| old.get(*key) != new.get(*key)));
+        }
+        Ok(())
+    }
+
+    /// Brings a topic to `total` partitions.
+    pub async fn add_partitions(
+        &self,
+        id: TopicId,
+        total: i32,
+        check_only: bool,
+    ) -> Result<(), TopicError> {
+        let _turn = self.turn.acquire(1).await;
+        let (name, partitions) = {
+            let metadata = self.machine.current();
+            let topic = changeable(&metadata, id)?;
+            let current = topic.places().len();
+            let more = usize::try_from(total).unwrap_or(0).saturating_sub(current);
+            if more == 0 {
+                return Err(TopicError::NoMorePartitions { current, wanted: total });
+            }
+            self.check_room(&metadata, more)?;
+            (topic.name().to_owned(), self.plan_partitions(&metadata, more))
+        };
+        if !check_only {
+            self.commit(Command::AddPartitions { topic: id, partitions }).await?;
+            tracing::info!("topic {name} now has {total} partitions");
+        }
+        Ok(())
     }
 
     pub async fn delete_topic(&self, id: TopicId) -> Result<(), TopicError> {
@@ -190,8 +277,7 @@ impl Controller {
             return Err(TopicError::DeletionDisabled);
         }
         let _turn = self.turn.acquire(1).await;
-        let name =
-            self.machine.current().topic_by_id(id).ok_or(TopicError::Unknown)?.name().to_owned();
+        let name = changeable(&self.machine.current(), id)?.name().to_owned();
         self.commit(Command::DeleteTopic(id)).await?;
         tracing::info!("deleted topic {name}");
         Ok(())

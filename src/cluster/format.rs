@@ -41,6 +41,15 @@ pub enum Command {
     ReserveProducerIds {
         end: ProducerId,
     },
+    /// Replaces all of a topic's overrides.
+    SetOverrides {
+        topic: TopicId,
+        overrides: BTreeMap<String, String>,
+    },
+    AddPartitions {
+        topic: TopicId,
+        partitions: Vec<PartitionRecord>,
+    },
 }
 
 /// All of the metadata but the topics.

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -13,6 +14,14 @@ use rustc_hash::FxHashMap;
 
 use super::format::{Command, Ledger, Place, Snapshot, TopicId, TopicRecord};
 use crate::config::{Settings, TopicSettings};
+
+/// Where groups keep their offsets.
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+/// Whether this name is reserved for a topic that the node itself writes.
+pub fn is_internal_topic(name: &str) -> bool {
+    name == OFFSETS_TOPIC
+}
 
 #[derive(Debug)]
 pub struct Topic {
@@ -27,6 +36,11 @@ impl Topic {
 
     pub fn name(&self) -> &str {
         &self.record.name
+    }
+
+    /// Clients can read an internal topic, and do nothing else to it.
+    pub fn is_internal(&self) -> bool {
+        is_internal_topic(self.name())
     }
 
     /// The settings that were given for this topic.
@@ -72,6 +86,12 @@ impl Metadata {
         self.by_name.values().map(|topic| &**topic)
     }
 
+    /// The topics whose names are not before `name`, in order.
+    pub fn topics_from(&self, name: &str) -> impl Iterator<Item = &Topic> + use<'_> {
+        let names = (Bound::Included(name), Bound::Unbounded);
+        self.by_name.range::<str, _>(names).map(|(_, topic)| &**topic)
+    }
+
     pub fn partition_count(&self) -> usize {
         self.partitions
     }
@@ -89,7 +109,21 @@ impl Metadata {
             Command::CreateTopic(record) => self.insert(record, node),
             Command::DeleteTopic(id) => self.delete(id),
             Command::ReserveProducerIds { end } => self.ledger.reserved_producer_ids = end,
+            Command::SetOverrides { topic, overrides } => {
+                self.update(topic, node, |record| record.overrides = overrides);
+            }
+            Command::AddPartitions { topic, partitions } => {
+                self.update(topic, node, |record| record.partitions.extend(partitions));
+            }
         }
+    }
+
+    fn update(&mut self, id: TopicId, node: &Settings, change: impl FnOnce(&mut TopicRecord)) {
+        let Some(topic) = self.by_id.get(&id) else { return };
+        let mut record = topic.record.clone();
+        self.partitions -= record.partitions.len();
+        change(&mut record);
+        self.insert(record, node);
     }
 
     fn insert(&mut self, record: TopicRecord, node: &Settings) {

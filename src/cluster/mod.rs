@@ -6,7 +6,7 @@ mod metadata;
 
 pub use controller::{Controller, NewTopic, TopicError, check_topic_name};
 pub use format::{Place, TopicId};
-pub use metadata::{Machine, Metadata, Topic};
+pub use metadata::{Machine, Metadata, OFFSETS_TOPIC, Topic, is_internal_topic};
 
 use ringmq_record::{LogId, ReplicaId};
 

@@ -19,6 +19,12 @@ pub enum SettingError {
     Unsupported { key: String },
     #[error("invalid value {} for {key}: expected {expected}", quote(value))]
     Invalid { key: &'static str, value: String, expected: String },
+    #[error("{key} can only be {only:?}, not {}, because {reason}", quote(value))]
+    Fixed { key: &'static str, value: String, only: &'static str, reason: &'static str },
+    #[error("{key} is not a setting; use {instead}, which takes a unit, as in `12{unit}`")]
+    OtherUnit { key: String, instead: String, unit: &'static str },
+    #[error("{0} is not a list, so nothing can be appended or subtracted")]
+    NotAList(&'static str),
     #[error("{key} is already set on line {first_line}")]
     Repeated { key: &'static str, first_line: usize },
     /// Values that are each valid, but not together.

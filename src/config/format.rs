@@ -9,12 +9,26 @@ use ringmq_record::NodeId;
 
 use super::units::{parse_duration, parse_size, show_duration, show_size};
 
+/// Kafka's sizes and counts are signed 32-bit numbers.
+pub(super) const KAFKA_MAX: usize = i32::MAX as usize;
+
+/// What a value is, once it is spelled as Kafka does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Boolean,
+    Text,
+    Int,
+    Long,
+    Double,
+    /// Comma-separated text, for which a TOML array may stand.
+    List,
+}
+
 pub(super) trait Format {
     type Value;
 
-    /// Whether a TOML array may stand for comma-separated text.
-    fn is_list(&self) -> bool {
-        false
+    fn kind(&self) -> Kind {
+        Kind::Text
     }
 
     /// Returns nothing for text that is malformed or out of bounds.
@@ -65,6 +79,10 @@ pub(super) const BOOLEAN: Choice<bool> = Choice(&[("true", true), ("false", fals
 impl<T: Copy + PartialEq> Format for Choice<T> {
     type Value = T;
 
+    fn kind(&self) -> Kind {
+        if matches!(self.0, [("true", _), ("false", _)]) { Kind::Boolean } else { Kind::Text }
+    }
+
     fn parse(&self, text: &str) -> Option<T> {
         self.0.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|(_, value)| *value)
     }
@@ -88,8 +106,8 @@ pub(super) struct Or<F>(pub &'static str, pub F);
 impl<F: Format> Format for Or<F> {
     type Value = Option<F::Value>;
 
-    fn is_list(&self) -> bool {
-        self.1.is_list()
+    fn kind(&self) -> Kind {
+        if self.1.kind() == Kind::List { Kind::List } else { Kind::Text }
     }
 
     fn parse(&self, text: &str) -> Option<Self::Value> {
@@ -113,6 +131,10 @@ pub(super) struct Count<T>(pub RangeInclusive<T>);
 
 impl<T: std::str::FromStr + std::fmt::Display + PartialOrd> Format for Count<T> {
     type Value = T;
+
+    fn kind(&self) -> Kind {
+        if size_of::<T>() > size_of::<i32>() { Kind::Long } else { Kind::Int }
+    }
 
     fn parse(&self, text: &str) -> Option<T> {
         text.parse().ok().filter(|count| self.0.contains(count))
@@ -138,6 +160,10 @@ impl NodeNumber {
 impl Format for NodeNumber {
     type Value = NodeId;
 
+    fn kind(&self) -> Kind {
+        Kind::Int
+    }
+
     fn parse(&self, text: &str) -> Option<NodeId> {
         Self::RANGE.parse(text).map(NodeId)
     }
@@ -155,6 +181,10 @@ pub(super) struct Size(pub RangeInclusive<usize>);
 
 impl Format for Size {
     type Value = usize;
+
+    fn kind(&self) -> Kind {
+        if *self.0.end() > KAFKA_MAX { Kind::Long } else { Kind::Int }
+    }
 
     fn parse(&self, text: &str) -> Option<usize> {
         parse_size(text).filter(|bytes| self.0.contains(bytes))
@@ -180,6 +210,10 @@ pub(super) const UNLIMITED: Duration = Duration::from_millis(i64::MAX as u64);
 
 impl Format for Time {
     type Value = Duration;
+
+    fn kind(&self) -> Kind {
+        Kind::Long
+    }
 
     fn parse(&self, text: &str) -> Option<Duration> {
         let is_unlimited = text.eq_ignore_ascii_case("unlimited");
@@ -280,8 +314,8 @@ impl Cores {
 impl Format for Cores {
     type Value = Vec<usize>;
 
-    fn is_list(&self) -> bool {
-        true
+    fn kind(&self) -> Kind {
+        Kind::List
     }
 
     fn parse(&self, text: &str) -> Option<Vec<usize>> {

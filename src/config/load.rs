@@ -4,9 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::error::{SettingError, closest};
-use super::node::{DECLARATIONS, Declaration, Settings};
+use super::format::Kind;
+use super::node::{DECLARATIONS, Declaration, Settings, variable_of};
 use super::source::Source;
-use super::{file, topic};
+use super::{file, inert, topic};
 
 /// Kafka's names for what has another name and form here. They are suggested, not accepted.
 const KAFKA_NAMES: &[(&str, &str)] = &[
@@ -15,6 +16,14 @@ const KAFKA_NAMES: &[(&str, &str)] = &[
     ("listeners", "host"),
     ("log.dirs", "data.dir"),
     ("port", "kafka.port"),
+];
+
+/// Kafka's settings that differ from one here only in their unit. A suggestion alone could turn
+/// 168 hours into as many milliseconds.
+const OTHER_UNITS: &[(&str, &str, &str)] = &[
+    ("log.retention.hours", "log.retention.ms", "h"),
+    ("log.retention.minutes", "log.retention.ms", "min"),
+    ("log.roll.hours", "log.roll.ms", "h"),
 ];
 
 /// A setting from the command line.
@@ -65,7 +74,7 @@ impl Settings {
         if let Source::File { line, .. } = self.sources.of(key) {
             return Err(SettingError::Repeated { key, first_line: line });
         }
-        if entry.is_list && !(declaration.is_list)() {
+        if entry.is_list && (declaration.kind)() != Kind::List {
             return Err(declaration.invalid(key, &format!("[{}]", entry.text)));
         }
         declaration.assign(self, key, &entry.text, source)
@@ -78,6 +87,7 @@ impl Settings {
             return Ok(());
         }
         let Some(declaration) = DECLARATIONS.iter().find(|known| known.variable() == name) else {
+            refuse_other_unit(name, variable_of)?;
             let suggestion = suggest(stem).map(Declaration::variable);
             return Err(SettingError::UnknownVariable { name: name.to_owned(), suggestion });
         };
@@ -95,11 +105,22 @@ fn find(key: &str) -> Result<&'static Declaration, SettingError> {
         return Ok(declaration);
     }
     // Kafka names a node's default for most topic settings by putting `log.` in front.
-    if key.strip_prefix("log.").is_some_and(|rest| topic::UNSUPPORTED.contains(&rest)) {
+    let of_topic = key.strip_prefix("log.").unwrap_or(key);
+    if topic::UNSUPPORTED.contains(&of_topic) || inert::find(of_topic).is_some() {
         return Err(SettingError::Unsupported { key: key.to_owned() });
     }
+    refuse_other_unit(key, str::to_owned)?;
     let suggestion = suggest(key).map(|declaration| declaration.key.to_owned());
     Err(SettingError::Unknown { key: key.to_owned(), suggestion })
+}
+
+fn refuse_other_unit(typed: &str, spell: fn(&str) -> String) -> Result<(), SettingError> {
+    match OTHER_UNITS.iter().find(|(key, ..)| spell(key) == typed) {
+        Some(&(_, instead, unit)) => {
+            Err(SettingError::OtherUnit { key: typed.to_owned(), instead: spell(instead), unit })
+        }
+        None => Ok(()),
+    }
 }
 
 fn suggest(typed: &str) -> Option<&'static Declaration> {

@@ -4,9 +4,12 @@
 //! reference page all follow from that declaration.
 
 mod budget;
+mod cleanup;
+mod edit;
 mod error;
 mod file;
 mod format;
+mod inert;
 mod load;
 mod memory;
 mod node;
@@ -19,11 +22,13 @@ mod units;
 mod tests;
 
 pub use budget::ShardBudget;
+pub use cleanup::{CleanupPolicy, Ratio};
+pub use edit::{Alteration, Edit};
 pub use error::SettingError;
-pub use format::{Flush, TimestampType, ZeroCopy};
+pub use format::{Flush, Kind, TimestampType, ZeroCopy};
 pub use load::Argument;
 pub use node::Settings;
 pub use reference::reference_page;
-pub use source::{Described, Source, Sources};
+pub use source::{Described, Explained, Source, Sources};
 pub use topic::TopicSettings;
 pub use units::{parse_duration, parse_size, show_duration, show_size};

@@ -7,13 +7,14 @@ use std::time::Duration;
 use ringmq_record::NodeId;
 use tracing::Level;
 
+use super::cleanup::{CleanupPolicy, Fraction, Policies, Ratio, SizeLimit, TimeLimit};
 use super::error::SettingError;
 use super::format::{
-    Address, BOOLEAN, Choice, Cores, Count, Directory, Flush, Format, HostName, NodeNumber, Or,
-    PORT, Size, Time, TimestampType, UNLIMITED, ZeroCopy,
+    Address, BOOLEAN, Choice, Cores, Count, Directory, Flush, Format, HostName, KAFKA_MAX, Kind,
+    NodeNumber, Or, PORT, Size, Time, TimestampType, UNLIMITED, ZeroCopy,
 };
 use super::memory;
-use super::source::{Described, Source, Sources};
+use super::source::{Described, Explained, Source, Sources};
 use super::units::{GIB, KIB, MIB, TIB};
 
 /// One setting, with its type erased.
@@ -22,10 +23,11 @@ pub(super) struct Declaration {
     pub field: &'static str,
     pub default: &'static str,
     pub doc: &'static str,
-    pub is_list: fn() -> bool,
+    pub kind: fn() -> Kind,
     pub expected: fn() -> String,
     pub show: fn(&Settings) -> String,
     pub show_as_kafka: fn(&Settings) -> String,
+    default_as_kafka: fn() -> Option<String>,
     parse_into: fn(&mut Settings, &str) -> Option<()>,
 }
 
@@ -54,10 +56,11 @@ macro_rules! node_settings {
             field: stringify!($field),
             default: $default,
             doc: concat!($($doc),+),
-            is_list: || $format.is_list(),
+            kind: || $format.kind(),
             expected: || $format.expected(),
             show: |settings| $format.show(&settings.$field),
             show_as_kafka: |settings| $format.show_as_kafka(&settings.$field),
+            default_as_kafka: || $format.parse($default).map(|value| $format.show_as_kafka(&value)),
             parse_into: |settings, text| $format.parse(text).map(|value| settings.$field = value),
         }),+];
     };
@@ -67,12 +70,12 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 const MINUTE: Duration = Duration::from_secs(60);
 const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-/// Kafka's sizes and counts are signed 32-bit numbers.
-const KAFKA_MAX: usize = i32::MAX as usize;
-
 node_settings! {
     /// Where the node keeps its data. Created if missing, and locked against a second process.
     "data.dir" data_dir: PathBuf = "./data", Directory;
+
+    /// Where the indexes are kept. They are rebuilt if they are lost. `auto` is `data.dir`.
+    "index.dir" index_dir: Option<PathBuf> = "auto", Or("auto", Directory);
 
     /// The address that every listener binds.
     "host" host: IpAddr = "127.0.0.1", Address;
@@ -110,6 +113,55 @@ node_settings! {
 
     /// The size of a commit log's segment files. A commit log is shared by many partitions.
     "log.segment.bytes" log_segment_bytes: usize = "128MiB", Size(MIB..=GIB);
+
+    /// A segment that holds records is closed after this long, so that the cleaner can reach them.
+    "log.roll.ms" log_roll: Duration = "1h", Time(MILLISECOND..=UNLIMITED);
+
+    /// How old records go: `delete` drops them by age or size, and `compact` keeps the latest
+    /// record of each key. A compacted topic refuses records without a key.
+    "log.cleanup.policy" log_cleanup_policy: CleanupPolicy = "delete", Policies;
+
+    /// With the `delete` policy, how long records are kept.
+    "log.retention.ms" log_retention: Option<Duration> = "7d", TimeLimit;
+
+    /// With the `delete` policy, the size of a partition beyond which its oldest records go.
+    "log.retention.bytes" log_retention_bytes: Option<u64> = "unlimited", SizeLimit;
+
+    /// How often the cleaner looks for work.
+    "log.retention.check.interval.ms" log_retention_check_interval: Duration = "1s",
+        Time(MILLISECOND..=YEAR);
+
+    /// How long compaction keeps a tombstone, which is a record with a key and no value.
+    "log.cleaner.delete.retention.ms" log_cleaner_delete_retention: Duration = "1d",
+        Time(Duration::ZERO..=UNLIMITED);
+
+    /// How long a record is safe from compaction.
+    "log.cleaner.min.compaction.lag.ms" log_cleaner_min_compaction_lag: Duration = "0ms",
+        Time(Duration::ZERO..=UNLIMITED);
+
+    /// The longest that a record waits before its partition is due for compaction, even in the
+    /// open segment of a quiet log.
+    "log.cleaner.max.compaction.lag.ms" log_cleaner_max_compaction_lag: Duration = "unlimited",
+        Time(MILLISECOND..=UNLIMITED);
+
+    /// A partition is compacted once this share of its bytes has not been compacted yet.
+    "log.cleaner.min.cleanable.ratio" log_cleaner_min_cleanable_ratio: Ratio = "0.5", Fraction;
+
+    /// The pace of the cleaner, for each commit log. It goes faster when the disk is near its
+    /// watermark.
+    "log.cleaner.io.max.bytes.per.second" log_cleaner_io_max_bytes_per_second: usize = "64MiB",
+        Size(KIB..=TIB);
+
+    /// Whether an index of keys is built for `ringmq query`, which otherwise scans.
+    "log.key.index" log_key_index: bool = "false", BOOLEAN;
+
+    /// Produces are refused while the disk is fuller than this and also has less free than
+    /// `disk.watermark.free.bytes`.
+    "disk.watermark.percent" disk_watermark_percent: u32 = "85", Count(0..=100u32);
+
+    /// Produces are refused while the disk has less free than this and is also fuller than
+    /// `disk.watermark.percent`.
+    "disk.watermark.free.bytes" disk_watermark_free_bytes: usize = "10GiB", Size(0..=1024 * TIB);
 
     /// The partitions of a topic that is created without a count.
     "num.partitions" num_partitions: u32 = "1", Count(1..=KAFKA_MAX as u32);
@@ -181,9 +233,21 @@ node_settings! {
         ]);
 }
 
+pub(super) fn variable_of(key: &str) -> String {
+    format!("RINGMQ_{}", key.to_ascii_uppercase().replace('.', "_"))
+}
+
 impl Declaration {
     pub fn variable(&self) -> String {
-        format!("RINGMQ_{}", self.key.to_ascii_uppercase().replace('.', "_"))
+        variable_of(self.key)
+    }
+
+    pub fn explain(&self, settings: &Settings) -> Explained {
+        let (key, source) = (self.key, settings.sources.of(self.key));
+        let default = (self.default_as_kafka)().filter(|_| source != Source::Default);
+        let mut layers = vec![Described { key, value: (self.show_as_kafka)(settings), source }];
+        layers.extend(default.map(|value| Described { key, value, source: Source::Default }));
+        Explained { key, kind: (self.kind)(), doc: self.doc.trim().to_owned(), layers }
     }
 
     /// Sets the value. A refusal names `key`, which for a topic is not the node's key.
@@ -225,8 +289,23 @@ impl Settings {
         DECLARATIONS.iter().map(describe).collect()
     }
 
+    pub fn explain(&self) -> Vec<Explained> {
+        DECLARATIONS.iter().map(|declaration| declaration.explain(self)).collect()
+    }
+
+    /// `prefix` is what the two keys start with where they were given.
+    pub(super) fn check_compaction_lags(&self, prefix: &str) -> Result<(), SettingError> {
+        if self.log_cleaner_min_compaction_lag <= self.log_cleaner_max_compaction_lag {
+            return Ok(());
+        }
+        Err(SettingError::Conflict(format!(
+            "{prefix}min.compaction.lag.ms cannot be above {prefix}max.compaction.lag.ms"
+        )))
+    }
+
     /// Refuses values that do not work together.
     pub fn validate(&self) -> Result<(), SettingError> {
+        self.check_compaction_lags("log.cleaner.")?;
         if self.host.is_unspecified() && self.advertise.is_none() {
             return Err(SettingError::Conflict(format!(
                 "host {} is a wildcard, which clients cannot connect to; \

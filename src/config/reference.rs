@@ -1,6 +1,6 @@
 //! Generates `docs/settings.md`.
 
-use super::{node, topic};
+use super::{inert, node, topic};
 
 const INTRODUCTION: &str = r#"# Settings
 
@@ -45,10 +45,21 @@ idle.ms = "5min"
 const TOPIC_INTRODUCTION: &str = "
 ## Topic settings
 
-These are given when a topic is created. Each overrides a node setting, and takes the same values.
+These are given when a topic is created or altered, and apply at once. Each overrides a node setting,
+and takes the same values.
 
 | Key | Overrides |
 |---|---|
+";
+
+const INERT_INTRODUCTION: &str = "
+### Kafka's other topic settings
+
+Applications pass these, so a topic accepts, stores and describes them, but they change nothing. Where
+another value would be a false promise, only one is accepted.
+
+| Key | Takes | Meaning |
+|---|---|---|
 ";
 
 /// The reference page of all settings, in Markdown.
@@ -61,5 +72,14 @@ pub fn reference_page() -> String {
     for topic in topic::DECLARATIONS {
         page += &format!("| `{}` | `{}` |\n", topic.key, topic.node().key);
     }
-    page + "\nKafka's other topic settings are refused as not supported.\n"
+    page += INERT_INTRODUCTION;
+    for inert in inert::DECLARATIONS {
+        let takes = match (&inert.values, inert.default) {
+            (Some(values), _) => (values.expected)(),
+            (None, "") => "nothing".to_owned(),
+            (None, only) => format!("`{only}`"),
+        };
+        page += &format!("| `{}` | {takes} | {} |\n", inert.key, inert.doc());
+    }
+    page
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
+use super::format::Kind;
+
 /// The place that gave a setting its value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Source {
@@ -53,4 +55,24 @@ pub struct Described {
     pub key: &'static str,
     pub value: String,
     pub source: Source,
+}
+
+/// All that is known of a setting, with values as Kafka spells them.
+#[derive(Clone, Debug)]
+pub struct Explained {
+    pub kind: Kind,
+    pub doc: String,
+    /// The value in effect, then each that it hides, down to the default.
+    pub layers: Vec<Described>,
+    pub(super) key: &'static str,
+}
+
+impl Explained {
+    pub fn key(&self) -> &'static str {
+        self.key
+    }
+
+    pub fn effective(&self) -> &Described {
+        &self.layers[0]
+    }
 }

@@ -55,7 +55,10 @@ fn declarations_are_consistent() {
         assert_eq!((declaration.show)(&defaults), declaration.default);
         assert_eq!(declaration.key.trim_end_matches(".ms").replace('.', "_"), declaration.field);
     }
-    assert!(topic::DECLARATIONS.iter().all(|topic| !topic::UNSUPPORTED.contains(&topic.key)));
+    assert!(topic::DECLARATIONS.iter().all(|topic| inert::find(topic.key).is_none()));
+    for inert in inert::DECLARATIONS {
+        assert_eq!(inert.respell(inert.default).unwrap(), inert.default);
+    }
 }
 
 #[test]
@@ -91,7 +94,7 @@ fn file_errors_name_the_line() {
     refused(b"\nflush = async", "node.toml:2: \"flush = async\" is not valid TOML");
     refused(b"node.id = 1\n'node.id' = 2", "node.toml:2: node.id is already set on line 1");
     refused(b"memory = 2GiB", "go in quotes");
-    refused(b"log.retention.bytes = 1", "not supported");
+    refused(b"log.preallocate = true", "not supported");
     refused(b"node.id = 1\nnode.id = 2", "node.toml:2:");
     refused(b"data.dir = ['a', 'b']", "invalid value \"[a,b]\" for data.dir");
     refused(b"\n# \xff", "node.toml:2: this is not UTF-8");
@@ -113,6 +116,14 @@ fn mistyped_keys_get_a_suggestion() {
     }
     assert_refused(load("", &[("RINGMQ_MEMROY", "1g")], &[]), "did you mean RINGMQ_MEMORY?");
     assert_refused(load("", &[], &[("\x1b[2J", "1")]), r#""\u{1b}[2J"; `ringmq settings`"#);
+}
+
+#[test]
+fn a_key_in_another_unit_is_refused_with_the_unit() {
+    let advice = "use log.retention.ms, which takes a unit, as in `12h`";
+    assert_refused(load("log.retention.hours = 168", &[], &[]), advice);
+    let variable = [("RINGMQ_LOG_RETENTION_MINUTES", "5")];
+    assert_refused(load("", &variable, &[]), "use RINGMQ_LOG_RETENTION_MS, which");
 }
 
 #[test]
@@ -186,7 +197,7 @@ fn topics_override_the_node() {
         ("message.timestamp.before.max.ms", "9223372036854775807", Source::Default),
         ("message.timestamp.after.max.ms", "3600000", Source::Default),
     ];
-    assert_eq!(rows, expected);
+    assert_eq!(rows[..expected.len()], expected);
 
     let copied = described.into_iter().map(|row| (row.key.to_owned(), row.value)).collect();
     assert_eq!(TopicSettings::resolve(&Settings::default(), &copied).unwrap(), topic);
@@ -196,7 +207,16 @@ fn topics_override_the_node() {
 fn bad_topic_settings_are_refused() {
     let resolve =
         |key, value| TopicSettings::resolve(&Settings::default(), &overrides(&[(key, value)]));
-    assert_refused(resolve("retention.ms", "1"), "not supported");
+    assert_refused(resolve("message.format.version", "1"), "not supported");
+    assert_refused(resolve("retention.ms", "-2"), "for retention.ms: expected");
+    assert_refused(resolve("cleanup.policy", "compact,"), "for cleanup.policy: expected");
+    assert_refused(resolve("min.cleanable.dirty.ratio", "NaN"), "a number from 0 to 1");
+    assert_refused(resolve("segment.bytes", "1"), "for segment.bytes: expected");
+    assert_refused(resolve("segment.byte", "1"), "did you mean segment.bytes?");
+    assert_refused(resolve("min.insync.replicas", "2"), "because a partition has one replica");
+    let lags = overrides(&[("min.compaction.lag.ms", "2s"), ("max.compaction.lag.ms", "1s")]);
+    assert_refused(TopicSettings::check(&Settings::default(), &lags), "cannot be above");
+    assert!(TopicSettings::resolve(&Settings::default(), &lags).is_ok());
     assert_refused(resolve("message.max.bytes", "1"), "did you mean max.message.bytes?");
     assert_refused(resolve("max.message.bytes", "big"), "\"big\" for max.message.bytes");
 }

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::cleanup::{CleanupPolicy, Ratio};
 use super::error::{SettingError, closest};
 use super::format::{Flush, TimestampType};
+use super::inert;
 use super::node::{self, Settings};
-use super::source::{Described, Source};
+use super::source::{Described, Explained, Source};
 
 /// A topic's override of a node setting, whose format, bounds and meaning it shares.
 pub(super) struct Declaration {
@@ -44,42 +46,21 @@ topic_settings! {
         log_message_timestamp_before_max;
     "message.timestamp.after.max.ms" message_timestamp_after_max: Duration =
         log_message_timestamp_after_max;
+    "cleanup.policy" cleanup_policy: CleanupPolicy = log_cleanup_policy;
+    "retention.ms" retention: Option<Duration> = log_retention;
+    "retention.bytes" retention_bytes: Option<u64> = log_retention_bytes;
+    "delete.retention.ms" delete_retention: Duration = log_cleaner_delete_retention;
+    "min.compaction.lag.ms" min_compaction_lag: Duration = log_cleaner_min_compaction_lag;
+    "max.compaction.lag.ms" max_compaction_lag: Duration = log_cleaner_max_compaction_lag;
+    "min.cleanable.dirty.ratio" min_cleanable_dirty_ratio: Ratio = log_cleaner_min_cleanable_ratio;
+    "key.index" key_index: bool = log_key_index;
 }
 
-/// Kafka's other topic settings, which are refused rather than ignored.
+/// Topic settings that Kafka 4 no longer has.
 pub(super) const UNSUPPORTED: &[&str] = &[
-    "cleanup.policy",
-    "compression.gzip.level",
-    "compression.lz4.level",
-    "compression.type",
-    "compression.zstd.level",
-    "delete.retention.ms",
-    "file.delete.delay.ms",
-    "flush.messages",
-    "flush.ms",
-    "follower.replication.throttled.replicas",
-    "index.interval.bytes",
-    "leader.replication.throttled.replicas",
-    "local.retention.bytes",
-    "local.retention.ms",
-    "max.compaction.lag.ms",
     "message.downconversion.enable",
     "message.format.version",
     "message.timestamp.difference.max.ms",
-    "min.cleanable.dirty.ratio",
-    "min.compaction.lag.ms",
-    "min.insync.replicas",
-    "preallocate",
-    "remote.log.copy.disable",
-    "remote.log.delete.on.disable",
-    "remote.storage.enable",
-    "retention.bytes",
-    "retention.ms",
-    "segment.bytes",
-    "segment.index.bytes",
-    "segment.jitter.ms",
-    "segment.ms",
-    "unclean.leader.election.enable",
 ];
 
 impl Declaration {
@@ -90,23 +71,33 @@ impl Declaration {
             .expect("the compiler checked that the field exists")
     }
 
-    fn find(key: &str) -> Result<&'static Self, SettingError> {
-        if let Some(declaration) = DECLARATIONS.iter().find(|declaration| declaration.key == key) {
-            return Ok(declaration);
-        }
-        if UNSUPPORTED.contains(&key) {
-            return Err(SettingError::Unsupported { key: key.to_owned() });
-        }
-        let spellings = DECLARATIONS
-            .iter()
-            .flat_map(|topic| [(topic.key, topic.key), (topic.node().key, topic.key)]);
-        let suggestion = closest(key, spellings).map(str::to_owned);
-        Err(SettingError::Unknown { key: key.to_owned(), suggestion })
-    }
-
     fn assign(&self, settings: &mut Settings, text: &str) -> Result<(), SettingError> {
         self.node().assign(settings, self.key, text, Source::Topic)
     }
+}
+
+/// The error for a key that is not a topic setting.
+pub(super) fn refuse(key: &str) -> SettingError {
+    if UNSUPPORTED.contains(&key) {
+        return SettingError::Unsupported { key: key.to_owned() };
+    }
+    let spellings = DECLARATIONS
+        .iter()
+        .flat_map(|topic| [(topic.key, topic.key), (topic.node().key, topic.key)])
+        .chain(inert::DECLARATIONS.iter().map(|inert| (inert.key, inert.key)));
+    let suggestion = closest(key, spellings).map(str::to_owned);
+    SettingError::Unknown { key: key.to_owned(), suggestion }
+}
+
+fn merge(node: &Settings, overrides: &BTreeMap<String, String>) -> Result<Settings, SettingError> {
+    let mut merged = node.clone();
+    for (key, text) in overrides {
+        match DECLARATIONS.iter().find(|declaration| declaration.key == key) {
+            Some(declaration) => declaration.assign(&mut merged, text)?,
+            None => drop(inert::find(key).ok_or_else(|| refuse(key))?.respell(text)?),
+        }
+    }
+    Ok(merged)
 }
 
 impl TopicSettings {
@@ -118,24 +109,50 @@ impl TopicSettings {
         if overrides.is_empty() {
             return Ok(Self::from(node));
         }
-        let mut merged = node.clone();
-        for (key, text) in overrides {
-            Declaration::find(key)?.assign(&mut merged, text)?;
-        }
-        Ok(Self::from(&merged))
+        Ok(Self::from(&merge(node, overrides)?))
     }
 
-    /// Every topic setting, with its value as Kafka spells it. An override that `resolve` would
-    /// refuse is not in effect, and so does not appear.
+    /// Checks new overrides, also against each other. [`Self::resolve`] does not do that: a change
+    /// to the node's settings must not cost a stored topic its own, and with them its records.
+    pub fn check(
+        node: &Settings,
+        overrides: &BTreeMap<String, String>,
+    ) -> Result<(), SettingError> {
+        merge(node, overrides)?.check_compaction_lags("")
+    }
+
+    /// Why a setting that topics accept has no effect, if it has none.
+    pub fn why_ignored(key: &str) -> Option<&'static str> {
+        inert::find(key).filter(|inert| inert.values.is_some()).map(|inert| inert.reason)
+    }
+
+    /// Every topic setting, with its value as Kafka spells it.
     pub fn describe(node: &Settings, overrides: &BTreeMap<String, String>) -> Vec<Described> {
+        let effective =
+            |setting: Explained| Described { key: setting.key, ..setting.effective().clone() };
+        Self::explain(node, overrides).into_iter().map(effective).collect()
+    }
+
+    /// An override that `resolve` would refuse is not in effect, and so does not appear.
+    pub fn explain(node: &Settings, overrides: &BTreeMap<String, String>) -> Vec<Explained> {
+        let own = |key, value| Described { key, value, source: Source::Topic };
         let mut merged = node.clone();
-        let describe = |topic: &Declaration| {
-            if let Some(text) = overrides.get(topic.key) {
-                topic.assign(&mut merged, text).ok();
+        let active = DECLARATIONS.iter().map(|topic| {
+            let mut setting = Explained { key: topic.key, ..topic.node().explain(node) };
+            if overrides.get(topic.key).is_some_and(|text| topic.assign(&mut merged, text).is_ok())
+            {
+                setting.layers.insert(0, own(topic.key, (topic.node().show_as_kafka)(&merged)));
             }
-            let value = (topic.node().show_as_kafka)(&merged);
-            Described { key: topic.key, value, source: merged.sources.of(topic.node().key) }
-        };
-        DECLARATIONS.iter().map(describe).collect()
+            setting
+        });
+        let inert = inert::DECLARATIONS.iter().map(|inert| {
+            let key = inert.key;
+            let value = overrides.get(key).and_then(|text| inert.respell(text).ok());
+            let default =
+                Described { key, value: inert.default.to_owned(), source: Source::Default };
+            let layers = value.map(|value| own(key, value)).into_iter().chain([default]).collect();
+            Explained { key, kind: (inert.kind)(), doc: inert.doc(), layers }
+        });
+        active.chain(inert).collect()
     }
 }

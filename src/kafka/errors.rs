@@ -29,6 +29,7 @@ pub fn of_partition(error: PartitionError) -> ResponseError {
     match error {
         PartitionError::Unknown => ResponseError::UnknownTopicOrPartition,
         PartitionError::UnknownTopicId => ResponseError::UnknownTopicId,
+        PartitionError::Internal => ResponseError::InvalidTopicException,
         PartitionError::OldTerm => ResponseError::FencedLeaderEpoch,
         PartitionError::FutureTerm => ResponseError::UnknownLeaderEpoch,
         PartitionError::OutOfRange(_) => ResponseError::OffsetOutOfRange,
@@ -69,7 +70,10 @@ pub fn of_topic(error: &TopicError) -> ResponseError {
         TopicError::InvalidName(_) => ResponseError::InvalidTopicException,
         TopicError::Exists(_) => ResponseError::TopicAlreadyExists,
         TopicError::Unknown => ResponseError::UnknownTopicOrPartition,
-        TopicError::InvalidPartitions(_) => ResponseError::InvalidPartitions,
+        TopicError::Internal => ResponseError::InvalidRequest,
+        TopicError::InvalidPartitions(_) | TopicError::NoMorePartitions { .. } => {
+            ResponseError::InvalidPartitions
+        }
         TopicError::TooManyPartitions { .. } => ResponseError::PolicyViolation,
         TopicError::InvalidReplicas(_) => ResponseError::InvalidReplicationFactor,
         TopicError::Setting(_) | TopicError::LongSetting(_) => ResponseError::InvalidConfig,

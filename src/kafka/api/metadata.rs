@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::{Response, epoch_of, find_topic, text};
 use crate::broker::PartitionError;
-use crate::cluster::{NewTopic, Topic, TopicError, check_topic_name};
+use crate::cluster::{NewTopic, Topic, TopicError, check_topic_name, is_internal_topic};
 use crate::kafka::Kafka;
 use crate::kafka::errors::{self, Hangup};
 use crate::kafka::request::Request;
@@ -102,8 +102,9 @@ async fn create_missing(
 ) -> HashMap<String, ResponseError> {
     let metadata = kafka.broker.metadata();
     let names = asked.iter().filter(|topic| id_of(topic).is_none()).flat_map(|topic| &topic.name);
-    let names =
-        names.filter(|name| metadata.topic(name).is_none() && check_topic_name(name).is_ok());
+    let names = names.filter(|name| {
+        metadata.topic(name).is_none() && check_topic_name(name).is_ok() && !is_internal_topic(name)
+    });
     let topics: Vec<_> =
         names.map(|name| NewTopic { name: name.to_string(), ..NewTopic::default() }).collect();
     if topics.is_empty() {
@@ -159,5 +160,6 @@ fn describe(
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(text(topic.name()))))
         .with_topic_id(Uuid::from_u128(topic.id().0))
+        .with_is_internal(topic.is_internal())
         .with_partitions((0..topic.places().len() as i32).zip(statuses).map(partition).collect())
 }

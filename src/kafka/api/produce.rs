@@ -69,6 +69,7 @@ pub async fn produce(kafka: &Kafka, mut request: Request) -> Result<Producing, H
             let records = partition.records.unwrap_or_default();
             batches.push(match (topic, find_target(topic, partition.index, -1)) {
                 _ if !acks_are_valid => continue,
+                (Ok(topic), _) if topic.is_internal() => Err(PartitionError::Internal),
                 (Ok(topic), Ok(target)) => {
                     let allow_zstd = envelope.version >= FIRST_WITH_ZSTD;
                     broker.check_batch(topic, target.place, records, allow_zstd).await

@@ -123,7 +123,7 @@ fn plan(kafka: &Kafka, topic: CreatableTopic) -> Result<NewTopic, Refusal> {
         };
         overrides.insert(setting.name.to_string(), value.to_string());
     }
-    Ok(NewTopic { name: topic.name.to_string(), partitions, replicas, overrides })
+    Ok(NewTopic { name: topic.name.to_string(), partitions, replicas, overrides, internal: false })
 }
 
 fn describe_settings(
