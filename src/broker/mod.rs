@@ -2,6 +2,7 @@
 //! any partition by routing to the shard that owns its log. No wire types appear here.
 
 mod fetch;
+pub mod groups;
 mod inflate;
 mod memory;
 mod offsets;

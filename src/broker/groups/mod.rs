@@ -1,0 +1,5 @@
+//! Consumer groups.
+
+mod types;
+
+pub use self::types::*;
