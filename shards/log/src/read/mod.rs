@@ -103,7 +103,7 @@ impl Log {
         }
         let reads = disk::plan(&batches, self.0.reading.capacity() / 2);
         let _memory = self.0.reading.acquire(reads.iter().map(disk::DiskRead::size).sum()).await;
-        self.0.tail.borrow_mut().shrink();
+        self.0.tail.borrow_mut().missed();
         let loaded = Box::pin(self.read_from_disk(read.replica, &batches, &reads)).await;
         if loaded.is_empty() { Err(Unreadable(read.from)) } else { Ok((loaded, true)) }
     }

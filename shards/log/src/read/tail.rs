@@ -8,6 +8,10 @@ use ringmq_io::Pool;
 use crate::Location;
 use crate::format::FileNumber;
 
+/// Enough for readers that keep up. Memory that is touched for the first time stalls the shard,
+/// so the cache grows beyond this only once readers miss it.
+const INITIAL_BYTES: usize = 8 << 20;
+
 struct Written {
     segment: FileNumber,
     position: u32,
@@ -20,12 +24,13 @@ pub(crate) struct TailCache {
     pool: Pool,
     writes: VecDeque<Written>,
     held: usize,
+    allowance: usize,
     limit: usize,
 }
 
 impl TailCache {
     pub fn new(pool: Pool, limit: usize) -> Self {
-        Self { pool, writes: VecDeque::new(), held: 0, limit }
+        Self { pool, writes: VecDeque::new(), held: 0, allowance: limit.min(INITIAL_BYTES), limit }
     }
 
     pub fn push(&mut self, segment: FileNumber, position: u32, data: Bytes, held: usize) {
@@ -35,12 +40,18 @@ impl TailCache {
     }
 
     /// The cache is what gives way when requests, reads and slow consumers fill the pool.
-    pub fn shrink(&mut self) {
-        while (self.held > self.limit || self.pool.used() > self.pool.capacity() / 2)
+    fn shrink(&mut self) {
+        while (self.held > self.allowance || self.pool.used() > self.pool.capacity() / 2)
             && let Some(oldest) = self.writes.pop_front()
         {
             self.held -= oldest.held;
         }
+    }
+
+    /// Notes that a reader had to go to the disk.
+    pub fn missed(&mut self) {
+        self.allowance = self.allowance.max(2 * self.held).min(self.limit);
+        self.shrink();
     }
 
     /// The entry at `location`, and the size of the buffer that it keeps alive.
