@@ -30,6 +30,9 @@ const ROUNDS_PER_TURN: usize = 4;
 
 const NEVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
+/// Larger than any disk, and still safe to take percentages of.
+const UNLIMITED_BYTES: u64 = 1 << 56;
+
 /// The exit status after [`Io::halt`]: `EX_IOERR`.
 const HALT_STATUS: i32 = 74;
 
@@ -93,7 +96,10 @@ pub fn run<T: 'static, F: Future<Output = T> + 'static>(
 fn lacks_locked_memory(error: &GlommioError<()>) -> bool {
     match error {
         GlommioError::ReactorError(ReactorErrorKind::MemLockLimit(..)) => true,
-        GlommioError::IoError(error) => error.kind() == io::ErrorKind::OutOfMemory,
+        // The builder turns that error into text.
+        GlommioError::IoError(error) => {
+            error.kind() == io::ErrorKind::OutOfMemory || error.to_string().contains("MemLockLimit")
+        }
         _ => false,
     }
 }
@@ -270,6 +276,10 @@ impl Platform for Ring {
 
     fn space(&self, path: &Path) -> io::Result<Space> {
         let disk = rustix::fs::statvfs(path)?;
+        // Some file systems, such as ramfs and many in user space, state no size.
+        if disk.f_blocks == 0 {
+            return Ok(Space { total: UNLIMITED_BYTES, available: UNLIMITED_BYTES });
+        }
         Ok(Space { total: disk.f_blocks * disk.f_frsize, available: disk.f_bavail * disk.f_frsize })
     }
 }
