@@ -1,7 +1,9 @@
 //! Reading many partitions within one size limit, and waiting until they have enough.
 
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_lite::future;
 use futures_util::future::select_all;
 use ringmq_io::sync::Permit;
 use ringmq_log::{Batches, Read};
@@ -77,9 +79,14 @@ fn cut_to(outcomes: &mut [Outcome<Fetched>], mut left: usize) {
 }
 
 impl Broker {
-    /// Gives an outcome for each partition, and the permit for the memory that they hold.
-    pub async fn fetch(&self, fetch: &Fetch) -> (Vec<Outcome<Fetched>>, Permit) {
-        let deadline = self.io().now() + fetch.max_wait;
+    /// Gives an outcome for each partition, and the permit for the memory that they hold. Waiting
+    /// ends early when `abandoned` does.
+    pub async fn fetch(
+        &self,
+        fetch: &Fetch,
+        abandoned: impl Future<Output = ()>,
+    ) -> (Vec<Outcome<Fetched>>, Permit) {
+        let (mut deadline, mut abandoned) = (self.io().now() + fetch.max_wait, pin!(abandoned));
         loop {
             let (outcomes, permit) = self.read_once(fetch).await;
             let missing = fetch.min_bytes.saturating_sub(total_bytes(&outcomes));
@@ -105,11 +112,19 @@ impl Broker {
                 };
                 waits.push(Box::pin(self.begin_on(shard, wait).await));
             }
-            if waits.is_empty() {
-                self.io().sleep_until(deadline).await;
-            } else {
-                self.io().before(deadline, select_all(waits)).await;
-            }
+            let (io, until) = (self.io(), deadline);
+            let waited = async {
+                if waits.is_empty() {
+                    io.sleep_until(until).await;
+                } else {
+                    io.before(until, select_all(waits)).await;
+                }
+            };
+            let given_up = async {
+                abandoned.as_mut().await;
+                deadline = io.now();
+            };
+            future::or(waited, given_up).await;
         }
     }
 

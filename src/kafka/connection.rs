@@ -72,7 +72,7 @@ async fn read(kafka: &Kafka, connection: &Connection, pipeline: &Pipeline) -> Re
         let answer = match overlaps {
             true => Answer::Produce(api::produce(kafka, request).await?),
             // Boxed, as the handlers' futures are far larger than an idle connection should be.
-            false => Answer::Ready(Box::pin(api::answer(kafka, request)).await?),
+            false => Answer::Ready(Box::pin(api::answer(kafka, connection, request)).await?),
         };
         pipeline.answers.borrow_mut().push_back(answer);
         pipeline.queued.notify();

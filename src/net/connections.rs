@@ -17,6 +17,9 @@ use ringmq_io::{Buffer, Core, InboxSender, Io, Moment};
 const PROGRESS_BYTES: usize = 64 << 10;
 /// The stall limit while others wait for the memory that transfers hold.
 const STALL_UNDER_PRESSURE: Duration = Duration::from_secs(1);
+/// Nothing reads from a connection while its request waits. After this long, which is above the
+/// wait of stock consumers, the patrol asks the kernel whether the client is still there.
+const LONG_WAIT: Duration = Duration::from_secs(1);
 const PATROL_INTERVAL: Duration = Duration::from_millis(250);
 const ACCEPT_RETRY: Duration = Duration::from_millis(20);
 
@@ -94,6 +97,8 @@ impl Connections {
             sending: Transfer::default(),
             holds_memory: Cell::new(false),
             unanswered: Cell::new(0),
+            peer_has_left: Cell::new(false),
+            peer_left: Signal::default(),
             io,
         });
         self.open.borrow_mut().push(Rc::downgrade(&connection));
@@ -121,6 +126,7 @@ impl Connections {
                 {
                     connection.socket.abort();
                 } else {
+                    connection.look_for_peer(now);
                     return true;
                 }
                 false
@@ -175,6 +181,8 @@ pub struct Connection {
     sending: Transfer,
     holds_memory: Cell<bool>,
     unanswered: Cell<usize>,
+    peer_has_left: Cell<bool>,
+    peer_left: Signal,
     _seat: Permit,
 }
 
@@ -228,6 +236,19 @@ impl Connection {
     /// The requests that were taken and are not answered.
     pub fn unanswered(&self) -> usize {
         self.unanswered.get()
+    }
+
+    /// Ends once a client whose request has waited for long is known to have closed its end.
+    pub async fn abandoned(&self) {
+        self.peer_left.until(|| self.peer_has_left.get()).await;
+    }
+
+    fn look_for_peer(&self, now: Moment) {
+        let waits = self.unanswered.get() > 0 && now.since(self.last_active.get()) > LONG_WAIT;
+        if waits && self.socket.peer_has_left() {
+            self.peer_has_left.set(true);
+            self.peer_left.notify();
+        }
     }
 
     /// Logs why the node is ending the connection.

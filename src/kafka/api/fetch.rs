@@ -15,6 +15,7 @@ use crate::broker::{Fetch, Fetched, PartitionError, PartitionFetch};
 use crate::kafka::Kafka;
 use crate::kafka::errors::{self, Hangup};
 use crate::kafka::request::{Envelope, Request, set_length};
+use crate::net::Connection;
 
 const FIRST_WITH_LOG_START: i16 = 5;
 const FIRST_WITH_SESSIONS: i16 = 7;
@@ -37,7 +38,11 @@ struct Asked {
     partitions: Vec<i32>,
 }
 
-pub async fn fetch(kafka: &Kafka, mut request: Request) -> Result<Response, Hangup> {
+pub async fn fetch(
+    kafka: &Kafka,
+    connection: &Connection,
+    mut request: Request,
+) -> Result<Response, Hangup> {
     let body: FetchRequest = request.decode()?;
     let (broker, envelope) = (&kafka.broker, request.envelope);
     if body.session_epoch > 0 {
@@ -55,7 +60,7 @@ pub async fn fetch(kafka: &Kafka, mut request: Request) -> Result<Response, Hang
         fetch.max_wait = Duration::ZERO;
     }
 
-    let (outcomes, mut permit) = broker.fetch(&fetch).await;
+    let (outcomes, mut permit) = broker.fetch(&fetch, connection.abandoned()).await;
     let parts = encode(envelope, &asked, outcomes, read_committed);
     permit.resize(parts.iter().map(Bytes::len).sum());
     Ok(Response { parts, permit })
@@ -87,7 +92,7 @@ fn plan(kafka: &Kafka, request: FetchRequest, version: i16) -> (Vec<Asked>, Fetc
         partitions,
         min_bytes: size(request.min_bytes),
         max_bytes: size(request.max_bytes),
-        // A client that leaves is not noticed while its fetch waits.
+        // A client that vanishes without closing is not noticed while its fetch waits.
         max_wait: max_wait.min(kafka.broker.settings().connections_max_idle),
     };
     (asked, fetch)

@@ -23,6 +23,7 @@ use super::request::{Envelope, Request};
 use super::shape::ShapeError;
 use crate::broker::{PartitionError, Target};
 use crate::cluster::{Metadata, Topic, TopicId};
+use crate::net::Connection;
 
 /// An encoded response, and the permit for its memory.
 pub(super) struct Response {
@@ -63,11 +64,15 @@ apis! {
 }
 
 /// Handles any request but Produce.
-pub(super) async fn answer(kafka: &Kafka, request: Request) -> Result<Response, Hangup> {
+pub(super) async fn answer(
+    kafka: &Kafka,
+    connection: &Connection,
+    request: Request,
+) -> Result<Response, Hangup> {
     match request.envelope.api {
         ApiKey::ApiVersions => api_versions(kafka, &request),
         // These two can be far larger than their requests, and wait for memory.
-        ApiKey::Fetch => fetch::fetch(kafka, request).await,
+        ApiKey::Fetch => fetch::fetch(kafka, connection, request).await,
         ApiKey::Metadata => metadata::metadata(kafka, request).await,
         _ => Box::pin(dispatch(kafka, request)).await,
     }

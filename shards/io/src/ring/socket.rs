@@ -13,6 +13,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use io_uring::opcode;
 use io_uring::types::Fd;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Core;
 use super::reactor::Reactor;
@@ -86,6 +87,12 @@ impl Socket {
 
     pub fn peer(&self) -> io::Result<SocketAddr> {
         self.shared.stream.peer_addr()
+    }
+
+    /// Whether the peer has closed its end, even if some of what it sent is unread.
+    pub fn peer_has_left(&self) -> bool {
+        let mut polled = [PollFd::new(&self.shared.stream, PollFlags::RDHUP)];
+        poll(&mut polled, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 
     fn fd(&self) -> Fd {
