@@ -2,12 +2,20 @@
 
 mod support;
 
+mod bad_input;
 mod clients;
+mod crashes;
+mod damage;
 mod epochs;
 mod fetch;
+mod full_disk;
 mod idempotence;
+mod memory;
 mod offsets;
+mod power;
 mod produce;
+mod startup;
 mod topics;
+mod tuned_path;
 mod validation;
 mod versions;

@@ -7,7 +7,10 @@ pub mod batch;
 pub mod broker;
 pub mod codec;
 pub mod driver;
+pub mod ledger;
+pub mod mount;
 pub mod node;
+pub mod observe;
 pub mod requests;
 pub mod wire;
 
@@ -17,6 +20,7 @@ use std::time::{Duration, Instant, SystemTime};
 pub use batch::{Batch, Record, StoredBatch};
 pub use broker::Broker;
 pub use codec::Codec;
+pub use ledger::Ledger;
 pub use node::{Node, Stop};
 pub use requests::Topic;
 pub use wire::Client;
@@ -46,14 +50,34 @@ pub fn now_ms() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
 }
 
+/// A random source that `TEST_SEED` repeats. A failing test shows its seed.
+pub fn seeded() -> fastrand::Rng {
+    let given = std::env::var("TEST_SEED").ok().map(|seed| seed.parse().expect("TEST_SEED"));
+    let seed = given.unwrap_or_else(|| fastrand::u64(..));
+    println!("TEST_SEED={seed}");
+    fastrand::Rng::with_seed(seed)
+}
+
+/// Tells whoever runs the tests something, even if the test passes.
+pub fn note(kind: &str, text: &str) {
+    let thread = std::thread::current();
+    let line = format!("{kind} {}: {text}\n", thread.name().unwrap_or("a test"));
+    // The test runner would hide `eprintln!`.
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
+}
+
 /// Names a test that cannot run here. With `CI=true` that is a failure.
 #[track_caller]
 pub fn skip(reason: &str) {
     assert!(std::env::var("CI").as_deref() != Ok("true"), "CI skips nothing: {reason}");
-    let thread = std::thread::current();
-    let line = format!("SKIPPED {}: {reason}\n", thread.name().unwrap_or("a test"));
-    // The test runner would hide `eprintln!`.
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
+    note("SKIPPED", reason);
 }
 
 /// Asserts that an error code is the named `ResponseError`, or `None`.

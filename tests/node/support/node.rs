@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{LazyLock, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use rustix::process::{Pid, Signal};
@@ -90,10 +91,7 @@ impl Options {
         let wrapper = self.wrapper.iter().map(String::as_str);
         let mut words = orphan_guard().iter().copied().chain(wrapper).chain([BINARY, "serve"]);
         let mut command = Command::new(words.next().unwrap());
-        command.args(words);
-        if !self.flags.iter().any(|(name, _)| name == "--data-dir") {
-            command.arg("--data-dir").arg(data_dir);
-        }
+        command.args(words).arg("--data-dir").arg(data_dir);
         for (name, value) in &self.flags {
             command.args([name, value]);
         }
@@ -198,14 +196,26 @@ impl Node {
         }
     }
 
-    pub fn try_start(&mut self) -> Result<(), Refusal> {
+    fn launch(&self) -> (Process, mpsc::Receiver<String>) {
         assert!(self.process.is_none(), "the node is already running");
         let log = File::options().create(true).append(true).open(self.log_path()).unwrap();
-        let earlier_log = log.metadata().unwrap().len() as usize;
         let mut command = self.options.command(&self.data_dir());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
         let (child, lines) = spawn(command);
-        let mut process = Process { child, ready_line: String::new() };
+        (Process { child, ready_line: String::new() }, lines)
+    }
+
+    /// Starts the node, and kills it after `delay` or at its ready line, whichever comes first.
+    pub fn kill_while_starting(&mut self, delay: Duration) {
+        let (process, lines) = self.launch();
+        self.process = Some(process);
+        let _ = lines.recv_timeout(delay);
+        self.kill();
+    }
+
+    pub fn try_start(&mut self) -> Result<(), Refusal> {
+        let earlier_log = fs::metadata(self.log_path()).map_or(0, |log| log.len() as usize);
+        let (mut process, lines) = self.launch();
         match lines.recv_timeout(PATIENCE) {
             Ok(line) => {
                 assert!(line.starts_with("ringmq ready: "), "not a ready line: {line:?}");
@@ -274,7 +284,8 @@ impl Node {
     }
 
     pub fn data_dir(&self) -> PathBuf {
-        self.dir.path().join("data")
+        let given = self.options.flags.iter().find(|(name, _)| name == "--data-dir");
+        given.map_or_else(|| self.dir.path().join("data"), |(_, path)| path.into())
     }
 
     /// The standard error of every start so far.

@@ -129,6 +129,13 @@ pub fn request_header(key: i16, version: i16, correlation_id: i32, header_versio
     bytes
 }
 
+/// A whole request without its length.
+pub fn encode_request<R: Request>(version: i16, request: &R) -> Vec<u8> {
+    let mut payload = request_header(R::KEY, version, 0, R::header_version(version));
+    request.encode(&mut payload, version).unwrap();
+    payload
+}
+
 /// Puts the length in front.
 pub fn frame(payload: &[u8]) -> Vec<u8> {
     [&i32::try_from(payload.len()).unwrap().to_be_bytes(), payload].concat()
