@@ -1,0 +1,99 @@
+//! `ringmq-bench` without `--broker`: each workload, at a tiny size, on a node of its own.
+//!
+//! It runs the `ringmq` beside it, which `cargo test --workspace` builds.
+
+use std::fs;
+use std::process::{Command, Output};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+fn scratch_dir() -> TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+fn bench(flags: &str, report: &TempDir) -> Output {
+    let scratch = scratch_dir();
+    let output = Command::new(env!("CARGO_BIN_EXE_ringmq-bench"))
+        .args("--json --memory 256MiB --set shards=2 --set log.segment.bytes=8MiB".split(' '))
+        .args(flags.split(' '))
+        .arg("--scratch")
+        .arg(scratch.path())
+        .arg("--report")
+        .arg(report.path())
+        .output()
+        .unwrap();
+    assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 0, "the node's data was left");
+    output
+}
+
+/// Checks the report's files, and returns the result.
+fn run(workload: &str, flags: &str) -> Value {
+    let report = scratch_dir();
+    let output = bench(&format!("--workload {workload} --warmup 0s {flags}"), &report);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let result: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(result["workload"], workload);
+    assert!(result["seconds"].as_f64().unwrap() > 0.0, "{result}");
+    assert!(result["broker_memory_bytes"].as_u64().unwrap() > 0, "{result}");
+
+    let read = |name| fs::read_to_string(report.path().join(name)).unwrap();
+    let stored: Value = serde_json::from_str(&read("results.json")).unwrap();
+    assert_eq!(stored[0]["records"], result["records"]);
+    assert!(read("index.html").contains(workload));
+    let log = read("latency.hlog");
+    for latency in result["latencies"].as_array().unwrap() {
+        assert!(log.contains(&format!("Tag={}", latency["span"].as_str().unwrap())), "{log}");
+    }
+    result
+}
+
+fn assert_measures(workload: &str, flags: &str, span: &str) {
+    let result = run(workload, &format!("--duration 2s --max-bytes 8MB {flags}"));
+    let records = result["records"].as_u64().unwrap();
+    assert!(records > 0 && result["bytes"].as_u64() >= Some(records * 1024), "{result}");
+    assert_eq!(result["latencies"][0]["span"], span);
+    assert!(result["latencies"][0]["count"].as_u64().unwrap() > 0, "{result}");
+}
+
+#[test]
+fn small() {
+    assert_measures("small", "--connections 4", "acknowledge");
+}
+
+#[test]
+fn bulk() {
+    assert_measures("bulk", "--connections 2", "acknowledge");
+}
+
+#[test]
+fn wide() {
+    assert_measures("wide", "--connections 2 --partitions 200", "acknowledge");
+}
+
+#[test]
+fn tail() {
+    assert_measures("tail", "--rate 1000", "end-to-end");
+}
+
+#[test]
+fn backlog() {
+    assert_measures("backlog", "--connections 2", "fetch");
+}
+
+#[test]
+fn start() {
+    run("start", "--partitions 1");
+}
+
+#[test]
+fn create() {
+    assert_eq!(run("create", "--partitions 200")["shape"]["partitions"], 200);
+}
+
+#[test]
+fn a_node_that_does_not_start_fails_the_run_with_its_reason() {
+    let output = bench("--set flsh=sync", &scratch_dir());
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && errors.contains("flush"), "{errors}");
+}
