@@ -7,6 +7,7 @@ mod inflate;
 mod memory;
 mod offsets;
 mod produce;
+mod query;
 mod routing;
 mod topics;
 
@@ -23,6 +24,7 @@ pub use self::fetch::{Fetch, Fetched, PartitionFetch};
 pub use self::memory::Memory;
 pub use self::offsets::{Found, Position};
 pub use self::produce::PartitionBatch;
+pub use self::query::KeyQuery;
 use crate::cluster::{Controller, Metadata, Place};
 use crate::config::{Settings, ShardBudget};
 use crate::net::{Router, ShardId};
@@ -42,6 +44,8 @@ pub enum PartitionError {
     FutureTerm,
     #[error("offset {0} is outside the partition")]
     OutOfRange(Offset),
+    #[error("the records found take more than {0} bytes; ask for fewer, or for a shorter time")]
+    AnswerTooLarge(usize),
     #[error(transparent)]
     Unreadable(#[from] ringmq_log::Unreadable),
     #[error(transparent)]

@@ -33,6 +33,7 @@ pub fn of_partition(error: PartitionError) -> ResponseError {
         PartitionError::OldTerm => ResponseError::FencedLeaderEpoch,
         PartitionError::FutureTerm => ResponseError::UnknownLeaderEpoch,
         PartitionError::OutOfRange(_) => ResponseError::OffsetOutOfRange,
+        PartitionError::AnswerTooLarge(_) => ResponseError::MessageTooLarge,
         PartitionError::Unreadable(_) => ResponseError::KafkaStorageError,
         PartitionError::Batch(error) => of_batch(error),
         PartitionError::Append(error) => of_append(error),

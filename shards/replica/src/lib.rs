@@ -2,6 +2,7 @@
 
 mod format;
 mod group;
+mod keys;
 mod producers;
 mod replay;
 mod replica;
@@ -16,6 +17,7 @@ use std::task::{Context, Poll};
 use ringmq_io::sync::Promised;
 use ringmq_record::{Offset, ProducerEpoch, Sequence, Term, Timestamp};
 
+pub use self::keys::{Hit, KeyError, KeySearch};
 pub use self::replay::replay_into;
 pub use self::state::StateMachine;
 pub use self::store::{Store, StoreConfig};

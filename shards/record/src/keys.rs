@@ -1,0 +1,159 @@
+//! Visits the keys of a stored batch, a budget of work at a time and in bounded memory.
+
+use bytes::Bytes;
+
+use crate::format::Origin;
+use crate::inflate::Inflater;
+use crate::walk::take_record;
+use crate::{BatchError, BatchHeader, Offset, Record, Timestamp, varint};
+
+const MALFORMED: BatchError = BatchError::Invalid("a record's fields disagree with its length");
+/// The most that a record has before its key: its length, a byte, two deltas and the key's length.
+const PREAMBLE_BYTES: usize = 1 + 4 * varint::MAX_BYTES;
+/// The least that a step of a decoder is charged, so that empty frames use up a budget too.
+const MIN_STEP_COST: usize = 256;
+
+/// A record that has a key.
+#[derive(Clone, Copy, Debug)]
+pub struct Keyed<'a> {
+    pub offset: Offset,
+    pub timestamp: Timestamp,
+    /// All of the key, or at least as much as the scan keeps.
+    pub key_front: &'a [u8],
+    pub key_bytes: usize,
+    /// The size of the whole record, uncompressed.
+    pub bytes: usize,
+    front: &'a [u8],
+}
+
+impl Keyed<'_> {
+    /// Copies the record, and takes the memory of the copy off `room`. That must be no more than
+    /// the scan keeps. `None` if it does not fit.
+    pub fn copy(&self, room: &mut usize) -> Result<Option<Record>, BatchError> {
+        if self.bytes > self.front.len() {
+            return Ok(None);
+        }
+        let mut memory = self.bytes;
+        take_record(&mut { self.front }, |_, _| memory += size_of::<(Bytes, Option<Bytes>)>())?;
+        let Some(left) = room.checked_sub(memory) else { return Ok(None) };
+        *room = left;
+        let (copy, mut headers) = (Bytes::copy_from_slice(self.front), Vec::new());
+        let share = |field: &[u8]| copy.slice_ref(field);
+        let whole = take_record(&mut &copy[..], |name, value| {
+            headers.push((share(name), value.map(share)));
+        })?;
+        let (key, value) = (whole.key.map(share), whole.value.map(share));
+        Ok(Some(Record { offset: self.offset, timestamp: self.timestamp, key, value, headers }))
+    }
+}
+
+/// A pass over one batch that pauses so that other work can run.
+pub struct KeyScan {
+    inflater: Inflater,
+    cutter: Cutter,
+}
+
+impl KeyScan {
+    /// Of each record, at least `kept_bytes` from the start of its key are shown.
+    pub fn begin(batch: &Bytes, kept_bytes: usize) -> Result<Self, BatchError> {
+        let header = BatchHeader::parse(batch)?;
+        let cutter = Cutter {
+            origin: header.origin(),
+            records_left: header.record_count(),
+            kept_bytes: kept_bytes.saturating_add(PREAMBLE_BYTES),
+            front: Vec::new(),
+            bytes_left: None,
+        };
+        // What it inflates to was bounded when it was stored.
+        let payload = batch.slice_ref(header.payload());
+        Ok(Self { inflater: Inflater::new(header.codec(), payload, usize::MAX)?, cutter })
+    }
+
+    /// Works through about `budget` bytes of records, and says whether the batch is finished.
+    pub fn advance(
+        &mut self,
+        mut budget: usize,
+        mut visit: impl FnMut(Keyed<'_>) -> Result<(), BatchError>,
+    ) -> Result<bool, BatchError> {
+        while self.cutter.records_left > 0 && budget > 0 {
+            let chunk = self.inflater.chunk();
+            let allowed = chunk.len().min(budget);
+            if allowed == 0 {
+                let short = BatchError::Invalid("it holds fewer whole records than it counts");
+                let read = self.inflater.refill()?.ok_or(short)?;
+                let cost = read.max(MIN_STEP_COST).saturating_sub(self.inflater.chunk().len());
+                budget = budget.saturating_sub(cost);
+                continue;
+            }
+            self.cutter.feed(&chunk[..allowed], &mut visit)?;
+            self.inflater.consume(allowed);
+            budget -= allowed;
+        }
+        Ok(self.cutter.records_left == 0)
+    }
+}
+
+/// Cuts chunks into records, copying only the front of one that crosses chunks.
+struct Cutter {
+    origin: Origin,
+    records_left: u32,
+    kept_bytes: usize,
+    front: Vec<u8>,
+    /// Of the record in `front`, once its length is known.
+    bytes_left: Option<usize>,
+}
+
+impl Cutter {
+    fn feed(
+        &mut self,
+        mut chunk: &[u8],
+        visit: &mut impl FnMut(Keyed<'_>) -> Result<(), BatchError>,
+    ) -> Result<(), BatchError> {
+        while !chunk.is_empty() && self.records_left > 0 {
+            let whole = if self.front.is_empty() { record_bytes(chunk) } else { None };
+            if let Some(record) = whole.and_then(|bytes| chunk.split_off(..bytes)) {
+                parse(self.origin, record).ok_or(MALFORMED)?.map(&mut *visit).transpose()?;
+                self.records_left -= 1;
+            } else if self.gather(&mut chunk)? {
+                parse(self.origin, &self.front).ok_or(MALFORMED)?.map(&mut *visit).transpose()?;
+                self.front.clear();
+                self.records_left -= 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes some of the current record off `chunk`, and says whether that was its end.
+    fn gather(&mut self, chunk: &mut &[u8]) -> Result<bool, BatchError> {
+        let Some(left) = self.bytes_left else {
+            self.front.extend(chunk.split_off_first());
+            self.bytes_left = record_bytes(&self.front).map(|bytes| bytes - self.front.len());
+            return if self.front.len() < varint::MAX_BYTES { Ok(false) } else { Err(MALFORMED) };
+        };
+        let taken = left.min(chunk.len());
+        self.front.extend_from_slice(&chunk[..taken.min(self.kept_bytes - self.front.len())]);
+        *chunk = &chunk[taken..];
+        self.bytes_left = Some(left - taken).filter(|&left| left > 0);
+        Ok(self.bytes_left.is_none())
+    }
+}
+
+/// The size of the record that begins with `front`, its length included.
+fn record_bytes(front: &[u8]) -> Option<usize> {
+    let mut rest = front;
+    let body = usize::try_from(varint::take_i32(&mut rest)?).ok()?;
+    Some(front.len() - rest.len() + body)
+}
+
+/// The outer `None` is a malformed record, the inner one without a key.
+fn parse(origin: Origin, front: &[u8]) -> Option<Option<Keyed<'_>>> {
+    let (bytes, mut rest) = (record_bytes(front)?, front);
+    varint::take_i32(&mut rest)?;
+    rest.split_off_first()?;
+    let timestamp = origin.timestamp(varint::take_i64(&mut rest)?);
+    let offset = origin.offset(varint::take_i32(&mut rest)?);
+    Some(usize::try_from(varint::take_i32(&mut rest)?).ok().map(|key_bytes| {
+        let key_front = &rest[..key_bytes.min(rest.len())];
+        Keyed { offset, timestamp, key_front, key_bytes, bytes, front }
+    }))
+}

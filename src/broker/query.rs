@@ -1,0 +1,96 @@
+//! Finds records by key: every shard names its newest matches, and the newest of all are read.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use ringmq_record::{LogId, Record, ReplicaId, Timestamp};
+use ringmq_replica::{Hit, KeyError, KeySearch};
+
+use super::routing::Outcome;
+use super::{Broker, PartitionError};
+use crate::cluster::Place;
+
+/// A question for the newest records of a key.
+#[derive(Clone, Debug)]
+pub struct KeyQuery {
+    pub places: Vec<Place>,
+    pub key: Bytes,
+    pub times: RangeInclusive<Timestamp>,
+    /// Taken as [`KeyQuery::MAX_LIMIT`] if it is more.
+    pub limit: usize,
+}
+
+impl KeyQuery {
+    pub const MAX_LIMIT: usize = 10_000;
+}
+
+impl From<KeyError> for PartitionError {
+    fn from(error: KeyError) -> Self {
+        match error {
+            KeyError::UnknownReplica => Self::Unknown,
+            KeyError::Unreadable(error) => error.into(),
+            KeyError::Batch(error) => error.into(),
+            KeyError::TooLarge(limit) => Self::AnswerTooLarge(limit),
+        }
+    }
+}
+
+impl Broker {
+    /// The records that match, newest first, each with the index of its place. It is an error if
+    /// they do not fit in one answer.
+    pub async fn query_key(&self, query: KeyQuery) -> Result<Vec<(usize, Record)>, PartitionError> {
+        let KeyQuery { places, key, times, limit } = query;
+        let search = KeySearch { key, times, limit: limit.min(KeyQuery::MAX_LIMIT) };
+        let indexes: BTreeMap<ReplicaId, usize> =
+            places.iter().enumerate().map(|(at, place)| (place.replica, at)).collect();
+
+        let (limit, replicas) = (search.limit, places.iter().map(|&place| (place, place.replica)));
+        let find = async move |broker: Broker, place, replicas: Vec<ReplicaId>| {
+            let store = broker.store(place);
+            // With `flush=async`, records are acknowledged a little before they are committed.
+            if !store.log().is_starved() {
+                try_join_all(replicas.iter().map(|&replica| store.settled(replica))).await?;
+            }
+            Ok(store.find_key(&replicas, &search, &broker.memory().decoder).await?)
+        };
+        let mut hits: Vec<Hit> = self.ask_logs(replicas, find).await?;
+        hits.sort_unstable_by_key(|&hit| Reverse(hit));
+        hits.truncate(limit);
+
+        let max_bytes = (self.memory().limits.responses / 4).clamp(2 << 20, 16 << 20);
+        if hits.iter().map(|hit| hit.bytes).sum::<usize>() > max_bytes {
+            return Err(PartitionError::AnswerTooLarge(max_bytes));
+        }
+        let load = async move |broker: Broker, place, hits: Vec<Hit>| {
+            Ok(broker.store(place).load_hits(&hits, max_bytes, &broker.memory().decoder).await?)
+        };
+        let hits = hits.iter().map(|&hit| (places[indexes[&hit.replica]], hit));
+        let mut records = self.ask_logs(hits, load).await?;
+        records.sort_unstable_by_key(|(replica, record)| {
+            Reverse((record.timestamp, *replica, record.offset))
+        });
+        Ok(records.into_iter().map(|(replica, record)| (indexes[&replica], record)).collect())
+    }
+
+    /// Asks all logs at once, each on its shard, with one of its places and its share of `items`.
+    async fn ask_logs<I: Send + 'static, T: Send + 'static>(
+        &self,
+        items: impl Iterator<Item = (Place, I)>,
+        ask: impl AsyncFnOnce(Broker, Place, Vec<I>) -> Outcome<Vec<T>> + Clone + Send + 'static,
+    ) -> Outcome<Vec<T>> {
+        let mut shares: BTreeMap<LogId, (Place, Vec<I>)> = BTreeMap::new();
+        for (place, item) in items {
+            shares.entry(place.log).or_insert((place, Vec::new())).1.push(item);
+        }
+        let mut calls = Vec::new();
+        for (place, share) in shares.into_values() {
+            let ask = ask.clone();
+            let work = move |broker: &Broker| ask(broker.clone(), place, share);
+            calls.push(self.begin_on(self.owner(place), work).await);
+        }
+        Ok(try_join_all(calls).await?.into_iter().flatten().collect())
+    }
+}
