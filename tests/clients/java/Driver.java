@@ -29,6 +29,7 @@ public final class Driver {
     switch (args[0]) {
       case "produce" -> produce(broker, args[2], args[3]);
       case "consume" -> consume(broker, args[2], Integer.parseInt(args[3]), Integer.parseInt(args[4]));
+      case "join" -> GroupDriver.run(broker, Arrays.copyOfRange(args, 2, args.length));
       case "offset-for-time" -> offsetForTime(broker, args[2], Long.parseLong(args[3]));
       default -> AdminDriver.run(broker, args[0], Arrays.copyOfRange(args, 2, args.length));
     }
@@ -84,7 +85,7 @@ public final class Driver {
     return record;
   }
 
-  private static String format(ConsumerRecord<byte[], byte[]> record) {
+  static String format(ConsumerRecord<byte[], byte[]> record) {
     var line = new StringJoiner(" ");
     line.add(Long.toString(record.offset())).add(Integer.toString(record.partition()));
     line.add(encode(record.key())).add(encode(record.value()));

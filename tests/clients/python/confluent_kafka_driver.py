@@ -1,7 +1,7 @@
 """Drives confluent-kafka, which wraps a current librdkafka."""
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
-from driver import Record, main
+from driver import TICK_MS, Record, input_ended, main, report
 
 
 def produce(broker, topic, codec, records):
@@ -28,14 +28,39 @@ def consume(broker, topic, partitions, count):
     )
     consumer.assign([TopicPartition(topic, p, OFFSET_BEGINNING) for p in range(partitions)])
     for _ in range(count):
-        message = consumer.poll()
-        if message.error():
-            raise KafkaException(message.error())
-        record = Record(
-            message.partition(), message.key(), message.value(), message.headers() or []
-        )
-        yield message.offset(), record
+        yield unpack(consumer.poll())
     consumer.close()
 
 
-main(produce, consume)
+def join(member):
+    config = {
+        "bootstrap.servers": member.broker,
+        "group.id": member.group,
+        "partition.assignment.strategy": member.assignor,
+        "session.timeout.ms": member.session_ms,
+        "heartbeat.interval.ms": TICK_MS,
+        "auto.commit.interval.ms": TICK_MS,
+        "auto.offset.reset": "earliest",
+    }
+    if member.instance:
+        config["group.instance.id"] = member.instance
+    consumer = Consumer(config)
+    consumer.subscribe(
+        [member.topic],
+        on_assign=lambda _, partitions: report("assigned", partitions),
+        on_revoke=lambda _, partitions: report("revoked", partitions),
+    )
+    while not input_ended():
+        if (message := consumer.poll(TICK_MS / 1000)) is not None:
+            yield unpack(message)
+    consumer.close()
+
+
+def unpack(message):
+    if message.error():
+        raise KafkaException(message.error())
+    record = Record(message.partition(), message.key(), message.value(), message.headers() or [])
+    return message.offset(), record
+
+
+main(produce, consume, join)

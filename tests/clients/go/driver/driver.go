@@ -3,6 +3,7 @@ package driver
 
 import (
 	"bufio"
+	"context"
 	"encoding/hex"
 	"fmt"
 	"log"
@@ -29,6 +30,8 @@ type Client interface {
 	Produce(broker, topic, codec string, records []Record) error
 	// Consume passes count records to Show.
 	Consume(broker, topic string, partitions, count int) error
+	// Join consumes in a group until the context ends, and then leaves.
+	Join(ctx context.Context, member Member) error
 }
 
 // Main runs the command in the program's arguments.
@@ -38,6 +41,8 @@ func Main(client Client) {
 		check(client.Produce(args[1], args[2], args[3], readRecords()))
 	case len(args) == 5 && args[0] == "consume":
 		check(client.Consume(args[1], args[2], number(args[3]), number(args[4])))
+	case (len(args) == 6 || len(args) == 7) && args[0] == "join":
+		check(client.Join(untilInputEnds(), parseMember(args[1:])))
 	default:
 		log.Fatalf("unknown command: %q", args)
 	}

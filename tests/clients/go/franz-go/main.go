@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"log"
 	"os"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -16,6 +17,13 @@ var codecs = map[string]kgo.CompressionCodec{
 	"snappy": kgo.SnappyCompression(),
 	"lz4":    kgo.Lz4Compression(),
 	"zstd":   kgo.ZstdCompression(),
+}
+
+var assignors = map[string]kgo.GroupBalancer{
+	"range":              kgo.RangeBalancer(),
+	"roundrobin":         kgo.RoundRobinBalancer(),
+	"sticky":             kgo.StickyBalancer(),
+	"cooperative-sticky": kgo.CooperativeStickyBalancer(),
 }
 
 type franz struct{}
@@ -58,16 +66,52 @@ func (franz) Consume(broker, topic string, partitions, count int) error {
 		if err := fetches.Err(); err != nil {
 			return err
 		}
-		for _, got := range fetches.Records() {
-			record := driver.Record{Partition: got.Partition, Key: got.Key, Value: got.Value}
-			for _, header := range got.Headers {
-				record.Headers = append(record.Headers, driver.Header{Name: header.Key, Value: header.Value})
-			}
-			driver.Show(got.Offset, record)
-			count--
-		}
+		fetches.EachRecord(show)
+		count -= fetches.NumRecords()
 	}
 	return nil
+}
+
+func (franz) Join(ctx context.Context, member driver.Member) error {
+	report := func(event string) func(context.Context, *kgo.Client, map[string][]int32) {
+		return func(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
+			driver.Report(event, partitions[member.Topic]...)
+		}
+	}
+	options := []kgo.Opt{
+		kgo.ConsumerGroup(member.Group),
+		kgo.ConsumeTopics(member.Topic),
+		kgo.Balancers(assignors[member.Assignor]),
+		kgo.SessionTimeout(member.Session),
+		kgo.HeartbeatInterval(driver.Tick),
+		kgo.AutoCommitInterval(driver.Tick),
+		kgo.OnPartitionsAssigned(report("assigned")),
+		kgo.OnPartitionsRevoked(report("revoked")),
+		kgo.OnPartitionsLost(report("revoked")),
+	}
+	if member.Instance != "" {
+		options = append(options, kgo.InstanceID(member.Instance))
+	}
+	client, err := connect(member.Broker, options...)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for ctx.Err() == nil {
+		fetches := client.PollFetches(ctx)
+		// The client reports a lost session here, and joins again by itself.
+		fetches.EachError(func(_ string, _ int32, err error) { log.Print(err) })
+		fetches.EachRecord(show)
+	}
+	return nil
+}
+
+func show(got *kgo.Record) {
+	record := driver.Record{Partition: got.Partition, Key: got.Key, Value: got.Value}
+	for _, header := range got.Headers {
+		record.Headers = append(record.Headers, driver.Header{Name: header.Key, Value: header.Value})
+	}
+	driver.Show(got.Offset, record)
 }
 
 func main() {
