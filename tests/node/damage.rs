@@ -13,8 +13,8 @@ use crate::support::{
 };
 
 const BLOCK: u64 = 4096;
-/// One record each; together they fill two segments and most of a third.
-const BATCHES: i64 = 55;
+/// One record each. However many markers lie between, the last few share the third segment.
+const BATCHES: i64 = 50;
 const VICTIM: i32 = 0;
 /// One on another shard, and one whose batches lie between the victim's.
 const OTHERS: [i32; 2] = [1, 4];
@@ -215,7 +215,7 @@ fn inspect_and_verify_describe_a_sound_node_and_change_nothing() {
     let entries = node.log_tool(&["inspect", "--entries", "--json"]).succeeded().json_lines();
     assert_eq!(entries.len() as i64, total("entries"));
     let table = node.log_tool(&["inspect", "--entries"]).succeeded().out;
-    assert_says(&table, &["OFFSETS", "(metadata)", &format!("{}/4", topic.name.as_str()), "54-54"]);
+    assert_says(&table, &["OFFSETS", "(metadata)", &format!("{}/4", topic.name.as_str()), "49-49"]);
 
     assert_says(&node.log_tool(&["verify"]).succeeded().out, &["no damage"]);
     let expected =
