@@ -11,6 +11,8 @@ pub struct Memory {
     pub large_requests: Budget,
     pub requests: Budget,
     pub waiting_fetches: Budget,
+    /// One turn, to build a response about any number of groups.
+    pub group_reports: Budget,
     pub responses: Budget,
     pub(super) decoder: Budget,
 }
@@ -22,6 +24,7 @@ impl Memory {
             large_requests: Budget::new(limits.large_requests),
             requests: Budget::new(limits.requests),
             waiting_fetches: Budget::new(limits.waiting_fetches),
+            group_reports: Budget::new(1),
             responses: Budget::new(limits.responses),
             decoder: Budget::new(1),
         }

@@ -1,6 +1,8 @@
 //! Topics and partitions as any protocol sees them. Every shard has a [`Broker`], which reaches
 //! any partition by routing to the shard that owns its log. No wire types appear here.
 
+mod cleaning;
+mod commits;
 mod fetch;
 pub mod groups;
 mod inflate;
@@ -10,15 +12,16 @@ mod produce;
 mod query;
 mod routing;
 mod topics;
+mod watermark;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use ringmq_io::Io;
 use ringmq_io::sync::Signal;
 use ringmq_record::{BatchError, Offset, Term, Timestamp};
-use ringmq_replica::{AppendError, Status, Store};
+use ringmq_replica::{AppendError, Cleaner, Status, Store};
 
 pub use self::fetch::{Fetch, Fetched, PartitionFetch};
 pub use self::memory::Memory;
@@ -75,12 +78,15 @@ struct Shard {
     memory: Memory,
     /// The logs whose numbers leave this shard's when divided by the number of shards, in order.
     stores: Vec<Store>,
+    cleaners: OnceCell<Vec<Rc<Cleaner>>>,
+    watermark: watermark::Watermark,
     metadata: RefCell<MetadataView>,
     /// Only on the shard that owns the metadata's log.
     controller: Option<Controller>,
     /// There, the version of the metadata that every shard has.
     published: Cell<u64>,
     publication: Signal,
+    groups: groups::Coordinator,
 }
 
 impl Broker {
@@ -98,10 +104,13 @@ impl Broker {
             router,
             memory: Memory::new(budget),
             stores,
+            cleaners: OnceCell::new(),
+            watermark: watermark::Watermark::default(),
             metadata: RefCell::default(),
             controller,
             published: Cell::new(0),
             publication: Signal::default(),
+            groups: groups::Coordinator::new(budget.groups),
         }))
     }
 
@@ -131,7 +140,11 @@ impl Broker {
 
     /// The store of a place that this shard owns.
     fn store(&self, place: Place) -> &Store {
-        &self.0.stores[place.log.0 as usize / self.0.router.shards()]
+        &self.0.stores[self.store_number(place)]
+    }
+
+    fn store_number(&self, place: Place) -> usize {
+        place.log.0 as usize / self.0.router.shards()
     }
 
     fn status(&self, target: Target) -> Result<Status, PartitionError> {
@@ -141,6 +154,25 @@ impl Broker {
             Some(term) if term < status.term => Err(PartitionError::OldTerm),
             Some(term) if term > status.term => Err(PartitionError::FutureTerm),
             _ => Ok(status),
+        }
+    }
+
+    /// With `flush=async`, records are acknowledged a little before they are committed. This is the
+    /// status once all that were acknowledged are in it.
+    async fn settled_status(&self, target: Target) -> Result<Status, PartitionError> {
+        let store = self.store(target.place);
+        if !store.log().is_starved() {
+            store.settled(target.place.replica).await?;
+        }
+        self.status(target)
+    }
+
+    /// A read that loses its race with the cleaner is out of range, not damaged.
+    fn explain(&self, target: Target, error: ringmq_log::Unreadable) -> PartitionError {
+        match self.status(target) {
+            Ok(status) if error.0 < status.start => PartitionError::OutOfRange(error.0),
+            Ok(_) => error.into(),
+            Err(gone) => gone,
         }
     }
 

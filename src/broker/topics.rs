@@ -116,6 +116,7 @@ impl Broker {
             controller.avoid_ids_up_to(last);
         }
         self.publish(metadata).await;
+        self.watch_disk().await;
 
         let broker = self.clone();
         self.io().spawn(async move {
@@ -154,7 +155,7 @@ impl Broker {
         last
     }
 
-    fn own(&self, places: impl Iterator<Item = Place>) -> impl Iterator<Item = Place> {
+    pub(super) fn own(&self, places: impl Iterator<Item = Place>) -> impl Iterator<Item = Place> {
         places.filter(|place| self.owner(*place) == self.0.router.here())
     }
 
@@ -199,10 +200,12 @@ impl Broker {
 
     fn install(&self, new: Arc<Metadata>) {
         let old = self.0.metadata.replace(Rc::new(new.clone()));
+        self.apply_policies(&new, &old);
         for place in self.places_not_in(&old, &new) {
             if new.is_deleted(place.replica) {
                 self.store(place).delete(place.replica);
             }
         }
+        self.update_groups(&old);
     }
 }

@@ -28,8 +28,12 @@ pub struct ShardBudget {
     pub requests: usize,
     /// Fetches that wait for records.
     pub waiting_fetches: usize,
+    /// Fetch sessions, each with the fetch that it may have waiting.
+    pub fetch_sessions: usize,
     /// One decompression that takes long enough to be paused.
     pub decoder: usize,
+    /// Consumer groups: their members, assignments and offsets.
+    pub groups: usize,
     pub connections: usize,
     pub partitions: usize,
     pub producers: usize,
@@ -55,7 +59,9 @@ impl ShardBudget {
             responses: pool / 7,
             requests: 6 * percent,
             waiting_fetches: 3 * percent,
+            fetch_sessions: 2 * percent,
             decoder: (10 * percent).max(10 * MIB),
+            groups: 5 * percent,
             connections: 10 * percent / CONNECTION_BYTES,
             partitions: 14 * percent / PARTITION_BYTES,
             producers: 6 * percent / PRODUCER_BYTES,

@@ -12,6 +12,7 @@ mod format;
 mod inert;
 mod load;
 mod memory;
+mod minutes;
 mod node;
 mod reference;
 mod source;

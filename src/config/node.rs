@@ -14,6 +14,7 @@ use super::format::{
     NodeNumber, Or, PORT, Size, Time, TimestampType, UNLIMITED, ZeroCopy,
 };
 use super::memory;
+use super::minutes::Minutes;
 use super::source::{Described, Explained, Source, Sources};
 use super::units::{GIB, KIB, MIB, TIB};
 
@@ -115,6 +116,7 @@ node_settings! {
     "log.segment.bytes" log_segment_bytes: usize = "128MiB", Size(MIB..=GIB);
 
     /// A segment that holds records is closed after this long, so that the cleaner can reach them.
+    /// A topic's own value counts only if it is compacted: retention does not wait for segments.
     "log.roll.ms" log_roll: Duration = "1h", Time(MILLISECOND..=UNLIMITED);
 
     /// How old records go: `delete` drops them by age or size, and `compact` keeps the latest
@@ -127,8 +129,9 @@ node_settings! {
     /// With the `delete` policy, the size of a partition beyond which its oldest records go.
     "log.retention.bytes" log_retention_bytes: Option<u64> = "unlimited", SizeLimit;
 
-    /// How often the cleaner looks for work.
-    "log.retention.check.interval.ms" log_retention_check_interval: Duration = "1s",
+    /// How often expired records are removed. A topic with a short retention time is checked eight
+    /// times within it, and every topic at once when the disk is near its watermark.
+    "log.retention.check.interval.ms" log_retention_check_interval: Duration = "5min",
         Time(MILLISECOND..=YEAR);
 
     /// How long compaction keeps a tombstone, which is a record with a key and no value.
@@ -146,6 +149,10 @@ node_settings! {
 
     /// A partition is compacted once this share of its bytes has not been compacted yet.
     "log.cleaner.min.cleanable.ratio" log_cleaner_min_cleanable_ratio: Ratio = "0.5", Fraction;
+
+    /// The open segment is closed once it holds this much of one compacted partition, so that
+    /// compaction can reach it. Has no effect on other topics, as partitions share their segments.
+    "log.cleaner.roll.bytes" log_cleaner_roll_bytes: usize = "1GiB", Size(14..=KAFKA_MAX);
 
     /// The pace of the cleaner, for each commit log. It goes faster when the disk is near its
     /// watermark.
@@ -216,6 +223,37 @@ node_settings! {
 
     /// How long a partition remembers an idempotent producer after its last write.
     "producer.id.expiration.ms" producer_id_expiration: Duration = "1d", Time(MILLISECOND..=YEAR);
+
+    /// How long a group that was empty waits after each new member for more, before it assigns.
+    /// Kafka waits 3s, which spares a large deployment some rebalances and delays a lone consumer.
+    "group.initial.rebalance.delay.ms" group_initial_rebalance_delay: Duration = "200ms",
+        Time(Duration::ZERO..=MINUTE);
+
+    /// The shortest session timeout that a group's member may ask for.
+    "group.min.session.timeout.ms" group_min_session_timeout: Duration = "6s",
+        Time(MILLISECOND..=YEAR);
+
+    /// The longest session timeout that a group's member may ask for.
+    "group.max.session.timeout.ms" group_max_session_timeout: Duration = "30min",
+        Time(MILLISECOND..=YEAR);
+
+    /// The most members in one group.
+    "group.max.size" group_max_size: u32 = "1000", Count(1..=10_000u32);
+
+    /// The most metadata that a member may join a group with, over all the protocols that it offers.
+    "group.member.metadata.max.bytes" group_member_metadata_max_bytes: usize = "1MiB",
+        Size(0..=16 * MIB);
+
+    /// The longest metadata that may be committed with an offset.
+    "offset.metadata.max.bytes" offset_metadata_max_bytes: usize = "4KiB", Size(0..=32_767);
+
+    /// How long offsets are kept after a group has lost its members or stopped subscribing to their
+    /// topic. Offsets that were committed without membership are kept this long after the commit.
+    "offsets.retention.minutes" offsets_retention_minutes: Duration = "7d", Minutes;
+
+    /// The partitions of `__consumer_offsets`, which spread groups over shards. It applies when the
+    /// first group creates that topic.
+    "offsets.topic.num.partitions" offsets_topic_num_partitions: u32 = "16", Count(1..=1024u32);
 
     /// When responses are sent zero-copy. `auto` sends large buffers that way until the kernel
     /// reports that it copied them, as it does on loopback.
@@ -306,6 +344,11 @@ impl Settings {
     /// Refuses values that do not work together.
     pub fn validate(&self) -> Result<(), SettingError> {
         self.check_compaction_lags("log.cleaner.")?;
+        if self.group_min_session_timeout > self.group_max_session_timeout {
+            return Err(SettingError::Conflict(
+                "group.min.session.timeout.ms is above group.max.session.timeout.ms".to_owned(),
+            ));
+        }
         if self.host.is_unspecified() && self.advertise.is_none() {
             return Err(SettingError::Conflict(format!(
                 "host {} is a wildcard, which clients cannot connect to; \

@@ -1,5 +1,275 @@
-//! Consumer groups.
+//! Consumer groups. Each lives on the shard that owns its partition of the offsets topic, and any
+//! shard reaches it through the calls here.
 
+mod coordinator;
+mod expiry;
+mod format;
+mod machine;
+mod offsets;
+mod subscription;
+mod table;
 mod types;
 
+use std::future::ready;
+
+use futures_util::future::Either;
+use ringmq_io::sync::promise;
+
+pub(super) use self::coordinator::Coordinator;
+use self::machine::{Context, Group, Reply};
+pub use self::offsets::Named;
+use self::table::{Table, World};
 pub use self::types::*;
+use super::Broker;
+use crate::cluster::{NewTopic, OFFSETS_TOPIC, TopicError};
+use crate::net::ShardId;
+
+const OFFSETS_TOPIC_SETTINGS: [(&str, &str); 5] = [
+    ("cleanup.policy", "compact"),
+    ("flush", "sync"),
+    // The budget for groups bounds their records, and no limit meant for clients applies.
+    ("max.message.bytes", "2147483647"),
+    ("message.timestamp.before.max.ms", "9223372036854775807"),
+    ("message.timestamp.after.max.ms", "9223372036854775807"),
+];
+
+type Outcome<T> = Result<T, GroupError>;
+
+/// Where a group is.
+#[derive(Clone, Copy)]
+struct Home {
+    shard: ShardId,
+    partition: i32,
+}
+
+fn check_id(group: &str) -> Outcome<()> {
+    (1..=MAX_ID_BYTES).contains(&group.len()).then_some(()).ok_or(GroupError::InvalidGroupId)
+}
+
+impl Broker {
+    /// Creates the topic that groups are stored in, unless it exists.
+    pub async fn create_offsets_topic(&self) -> Outcome<()> {
+        if self.metadata().topic(OFFSETS_TOPIC).is_some() {
+            return Ok(());
+        }
+        let topic = NewTopic {
+            name: OFFSETS_TOPIC.to_owned(),
+            partitions: Some(self.settings().offsets_topic_num_partitions as i32),
+            overrides: OFFSETS_TOPIC_SETTINGS.map(|(key, value)| (key.into(), value.into())).into(),
+            internal: true,
+            ..NewTopic::default()
+        };
+        match Box::pin(self.create_topics(vec![topic], false)).await.remove(0) {
+            Ok(_) | Err(TopicError::Exists(_)) => Ok(()),
+            Err(error) => {
+                tracing::warn!("cannot create {OFFSETS_TOPIC}, which groups need: {error}");
+                Err(GroupError::Unwritable)
+            }
+        }
+    }
+
+    /// Before the offsets topic exists, no group does.
+    fn home(&self, group: &str) -> Outcome<Home> {
+        let metadata = self.metadata();
+        let topic = metadata.topic(OFFSETS_TOPIC).ok_or(GroupError::UnknownGroup)?;
+        let partition = format::partition_of(group, topic.places().len());
+        let place = topic.place(partition).ok_or(GroupError::UnknownGroup)?;
+        Ok(Home { shard: self.owner(place), partition })
+    }
+
+    /// Runs `step` where the group is, once that is loaded, and waits there for what it returns.
+    async fn at_group<T: Send + 'static, F: Future<Output = Outcome<T>> + 'static>(
+        &self,
+        group: &str,
+        step: impl FnOnce(&mut Table, &str, i32, World) -> Outcome<F> + Send + 'static,
+    ) -> Outcome<T> {
+        let (Home { shard, partition }, group) = (self.home(group)?, group.to_owned());
+        let work = move |broker: &Broker| {
+            let broker = broker.clone();
+            async move {
+                broker.until_loaded(partition).await?;
+                let begun =
+                    broker.with_groups(|table, world| step(table, &group, partition, world));
+                broker.note_refusal(&group, async { begun?.await }.await)
+            }
+        };
+        self.begin_on(shard, work).await.await
+    }
+
+    fn note_refusal<T>(&self, group: &str, outcome: Outcome<T>) -> Outcome<T> {
+        if let Err(error @ (GroupError::OutOfMemory | GroupError::TooLarge(_))) = &outcome {
+            self.with_groups(|table, world| table.warn(group, error, world.now));
+        }
+        outcome
+    }
+
+    /// Hands a request to a group, which then accounts for its memory, and returns the wait for
+    /// the reply. Only a request that `may_found` a group can find one that does not exist.
+    async fn park<T, I>(
+        &self,
+        group: &str,
+        may_found: bool,
+        input: I,
+    ) -> Outcome<impl Future<Output = Outcome<T>> + use<T, I>>
+    where
+        T: Send + 'static,
+        I: FnOnce(&mut Group, Reply<T>, &mut Context) + Send + 'static,
+    {
+        self.at_group(group, |_, _, _, _| Ok(ready(Ok(())))).await?;
+        let (Home { shard, partition }, group) = (self.home(group)?, group.to_owned());
+        let work = move |broker: &Broker| {
+            let (reply, replied) = promise();
+            let parked = broker.with_groups(|table, world| {
+                let id = match may_found {
+                    true => table.find_or_add(&group, partition)?,
+                    false => table.find(&group).ok_or(GroupError::UnknownGroup)?,
+                };
+                table.step(&id, world, |machine, context| input(machine, reply, context));
+                Ok(())
+            });
+            let broker = broker.clone();
+            let waiting = match parked {
+                Ok(()) => Either::Left(replied),
+                Err(error) => Either::Right(ready(Some(Err(error)))),
+            };
+            async move {
+                broker.note_refusal(&group, waiting.await.unwrap_or(Err(GroupError::Rebalancing)))
+            }
+        };
+        Ok(self.begin_on(shard, work).await)
+    }
+
+    /// The returned future waits for the rebalance. Dropping it does not withdraw the join.
+    pub async fn join_group(
+        &self,
+        group: &str,
+        join: Join,
+    ) -> Outcome<impl Future<Output = Outcome<Joined>> + use<>> {
+        check_id(group)?;
+        self.create_offsets_topic().await?;
+        let may_found = join.identity.member_id.is_empty();
+        self.park(group, may_found, |machine, reply, context| machine.join(join, reply, context))
+            .await
+    }
+
+    /// The returned future waits until the leader's assignment is durable.
+    pub async fn sync_group(
+        &self,
+        group: &str,
+        sync: SyncRequest,
+    ) -> Outcome<impl Future<Output = Outcome<Assigned>> + use<>> {
+        check_id(group)?;
+        self.park(group, false, |machine, reply, context| machine.sync(sync, reply, context)).await
+    }
+
+    pub async fn heartbeat(&self, group: &str, caller: Caller) -> Outcome<()> {
+        check_id(group)?;
+        self.at_group(group, move |table, group, _, world| {
+            let id = table.find(group).ok_or(GroupError::UnknownGroup)?;
+            Ok(ready(table.step(&id, world, |machine, _| machine.heartbeat(&caller, world.now))))
+        })
+        .await
+    }
+
+    /// Removes members, each with the reason that it gave, and gives an outcome for each.
+    pub async fn leave_group(
+        &self,
+        group: &str,
+        leavers: Vec<(Identity, Option<String>)>,
+    ) -> Outcome<Vec<Outcome<()>>> {
+        check_id(group)?;
+        self.at_group(group, move |table, group, _, world| {
+            let id = table.find(group).ok_or(GroupError::UnknownGroup)?;
+            Ok(ready(Ok(table.step(&id, world, |machine, context| {
+                let leavers = leavers.iter();
+                leavers
+                    .map(|(who, reason)| machine.leave(who, reason.as_deref(), context))
+                    .collect()
+            }))))
+        })
+        .await
+    }
+
+    /// Gives an outcome for each offset, once those accepted are durable. Without a `caller` it is
+    /// an operator's commit, which a group with members refuses.
+    pub async fn commit_offsets(
+        &self,
+        group: &str,
+        caller: Option<Caller>,
+        offsets: Vec<NewOffset>,
+    ) -> Outcome<Vec<Outcome<()>>> {
+        // Old clients that assign their own partitions commit under the empty id.
+        if !group.is_empty() {
+            check_id(group)?;
+        }
+        self.create_offsets_topic().await?;
+        self.at_group(group, move |table, group, partition, world| {
+            Ok(table.commit(group, partition, caller.as_ref(), offsets, world)?.once_durable())
+        })
+        .await
+    }
+
+    /// In the order of topics' names and partitions. A group that does not exist has none.
+    pub async fn committed_offsets(&self, group: &str) -> Outcome<Vec<CommittedOffset>> {
+        self.committed_offsets_among(group, None).await
+    }
+
+    /// As [`Self::committed_offsets`], but only of the `wanted` partitions, if any are named.
+    pub async fn committed_offsets_among(
+        &self,
+        group: &str,
+        wanted: Option<Vec<Named>>,
+    ) -> Outcome<Vec<CommittedOffset>> {
+        let found = self.at_group(group, |table, group, _, world| {
+            Ok(ready(Ok(table.committed(group, wanted, world.metadata))))
+        });
+        match found.await {
+            Err(GroupError::UnknownGroup) => Ok(Vec::new()),
+            found => found,
+        }
+    }
+
+    pub async fn delete_offsets(
+        &self,
+        group: &str,
+        partitions: Vec<Named>,
+    ) -> Outcome<Vec<Outcome<()>>> {
+        check_id(group)?;
+        self.at_group(group, |table, group, _, world| {
+            Ok(table.delete_offsets(group, partitions, world.metadata)?.once_durable())
+        })
+        .await
+    }
+
+    /// Deletes a group without members, and its offsets.
+    pub async fn delete_group(&self, group: &str) -> Outcome<()> {
+        self.at_group(group, |table, group, _, _| Ok(table.delete(group)?.once_durable())).await?;
+        tracing::info!("deleted group {}", machine::Shown(group));
+        Ok(())
+    }
+
+    pub async fn describe_group(&self, group: &str) -> Outcome<GroupDescription> {
+        self.at_group(group, |table, group, _, _| {
+            let entry = table.groups.get(group).ok_or(GroupError::UnknownGroup)?;
+            Ok(ready(Ok(entry.machine.describe())))
+        })
+        .await
+    }
+
+    /// In the order of their ids. Groups in a damaged partition make it fail rather than go missing.
+    pub async fn list_groups(&self) -> Outcome<Vec<GroupSummary>> {
+        let list = |broker: &Broker| {
+            let broker = broker.clone();
+            async move {
+                for (partition, _) in broker.own_group_partitions(&broker.metadata()) {
+                    broker.until_loaded(partition).await?;
+                }
+                Ok(broker.with_groups(|table, _| table.summaries()))
+            }
+        };
+        let lists: Outcome<Vec<_>> = self.on_every_shard(list).await.into_iter().collect();
+        let mut groups: Vec<_> = lists?.into_iter().flatten().collect();
+        groups.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(groups)
+    }
+}

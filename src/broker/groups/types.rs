@@ -66,6 +66,9 @@ pub enum GroupState {
 }
 
 impl GroupState {
+    pub const ALL: [Self; 4] =
+        [Self::Empty, Self::PreparingRebalance, Self::CompletingRebalance, Self::Stable];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Empty => "Empty",

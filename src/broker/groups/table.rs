@@ -1,0 +1,310 @@
+//! One shard's groups, their offsets, their deadlines and their unwritten changes. No I/O.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringmq_io::Moment;
+use ringmq_io::sync::{Budget, Permit};
+use ringmq_record::Timestamp;
+
+use super::format::Change;
+use super::machine::{Context, Group, Reply, Shown};
+use super::{Generation, GroupError, GroupSummary};
+use crate::broker::commits::Commits;
+use crate::cluster::Metadata;
+use crate::config::Settings;
+
+/// An entry in a hash table with slack, and its deadline.
+const GROUP_BYTES: usize = 640;
+/// The record of a group's members is written and read whole.
+const MAX_MEMBERSHIP_BYTES: usize = 32 << 20;
+/// Clients retry without end, so refusals that they cannot explain are logged only this often.
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// What a step may know of the node.
+#[derive(Clone, Copy)]
+pub struct World<'a> {
+    pub settings: &'a Settings,
+    pub metadata: &'a Metadata,
+    pub now: Moment,
+    pub wall: Timestamp,
+    pub random: u128,
+}
+
+pub struct Entry {
+    pub machine: Group,
+    /// Of the offsets topic.
+    pub partition: i32,
+    /// When to look for offsets that have expired.
+    pub review: Option<Moment>,
+    /// Its writes that are not over.
+    pub writes: usize,
+    /// Its place among the deadlines.
+    due: Option<Moment>,
+    memory: Permit,
+}
+
+impl Entry {
+    pub fn review_by(&mut self, latest: Moment) {
+        self.review = Some(self.review.map_or(latest, |review| review.min(latest)));
+    }
+}
+
+/// Changes to one group, and what follows once they are durable or have failed.
+pub struct Write {
+    pub group: Arc<str>,
+    pub changes: VecDeque<Change>,
+    pub purpose: Purpose,
+}
+
+pub enum Purpose {
+    Membership,
+    /// With the memory that the offsets will need.
+    Commit(Reply<()>, Permit),
+    /// Of offsets, and with a generation of the group too. Nobody waits for an expiry.
+    Deletion(Option<Reply<()>>, Option<Generation>),
+}
+
+pub struct Table {
+    pub groups: HashMap<Arc<str>, Entry>,
+    pub commits: Commits,
+    /// The writes of each partition that has any, in the log's order.
+    pub queues: HashMap<i32, VecDeque<Write>>,
+    /// Partitions with a new queue, which need a writer.
+    pub unattended: Vec<i32>,
+    /// The partition that is half loaded. Nothing may act on its groups.
+    pub replaying: Option<i32>,
+    pub budget: Budget,
+    commits_memory: Permit,
+    deadlines: BTreeSet<(Moment, Arc<str>)>,
+    next_warning: Moment,
+}
+
+impl Table {
+    pub fn new(bytes: usize) -> Self {
+        let budget = Budget::new(bytes);
+        Self {
+            groups: HashMap::new(),
+            commits: Commits::default(),
+            queues: HashMap::new(),
+            unattended: Vec::new(),
+            replaying: None,
+            commits_memory: budget.overdraw(0),
+            budget,
+            deadlines: BTreeSet::new(),
+            next_warning: Moment::default(),
+        }
+    }
+
+    /// New groups, members and offsets leave an eighth, so that those there can still rebalance.
+    pub fn room_for_newcomers(&self) -> usize {
+        self.budget.available().saturating_sub(self.budget.capacity() / 8)
+    }
+
+    /// The group's id, shared with the table.
+    pub fn find(&self, group: &str) -> Option<Arc<str>> {
+        self.groups.get_key_value(group).map(|(id, _)| id.clone())
+    }
+
+    /// A new group lasts only if it holds something by the next [`Self::settle`].
+    pub fn find_or_add(&mut self, group: &str, partition: i32) -> Result<Arc<str>, GroupError> {
+        match self.find(group) {
+            Some(id) => Ok(id),
+            None if self.room_for_newcomers() < GROUP_BYTES + group.len() => {
+                Err(GroupError::OutOfMemory)
+            }
+            None => Ok(self.add(group, partition)),
+        }
+    }
+
+    fn add(&mut self, group: &str, partition: i32) -> Arc<str> {
+        let (id, memory) = (Arc::from(group), self.budget.overdraw(GROUP_BYTES + group.len()));
+        let machine = Group::default();
+        let entry = Entry { machine, partition, review: None, writes: 0, due: None, memory };
+        self.groups.insert(Arc::clone(&id), entry);
+        id
+    }
+
+    pub fn entry(&mut self, id: &str) -> &mut Entry {
+        self.groups.get_mut(id).expect("a group lasts until it is settled without writes")
+    }
+
+    /// Gives the group's machine one input.
+    pub fn step<T>(
+        &mut self,
+        id: &Arc<str>,
+        world: World,
+        input: impl FnOnce(&mut Group, &mut Context) -> T,
+    ) -> T {
+        let World { settings, now, wall, random, .. } = world;
+        let (room, room_for_newcomers) = (self.budget.available(), self.room_for_newcomers());
+        let most = MAX_MEMBERSHIP_BYTES.min(self.budget.capacity() / 2);
+        let entry = self.entry(id);
+        let own_room = most.saturating_sub(entry.memory.amount());
+        let room_for_newcomers = room_for_newcomers.min(own_room.saturating_sub(most / 8));
+        let (room, log) = (room.min(own_room), Vec::new());
+        let mut context = Context { settings, now, wall, random, room, room_for_newcomers, log };
+        let output = input(&mut entry.machine, &mut context);
+        for line in context.log {
+            tracing::info!("group {} {line}", Shown(id));
+        }
+        self.settle(id);
+        output
+    }
+
+    /// Brings a group's record, memory and deadline up to date, or drops it if it holds nothing.
+    pub fn settle(&mut self, id: &Arc<str>) {
+        if let Some(record) = self.entry(id).machine.take_record() {
+            self.write(id, vec![Change::Membership(Some(record))], Purpose::Membership);
+        }
+        let Some(entry) = self.groups.get_mut(id) else { return };
+        entry.memory.resize(GROUP_BYTES + id.len() + entry.machine.bytes());
+        // An expiry that followed an unfinished commit into the log would undo it.
+        let is_idle = entry.writes == 0;
+        let is_void = is_idle && entry.machine.is_blank() && self.commits.of(id).next().is_none();
+        let review = entry.review.filter(|_| is_idle && !is_void);
+        let due = entry.machine.next_deadline().into_iter().chain(review).min();
+        if due != entry.due {
+            if let Some(old) = std::mem::replace(&mut entry.due, due) {
+                self.deadlines.remove(&(old, id.clone()));
+            }
+            self.deadlines.extend(due.map(|due| (due, id.clone())));
+        }
+        if is_void {
+            self.groups.remove(id);
+        }
+    }
+
+    pub fn write(&mut self, id: &Arc<str>, changes: Vec<Change>, purpose: Purpose) {
+        let entry = self.entry(id);
+        entry.writes += 1;
+        let partition = entry.partition;
+        let queue = self.queues.entry(partition).or_insert_with(|| {
+            self.unattended.push(partition);
+            VecDeque::new()
+        });
+        queue.push_back(Write { group: id.clone(), changes: changes.into(), purpose });
+    }
+
+    /// Takes the outcome of writing the first `count` changes of a partition's queue.
+    pub fn written(
+        &mut self,
+        partition: i32,
+        mut count: usize,
+        outcome: Result<(), GroupError>,
+        world: World,
+    ) {
+        while count > 0
+            && let Some(mut write) = self.queues.get_mut(&partition).and_then(VecDeque::pop_front)
+        {
+            let done = count.min(write.changes.len());
+            count -= done;
+            for change in write.changes.drain(..done).filter(|_| outcome.is_ok()) {
+                // The machine is ahead of its records.
+                if let Change::Offset(source, commit) = change {
+                    if let Some(commit) = &commit {
+                        self.plan_review(&write.group, source, commit, world);
+                    }
+                    self.commits.set(&write.group, source, commit);
+                }
+            }
+            self.commits_memory.resize(self.commits.bytes());
+            if write.changes.is_empty() || outcome.is_err() {
+                self.finish(write, outcome, world);
+            } else {
+                self.queues.entry(partition).or_default().push_front(write);
+            }
+        }
+    }
+
+    fn finish(&mut self, write: Write, outcome: Result<(), GroupError>, world: World) {
+        let entry = self.entry(&write.group);
+        entry.writes -= 1;
+        match write.purpose {
+            Purpose::Membership => {
+                entry.review_by(world.now);
+                return self.step(&write.group, world, |group, cx| group.stored(outcome, cx));
+            }
+            Purpose::Commit(reply, _reserved) => reply.keep(outcome),
+            Purpose::Deletion(reply, generation) => {
+                if let Some(generation) = generation.filter(|_| outcome.is_ok()) {
+                    entry.machine.erase(generation);
+                }
+                entry.review_by(world.now + super::expiry::spacing(world.settings));
+                reply.into_iter().for_each(|reply| reply.keep(outcome));
+            }
+        }
+        self.settle(&write.group);
+    }
+
+    /// Applies a stored record. What was stored is kept even if the budget has shrunk since.
+    pub fn replay(&mut self, group: &str, partition: i32, change: Change, now: Moment) {
+        self.replaying = Some(partition);
+        let id = self.find(group).unwrap_or_else(|| self.add(group, partition));
+        match change {
+            Change::Membership(record) => {
+                let restored = record.map(|record| Group::restore(record, now));
+                self.entry(&id).machine = restored.unwrap_or_default();
+            }
+            Change::Offset(source, commit) => self.commits.set(&id, source, commit),
+        }
+        if self.entry(&id).machine.is_blank() && self.commits.of(&id).next().is_none() {
+            self.groups.remove(&id);
+        }
+    }
+
+    /// Starts the clocks of a partition's groups, or forgets them if it could not all be read.
+    pub fn end_replay(&mut self, partition: i32, is_whole: bool, now: Moment) {
+        self.replaying = None;
+        let groups = self.groups.iter().filter(|(_, entry)| entry.partition == partition);
+        for id in groups.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            let entry = self.entry(&id);
+            if is_whole {
+                entry.machine.renew_sessions(now);
+                entry.review_by(now);
+            } else {
+                entry.machine = Group::default();
+                for source in self.commits.of(&id).map(|(source, _)| source).collect::<Vec<_>>() {
+                    self.commits.set(&id, source, None);
+                }
+            }
+            self.settle(&id);
+        }
+        self.commits_memory.resize(self.commits.bytes());
+    }
+
+    pub fn next_deadline(&self) -> Option<Moment> {
+        self.deadlines.first().map(|(due, _)| *due)
+    }
+
+    /// Attends to one group that is due, if any is.
+    pub fn tick(&mut self, world: World) -> bool {
+        let first = self.deadlines.first().filter(|(due, _)| *due <= world.now);
+        let Some((_, id)) = first.cloned() else { return false };
+        let entry = self.entry(&id);
+        if entry.writes == 0 && entry.review.take_if(|review| *review <= world.now).is_some() {
+            self.review(&id, world);
+        }
+        self.step(&id, world, Group::tick);
+        true
+    }
+
+    pub fn summaries(&self) -> Vec<GroupSummary> {
+        let summarise = |(id, Entry { machine, .. }): (&Arc<str>, &Entry)| GroupSummary {
+            id: id.clone(),
+            state: machine.state(),
+            protocol_type: machine.protocol_type().clone(),
+            members: machine.size(),
+        };
+        self.groups.iter().map(summarise).collect()
+    }
+
+    /// Logs a refusal whose error code would leave its client guessing.
+    pub fn warn(&mut self, group: &str, cause: impl std::fmt::Display, now: Moment) {
+        if now >= self.next_warning {
+            self.next_warning = now + WARNING_INTERVAL;
+            tracing::warn!("group {} refuses a request: {cause}", Shown(group));
+        }
+    }
+}
