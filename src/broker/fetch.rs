@@ -200,6 +200,7 @@ impl Broker {
         }
         let replica = target.place.replica;
         let read = Read { replica, from, end: status.end, max_bytes, whole_first_batch };
-        Ok(Fetched { status, batches: Box::pin(self.store(target.place).log().read(read)).await? })
+        let batches = Box::pin(self.store(target.place).log().read(read)).await;
+        Ok(Fetched { status, batches: batches.map_err(|error| self.explain(target, error))? })
     }
 }

@@ -58,12 +58,21 @@ impl Broker {
     }
 
     async fn find_offset(&self, target: Target, position: Position) -> Outcome<Option<Found>> {
-        let (store, replica) = (self.store(target.place), target.place.replica);
-        // With `flush=async`, records are acknowledged a little before they are committed.
-        if !matches!(position, Position::Start) && !store.log().is_starved() {
-            store.settled(replica).await?;
+        loop {
+            match self.search(target, position).await {
+                Err(PartitionError::Unreadable(error)) => match self.explain(target, error) {
+                    // The start has moved on, and so does the search.
+                    PartitionError::OutOfRange(_) => {}
+                    error => return Err(error),
+                },
+                outcome => return outcome,
+            }
         }
-        let Status { start, end, .. } = self.status(target)?;
+    }
+
+    async fn search(&self, target: Target, position: Position) -> Outcome<Option<Found>> {
+        let (store, replica) = (self.store(target.place), target.place.replica);
+        let Status { start, end, .. } = self.settled_status(target).await?;
         let time = match position {
             Position::Start | Position::End => None,
             Position::Time(time) => Some(time),

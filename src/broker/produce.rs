@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_lite::future::yield_now;
 use ringmq_log::Urgency;
 use ringmq_record::{BatchError, Check, Checked, CheckedBatch, Rules};
-use ringmq_replica::Appended;
+use ringmq_replica::{AppendError, Appended};
 
 use super::Broker;
 use super::routing::Outcome;
@@ -18,6 +18,8 @@ pub struct PartitionBatch {
     place: Place,
     batch: CheckedBatch,
     urgency: Urgency,
+    /// The node's own records may use the room that the watermark keeps.
+    is_internal: bool,
 }
 
 impl Broker {
@@ -46,7 +48,7 @@ impl Broker {
             compressed => Box::pin(self.check_compressed(compressed, records, &rules)).await?,
         };
         let urgency = if settings.flush == Flush::Sync { Urgency::Sync } else { Urgency::Deferred };
-        Ok(PartitionBatch { place, batch, urgency })
+        Ok(PartitionBatch { place, batch, urgency, is_internal: topic.is_internal() })
     }
 
     async fn check_compressed(
@@ -69,10 +71,18 @@ impl Broker {
     /// future gives the outcomes once the batches are as durable as their topics demand.
     pub async fn produce(
         &self,
-        batches: Vec<Outcome<PartitionBatch>>,
+        mut batches: Vec<Outcome<PartitionBatch>>,
     ) -> impl Future<Output = Vec<Outcome<Appended>>> + use<> {
+        let is_clients =
+            |batch: &Outcome<PartitionBatch>| batch.as_ref().is_ok_and(|batch| !batch.is_internal);
+        let watermark = &self.0.watermark;
+        if watermark.is_reached() && batches.iter().any(is_clients) && !watermark.admits().await {
+            for batch in batches.iter_mut().filter(|batch| is_clients(batch)) {
+                *batch = Err(AppendError::DiskFull.into());
+            }
+        }
         let append_all = |broker: &Broker, batches: Vec<PartitionBatch>| {
-            let append = |PartitionBatch { place, batch, urgency }| {
+            let append = |PartitionBatch { place, batch, urgency, .. }| {
                 broker.store(place).append(place.replica, batch, urgency)
             };
             let appends: Vec<_> = batches.into_iter().map(append).collect();

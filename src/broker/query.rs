@@ -7,11 +7,11 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use ringmq_record::{LogId, Record, ReplicaId, Timestamp};
-use ringmq_replica::{Hit, KeyError, KeySearch};
+use ringmq_replica::{Hit, KeyError, KeyIndexing, KeySearch};
 
 use super::routing::Outcome;
 use super::{Broker, PartitionError};
-use crate::cluster::Place;
+use crate::cluster::{Place, Topic};
 
 /// A question for the newest records of a key.
 #[derive(Clone, Debug)]
@@ -39,6 +39,15 @@ impl From<KeyError> for PartitionError {
 }
 
 impl Broker {
+    /// Tells a local partition's log whether to index its keys.
+    pub(super) fn apply_key_index(&self, place: Place, topic: &Topic) {
+        let indexing = KeyIndexing {
+            enabled: topic.settings.key_index,
+            compacted: topic.settings.cleanup_policy.compact,
+        };
+        self.store(place).index_keys(place.replica, indexing, &self.memory().decoder);
+    }
+
     /// The records that match, newest first, each with the index of its place. It is an error if
     /// they do not fit in one answer.
     pub async fn query_key(&self, query: KeyQuery) -> Result<Vec<(usize, Record)>, PartitionError> {

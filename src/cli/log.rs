@@ -104,12 +104,15 @@ impl Stored {
 
     fn row(&self, segment: &SegmentSummary, entry: &ScannedEntry) -> EntryRow<'_> {
         let header = entry.header;
-        let (kind, offsets) = match header.body {
-            Body::Noop => ("election", None),
-            Body::Vote(_) => ("vote", None),
-            Body::Command => ("command", None),
-            Body::Batch(batch) => ("batch", Some((batch.extent.first.0, batch.extent.end.0 - 1))),
+        let kind = match header.body {
+            Body::Noop => "election",
+            Body::Vote(_) => "vote",
+            Body::Command => "command",
+            Body::Batch(_) => "batch",
+            Body::Trim(_) => "trim",
+            Body::Copy(_) => "copy",
         };
+        let offsets = header.body.extent().map(|extent| (extent.first.0, extent.end.0 - 1));
         EntryRow {
             segment: segment.path.display().to_string(),
             position: entry.location.position,
@@ -152,16 +155,13 @@ struct SegmentRow {
 
 impl SegmentRow {
     fn new(segment: &SegmentSummary, scan: &Scan) -> Self {
-        let records = |entry: &ScannedEntry| match entry.header.body {
-            Body::Batch(batch) => batch.extent.end.0 - batch.extent.first.0,
-            _ => 0,
-        };
+        let extents = scan.entries.iter().filter_map(|entry| entry.header.body.extent());
         Self {
             segment: segment.path.display().to_string(),
             sealed: segment.sealed,
             bytes: scan.length,
             entries: scan.entries.len(),
-            records: scan.entries.iter().map(records).sum(),
+            records: extents.map(|extent| extent.end.0 - extent.first.0).sum(),
             damaged_bytes: scan.damage.iter().map(|range| range.len()).sum(),
         }
     }

@@ -74,10 +74,8 @@ pub(super) const DECLARATIONS: &[Declaration] = &[
     fixed!("remote.log.copy.disable" = "false", Boolean, LOCAL),
     fixed!("remote.log.delete.on.disable" = "false", Boolean, LOCAL),
     fixed!("remote.storage.enable" = "false", Boolean, LOCAL),
-    ignored!("segment.bytes" = "1073741824", Size(14..=KAFKA_MAX), SEGMENTS),
     ignored!("segment.index.bytes" = "10485760", Size(4..=KAFKA_MAX), SEGMENTS),
     ignored!("segment.jitter.ms" = "0", ANY_TIME, SEGMENTS),
-    ignored!("segment.ms" = "604800000", Time(Duration::from_millis(1)..=UNLIMITED), SEGMENTS),
     fixed!(
         "unclean.leader.election.enable" = "false",
         Boolean,

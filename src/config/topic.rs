@@ -53,6 +53,8 @@ topic_settings! {
     "min.compaction.lag.ms" min_compaction_lag: Duration = log_cleaner_min_compaction_lag;
     "max.compaction.lag.ms" max_compaction_lag: Duration = log_cleaner_max_compaction_lag;
     "min.cleanable.dirty.ratio" min_cleanable_dirty_ratio: Ratio = log_cleaner_min_cleanable_ratio;
+    "segment.ms" roll: Duration = log_roll;
+    "segment.bytes" roll_bytes: usize = log_cleaner_roll_bytes;
     "key.index" key_index: bool = log_key_index;
 }
 

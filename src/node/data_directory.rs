@@ -4,10 +4,12 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use ringmq_log::Directories;
 use ringmq_record::{LogId, NodeId};
 use serde::{Deserialize, Serialize};
 
 use super::StartError;
+use crate::config::Settings;
 
 const LOCK: &str = "lock";
 const IDENTITY: &str = "node.toml";
@@ -24,7 +26,7 @@ pub struct DataDirectory {
     path: PathBuf,
     node_id: NodeId,
     recorded: Option<Identity>,
-    _lock: File,
+    locks: Vec<File>,
 }
 
 fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
@@ -45,22 +47,7 @@ impl DataDirectory {
             sync_directory(parent).map_err(at(parent))?;
         }
 
-        let lock_path = path.join(LOCK);
-        let lock = File::options().append(true).create(true).open(&lock_path);
-        let mut lock = lock.map_err(at(&lock_path))?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::Error(error)) => return Err(at(&lock_path)(error)),
-            Err(TryLockError::WouldBlock) => {
-                let pid =
-                    fs::read_to_string(&lock_path).ok().and_then(|text| text.parse::<u32>().ok());
-                let holder = pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default();
-                return Err(StartError::Locked { path: path.to_owned(), holder });
-            }
-        }
-        // Only for that message, so a full disk may refuse it.
-        let _ = lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id()));
-
+        let locks = vec![lock(path)?];
         let recorded = read_identity(path)?;
         if let Some(stored) = recorded.map(|recorded| NodeId(recorded.node_id))
             && stored != node_id
@@ -68,7 +55,7 @@ impl DataDirectory {
             return Err(StartError::OtherNode { stored, given: node_id });
         }
         check_logs(path, recorded)?;
-        Ok(Self { path: path.to_owned(), node_id, recorded, _lock: lock })
+        Ok(Self { path: path.to_owned(), node_id, recorded, locks })
     }
 
     /// For looking at a node's files: returns the number of logs, unless the node is running.
@@ -83,6 +70,29 @@ impl DataDirectory {
 
     pub fn log_path(directory: &Path, log: LogId) -> PathBuf {
         directory.join(format!("log-{log}"))
+    }
+
+    pub fn log_directories(settings: &Settings, log: LogId) -> Directories {
+        let indexes = settings.index_dir.as_ref().unwrap_or(&settings.data_dir);
+        Directories {
+            data: Self::log_path(&settings.data_dir, log),
+            indexes: Self::log_path(indexes, log),
+        }
+    }
+
+    /// Makes the directories for the indexes of `logs`, and locks them if they are on their own.
+    pub fn use_index_directory(&mut self, path: &Path, logs: u32) -> Result<(), StartError> {
+        for log in 0..logs {
+            let path = Self::log_path(path, LogId(log));
+            fs::create_dir_all(&path).map_err(at(&path))?;
+        }
+        if fs::canonicalize(path).ok() != fs::canonicalize(&self.path).ok() {
+            if path.join(IDENTITY).exists() {
+                return Err(StartError::IndexesInOtherData(path.to_owned()));
+            }
+            self.locks.push(lock(path)?);
+        }
+        Ok(())
     }
 
     pub fn logs(&self) -> u32 {
@@ -113,6 +123,24 @@ impl DataDirectory {
         };
         replace().map_err(at(&path))
     }
+}
+
+fn lock(path: &Path) -> Result<File, StartError> {
+    let lock_path = path.join(LOCK);
+    let lock = File::options().append(true).create(true).open(&lock_path);
+    let mut lock = lock.map_err(at(&lock_path))?;
+    match lock.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::Error(error)) => return Err(at(&lock_path)(error)),
+        Err(TryLockError::WouldBlock) => {
+            let pid = fs::read_to_string(&lock_path).ok().and_then(|text| text.parse::<u32>().ok());
+            let holder = pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default();
+            return Err(StartError::Locked { path: path.to_owned(), holder });
+        }
+    }
+    // Only for that message, so a full disk may refuse it.
+    let _ = lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id()));
+    Ok(lock)
 }
 
 fn read_identity(directory: &Path) -> Result<Option<Identity>, StartError> {

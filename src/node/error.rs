@@ -26,6 +26,8 @@ pub enum StartError {
     OtherNode { stored: NodeId, given: NodeId },
     #[error("{0:?} is missing, and its partitions with it. Restore it from a backup")]
     MissingLog(PathBuf),
+    #[error("index.dir {0:?} is another node's data directory. Give it a directory of its own")]
+    IndexesInOtherData(PathBuf),
     #[error("a node is running in {0:?}, and its files are changing. Stop it first")]
     Running(PathBuf),
     #[error("{0:?} holds no logs. Give the directory that the node has as --data-dir")]

@@ -1,6 +1,7 @@
 //! A log's directory: its manifest, and the files that are open for reading.
 
 use std::cell::{Cell, Ref, RefCell};
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -10,29 +11,52 @@ use ringmq_io::{Access, File, Io};
 
 use crate::error::{AtPath, StorageError};
 use crate::format::archive::Stored;
-use crate::format::{FileKind, FileNumber, Generation, MANIFEST, MANIFEST_DRAFT, Manifest};
+use crate::format::{
+    FileKind, FileNumber, Generation, MANIFEST, MANIFEST_DRAFT, Manifest, SegmentRecord,
+};
 use crate::mirrored;
 
 /// How many segments, and how many indexes, one log keeps open.
 pub(crate) const OPEN_FILES: NonZeroUsize = NonZeroUsize::new(24).unwrap();
 
+/// Where a log's files are. Both directories must exist, and may be the same.
+#[derive(Clone, Debug)]
+pub struct Directories {
+    pub data: PathBuf,
+    /// For all that can be rebuilt.
+    pub indexes: PathBuf,
+}
+
+impl<P: AsRef<Path> + ?Sized> From<&P> for Directories {
+    fn from(both: &P) -> Self {
+        Self { data: both.as_ref().into(), indexes: both.as_ref().into() }
+    }
+}
+
 pub(crate) struct Catalog {
     io: Io,
     directory: PathBuf,
+    index_directory: PathBuf,
+    /// Segments that are being unlisted, for the readers that have found them already.
+    retiring: RefCell<BTreeMap<FileNumber, SegmentRecord>>,
     manifest: RefCell<Manifest>,
     next_number: Cell<FileNumber>,
     replacing: Budget,
+    commits: Cell<u64>,
     open_segments: RefCell<LruCache<FileNumber, File>>,
 }
 
 impl Catalog {
-    pub fn new(io: Io, directory: PathBuf, manifest: Manifest) -> Self {
+    pub fn new(io: Io, directories: Directories, manifest: Manifest) -> Self {
         Self {
             io,
-            directory,
+            directory: directories.data,
+            index_directory: directories.indexes,
+            retiring: RefCell::default(),
             next_number: Cell::new(manifest.next_number),
             manifest: RefCell::new(manifest),
             replacing: Budget::new(1),
+            commits: Cell::new(0),
             open_segments: RefCell::new(LruCache::new(OPEN_FILES)),
         }
     }
@@ -42,7 +66,38 @@ impl Catalog {
     }
 
     pub fn path(&self, kind: FileKind, number: FileNumber) -> PathBuf {
-        self.directory.join(kind.name(number))
+        self.directory_for(kind).join(kind.name(number))
+    }
+
+    pub fn directory_for(&self, kind: FileKind) -> &Path {
+        match kind {
+            FileKind::Index | FileKind::Directory => &self.index_directory,
+            FileKind::Segment | FileKind::Checkpoint => &self.directory,
+        }
+    }
+
+    /// A segment that is listed, or was when the caller's hold on the log began.
+    pub fn segment(&self, number: FileNumber) -> Result<SegmentRecord, StorageError> {
+        let listed = self.manifest().segments.get(&number).copied();
+        let record = listed.or_else(|| self.retiring.borrow().get(&number).copied());
+        record.ok_or_else(|| {
+            StorageError::damaged(&self.path(FileKind::Segment, number), "it is unlisted")
+        })
+    }
+
+    /// Returns those of `segments` that are listed.
+    pub fn begin_retiring(&self, segments: &[FileNumber]) -> Vec<FileNumber> {
+        let manifest = self.manifest();
+        let listed =
+            segments.iter().filter_map(|number| Some((*number, *manifest.segments.get(number)?)));
+        self.retiring.replace(listed.collect());
+        self.retiring.borrow().keys().copied().collect()
+    }
+
+    pub fn end_retiring(&self) {
+        for number in self.retiring.take().keys() {
+            self.open_segments.borrow_mut().pop(number);
+        }
     }
 
     pub fn manifest(&self) -> Ref<'_, Manifest> {
@@ -74,12 +129,20 @@ impl Catalog {
         mirrored::write(&self.io, &draft, &changed.encode()).await?;
         // The names of the files that it lists must not be lost where the manifest is not.
         self.sync_names().await?;
+        if self.index_directory != self.directory {
+            self.io.sync_directory(&self.index_directory).await.at(&self.index_directory)?;
+        }
         self.io.rename(&draft, &current).await.at(&current)?;
         if let Err(error) = self.sync_names().await {
             return self.io.halt(error).await;
         }
         self.note(change);
+        self.commits.set(self.commits() + 1);
         Ok(())
+    }
+
+    pub fn commits(&self) -> u64 {
+        self.commits.get()
     }
 
     pub async fn sync_names(&self) -> Result<(), StorageError> {
@@ -88,8 +151,11 @@ impl Catalog {
 
     /// Deletes a file that the manifest does not list. One that stays is deleted at the next start.
     pub async fn discard(&self, kind: FileKind, number: FileNumber) {
-        let path = self.path(kind, number);
-        if let Err(error) = self.io.remove(&path).await.at(&path)
+        self.discard_path(&self.path(kind, number)).await;
+    }
+
+    pub async fn discard_path(&self, path: &Path) {
+        if let Err(error) = self.io.remove(path).await.at(path)
             && !error.is_missing()
         {
             tracing::warn!("cannot delete {error}");

@@ -5,10 +5,12 @@
 //! that closes. `docs/storage.md` describes the files and what recovery does with them.
 
 mod catalog;
+mod clean;
 mod error;
 pub mod format;
 mod index;
 mod inspect;
+mod keys;
 mod mirrored;
 mod read;
 mod recovery;
@@ -26,14 +28,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use ringmq_io::sync::{Budget, Signal};
 use ringmq_io::{File, Io, whole_blocks};
-use ringmq_record::ReplicaId;
+use ringmq_record::{Offset, ReplicaId};
 
 use self::catalog::Catalog;
+pub use self::catalog::Directories;
+use self::clean::Retirement;
+pub use self::clean::{Class, Copier, Fate, ReplicaUsage, RewriteError, SegmentUsage, Survey};
 pub use self::error::{StorageError, Unreadable};
-use self::format::{EntryHeader, Extent, FileNumber};
+use self::format::{EntryHeader, Extent, FileKind, FileNumber};
 use self::index::Indexes;
 pub use self::inspect::SegmentSummary;
-pub use self::read::{Batches, Read};
+pub use self::keys::{Horizon, KeyHash, KeyIndex, Lookup, Posting};
+pub use self::read::{Batches, Loaded, Read};
 use self::read::{ReadAhead, TailCache};
 pub use self::recovery::Recovery;
 use self::report::Faults;
@@ -41,8 +47,8 @@ pub use self::scan::{Scan, ScannedEntry};
 pub use self::seal::Closed;
 use self::write::{Appender, Blank};
 
-/// The most descriptors that one log holds: segments, indexes, and a margin for the rest.
-pub const MAX_OPEN_FILES: usize = 3 * catalog::OPEN_FILES.get();
+/// The most descriptors that one log holds: segments, indexes, key files, and a margin.
+pub const MAX_OPEN_FILES: usize = 4 * catalog::OPEN_FILES.get();
 
 /// Sizes and intervals of one log.
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +69,7 @@ pub struct LogConfig {
 
 impl LogConfig {
     /// For a log with `pool_bytes` of its shard's pool, of which it leaves a third to requests
-    /// and responses.
+    /// and responses, and a 32nd to the rows that the key index holds on the heap.
     pub fn new(segment_bytes: usize, sync_interval: Duration, pool_bytes: usize) -> Self {
         Self {
             segment_bytes: whole_blocks(segment_bytes),
@@ -130,13 +136,22 @@ struct Shared {
     /// Each task that waits for disk space holds a permit.
     shortages: Budget,
     stopping: Cell<bool>,
+    /// A segment that is to be closed before it is full.
+    roll: Cell<Option<FileNumber>>,
     /// Something in this group changed, or the open segment did.
     files_changed: Signal,
 
     tail: RefCell<TailCache>,
     ahead: ReadAhead,
     reading: Budget,
+
+    retirement: Retirement,
+    is_dead: RefCell<Box<IsDead>>,
+    copied_bytes: Cell<u64>,
 }
+
+/// Whether a replica's offset is no longer wanted.
+type IsDead = dyn Fn(ReplicaId, Offset) -> bool;
 
 impl Log {
     fn new(io: Io, config: LogConfig, catalog: Catalog) -> Self {
@@ -154,16 +169,61 @@ impl Log {
             checkpoint_is_damaged: Cell::new(false),
             shortages: Budget::new(1),
             stopping: Cell::new(false),
+            roll: Cell::new(None),
             files_changed: Signal::default(),
             tail: RefCell::new(TailCache::new(io.pool().clone(), config.tail_cache_bytes)),
             ahead: ReadAhead::new(config.read_ahead_bytes),
             reading: Budget::new(config.read_bytes),
+            retirement: Retirement::new(),
+            is_dead: RefCell::new(Box::new(|_, _| false)),
+            copied_bytes: Cell::new(0),
             io,
         }))
     }
 
     pub fn directory(&self) -> &Path {
         self.0.catalog.directory()
+    }
+
+    pub fn segment_bytes(&self) -> usize {
+        self.0.config.segment_bytes
+    }
+
+    /// Where the files that can be rebuilt are.
+    pub fn index_directory(&self) -> &Path {
+        self.0.catalog.directory_for(FileKind::Index)
+    }
+
+    /// Says which offsets the cleaner may have removed, so that a read which loses that race is
+    /// not reported as damage.
+    pub fn expect_missing(&self, is_dead: impl Fn(ReplicaId, Offset) -> bool + 'static) {
+        *self.0.is_dead.borrow_mut() = Box::new(is_dead);
+    }
+
+    /// The open segment, if it holds committed batches.
+    pub fn filling_segment(&self) -> Option<FileNumber> {
+        let open = self.0.appender.borrow().open_segment();
+        open.filter(|&segment| self.0.indexes.recent.borrow().has_batches(segment))
+    }
+
+    /// Closes the open segment soon, so that the cleaner can reach its batches.
+    pub fn roll(&self) {
+        self.0.roll.set(self.filling_segment());
+        self.wake_writer();
+    }
+
+    /// Changes whenever the log's files do.
+    pub fn revision(&self) -> u64 {
+        self.0.catalog.commits()
+    }
+
+    /// What the cleaner has written since the log was opened.
+    pub fn copied_bytes(&self) -> u64 {
+        self.0.copied_bytes.get()
+    }
+
+    fn count_copied(&self, bytes: u64) {
+        self.0.copied_bytes.set(self.copied_bytes() + bytes);
     }
 
     /// Queues an entry, which is written with all others that the runnable tasks append. The
@@ -189,7 +249,7 @@ impl Log {
         let shared = &self.0;
         shared
             .files_changed
-            .until(|| shared.appender.borrow().has_segment() || self.is_starved())
+            .until(|| shared.appender.borrow().open_segment().is_some() || self.is_starved())
             .await;
     }
 

@@ -1,12 +1,11 @@
 //! Opening a log, as the recovery table in `docs/storage.md` says.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use ringmq_io::{Access, File, Io};
 use ringmq_record::ReplicaId;
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Directories};
 use crate::error::{AtPath, StorageError};
 use crate::format::{Checkpoint, FileKind, FileNumber, MANIFEST, Manifest, SegmentRecord, Stage};
 use crate::scan::{End, Scan, ScannedEntry, scan, was_written};
@@ -23,8 +22,14 @@ pub struct Recovery {
 }
 
 impl Recovery {
-    /// Reads the manifest of the log in `directory`, which must exist.
-    pub async fn begin(io: &Io, directory: &Path, config: LogConfig) -> Result<Self, StorageError> {
+    /// Reads the manifest.
+    pub async fn begin(
+        io: &Io,
+        directories: impl Into<Directories>,
+        config: LogConfig,
+    ) -> Result<Self, StorageError> {
+        let directories = directories.into();
+        let directory = &directories.data;
         let path = directory.join(MANIFEST);
         let (manifest, is_new, damaged) = match mirrored::read::<Manifest>(io, &path).await {
             Ok(read) => (read.value, false, read.one_copy_is_bad),
@@ -40,8 +45,7 @@ impl Recovery {
         };
         let unsealed = manifest.segments.keys().copied();
         let unsealed = unsealed.filter(|&number| manifest.directory_of(number).is_none()).collect();
-        let log =
-            Log::new(io.clone(), config, Catalog::new(io.clone(), directory.into(), manifest));
+        let log = Log::new(io.clone(), config, Catalog::new(io.clone(), directories, manifest));
         if damaged {
             log.report(StorageError::damaged(&path, "one of its two copies fails its checksum"));
         }
@@ -111,11 +115,13 @@ impl Recovery {
         if self.is_new {
             catalog.commit(|_| {}).await?;
         }
-        for name in shared.io.list(catalog.directory()).at(catalog.directory())? {
-            if let Some((kind, number)) = FileKind::parse(&name)
-                && !{ catalog.manifest().lists(kind, number) }
-            {
-                catalog.discard(kind, number).await;
+        for directory in BTreeSet::from([log.directory(), log.index_directory()]) {
+            for name in shared.io.list(directory).at(directory)? {
+                if let Some((kind, number)) = FileKind::parse(&name)
+                    && !{ catalog.manifest().lists(kind, number) }
+                {
+                    catalog.discard_path(&directory.join(name)).await;
+                }
             }
         }
         shared.io.spawn(log.clone().write_forever());
@@ -150,7 +156,7 @@ impl Log {
     /// Reads a whole segment, and reports its damage.
     pub async fn scan_segment(&self, segment: FileNumber) -> Result<Scan, StorageError> {
         let path = self.0.catalog.path(FileKind::Segment, segment);
-        let SegmentRecord { generation, stage } = self.0.catalog.manifest().segments[&segment];
+        let SegmentRecord { generation, stage } = self.0.catalog.segment(segment)?;
         let (end, expected) = match stage {
             Stage::Closed { length } | Stage::Sealed { length, .. } => (End::At(length), length),
             Stage::Open { allocated } => match self.has_written_successor(segment).await? {

@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use lru::LruCache;
 
 use crate::Log;
-use crate::format::{Body, FileKind, FileNumber};
+use crate::format::{FileKind, FileNumber};
 use crate::scan::Scan;
 
 const REMEMBERED_FAULTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
@@ -21,7 +21,8 @@ impl Faults {
 }
 
 impl Log {
-    pub(crate) fn report(&self, fault: impl Display) {
+    /// Logs a fault, unless it was logged lately.
+    pub fn report(&self, fault: impl Display) {
         let fault = fault.to_string();
         if self.0.faults.0.borrow_mut().put(fault.clone(), ()).is_none() {
             tracing::error!("{fault}");
@@ -43,12 +44,12 @@ impl Log {
             ));
         }
         for entry in scan.entries.iter().filter(|entry| !entry.intact) {
-            if let Body::Batch(batch) = entry.header.body {
+            if let Some(extent) = entry.header.body.extent() {
                 self.report(format_args!(
                     "{path:?} has a damaged batch: replica {}, offsets {} to {}",
                     entry.header.replica,
-                    batch.extent.first,
-                    batch.extent.end.0 - 1
+                    extent.first,
+                    extent.end.0 - 1
                 ));
             }
         }

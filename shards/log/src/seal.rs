@@ -52,7 +52,8 @@ impl Log {
         let number = catalog.new_number();
         self.persist(async || {
             // 1. The new files, each synced. A crash leaves them unlisted, to be deleted.
-            let spans = self.write_index(segment, &self.0.indexes.recent).await?;
+            let generation = catalog.segment(segment)?.generation;
+            let spans = self.write_index(segment, generation, &self.0.indexes.recent).await?;
             let directory = self.write_directory(number, &spans).await?;
             let path = catalog.path(FileKind::Checkpoint, number);
             let bytes = mirrored::write(&self.0.io, &path, &checkpoint).await?;
@@ -68,6 +69,8 @@ impl Log {
         .await;
         self.0.indexes.recent.borrow_mut().forget(segment);
         self.0.checkpoint_is_damaged.set(false);
+        // The cleaner must not recycle the file while it is being cut.
+        let _held = self.0.retirement.hold();
 
         // 3. What the old manifest still needed.
         for old in replaced {

@@ -107,7 +107,7 @@ fn put_field(batch: &mut Vec<u8>, field: Option<&[u8]>) {
 }
 
 /// Compresses what follows the room for the header.
-fn compress(codec: Codec, batch: Vec<u8>) -> io::Result<Vec<u8>> {
+pub(crate) fn compress(codec: Codec, batch: Vec<u8>) -> io::Result<Vec<u8>> {
     let (room, records) = batch.split_at(BATCH_HEADER_BYTES);
     match codec {
         Codec::None => Ok(batch),

@@ -46,7 +46,7 @@ pub fn records(batch: &Bytes, max_decompressed_bytes: usize) -> Result<Vec<Recor
     Ok(records)
 }
 
-fn inflate(codec: Codec, payload: Bytes, limit: usize) -> Result<Bytes, BatchError> {
+pub(crate) fn inflate(codec: Codec, payload: Bytes, limit: usize) -> Result<Bytes, BatchError> {
     if codec == Codec::None {
         return Ok(payload);
     }

@@ -257,6 +257,14 @@ impl NewHeader {
     }
 }
 
+/// Corrects the header of a batch from which records were removed.
+pub(crate) fn shrink(batch: &mut [u8], codec: Codec, records: u32, max_timestamp: Timestamp) {
+    set(batch, at::LENGTH, ((batch.len() - at::LEADER_EPOCH) as u32).to_be_bytes());
+    batch[FLAGS] = batch[FLAGS] & !CODEC_MASK | codec as u8;
+    set(batch, at::RECORD_COUNT, records.to_be_bytes());
+    stamp_time(batch, max_timestamp, false);
+}
+
 /// Sets the maximum timestamp, and the flag if it is the broker's, and renews the CRC.
 pub(crate) fn stamp_time(batch: &mut [u8], max_timestamp: Timestamp, log_append_time: bool) {
     if log_append_time {

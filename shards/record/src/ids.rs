@@ -10,6 +10,7 @@ macro_rules! number {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(Archive, Serialize, Deserialize)]
+        #[rkyv(derive(PartialEq, Eq, PartialOrd, Ord))]
         pub struct $name(pub $inner);
 
         impl fmt::Display for $name {
@@ -82,6 +83,11 @@ impl RaftIndex {
 impl Timestamp {
     /// What Kafka writes where there is no time.
     pub const NONE: Self = Self(-1);
+
+    /// The time `duration` later.
+    pub fn after(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)))
+    }
 
     /// The time `duration` earlier.
     pub fn before(self, duration: Duration) -> Self {

@@ -51,6 +51,7 @@ impl Keyed<'_> {
 pub struct KeyScan {
     inflater: Inflater,
     cutter: Cutter,
+    last_step_bytes: usize,
 }
 
 impl KeyScan {
@@ -66,7 +67,11 @@ impl KeyScan {
         };
         // What it inflates to was bounded when it was stored.
         let payload = batch.slice_ref(header.payload());
-        Ok(Self { inflater: Inflater::new(header.codec(), payload, usize::MAX)?, cutter })
+        Ok(Self {
+            inflater: Inflater::new(header.codec(), payload, usize::MAX)?,
+            cutter,
+            last_step_bytes: 0,
+        })
     }
 
     /// Works through about `budget` bytes of records, and says whether the batch is finished.
@@ -75,6 +80,7 @@ impl KeyScan {
         mut budget: usize,
         mut visit: impl FnMut(Keyed<'_>) -> Result<(), BatchError>,
     ) -> Result<bool, BatchError> {
+        let granted = budget;
         while self.cutter.records_left > 0 && budget > 0 {
             let chunk = self.inflater.chunk();
             let allowed = chunk.len().min(budget);
@@ -89,7 +95,13 @@ impl KeyScan {
             self.inflater.consume(allowed);
             budget -= allowed;
         }
+        self.last_step_bytes = granted - budget;
         Ok(self.cutter.records_left == 0)
+    }
+
+    /// How much of its budget the last [`advance`](Self::advance) used.
+    pub fn last_step_bytes(&self) -> usize {
+        self.last_step_bytes
     }
 }
 

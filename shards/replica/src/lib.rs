@@ -1,5 +1,6 @@
 //! Partitions as Raft groups over a shared commit log: offsets, terms and idempotent producers.
 
+mod cleaner;
 mod format;
 mod group;
 mod keys;
@@ -17,7 +18,8 @@ use std::task::{Context, Poll};
 use ringmq_io::sync::Promised;
 use ringmq_record::{Offset, ProducerEpoch, Sequence, Term, Timestamp};
 
-pub use self::keys::{Hit, KeyError, KeySearch};
+pub use self::cleaner::{Cleaner, CleanerConfig, CompactionPolicy, Policy};
+pub use self::keys::{Hit, KeyError, KeyIndexing, KeySearch};
 pub use self::replay::replay_into;
 pub use self::state::StateMachine;
 pub use self::store::{Store, StoreConfig};
@@ -35,6 +37,8 @@ pub struct Status {
     pub end: Offset,
     /// The end of what has been accepted.
     pub log_end: Offset,
+    /// About what its live batches take on disk.
+    pub bytes: u64,
 }
 
 /// Where a batch was put; for a retry, the first time.

@@ -8,6 +8,7 @@ use ringmq_log::format::{BatchInfo, Body, Extent};
 use ringmq_log::{Log, Ticket, Urgency};
 use ringmq_record::{CheckedBatch, Offset, RaftIndex, ReplicaId, Timestamp};
 
+use crate::cleaner::Cleaning;
 use crate::group::{Content, Group};
 use crate::state::State;
 use crate::watch::Watches;
@@ -23,6 +24,7 @@ pub(crate) struct Replica {
     /// In the order of their indexes.
     waiting: VecDeque<(RaftIndex, Promise<()>)>,
     pub watches: Watches,
+    pub cleaning: Cleaning,
     /// Whether the last checkpoint is out of date.
     pub changed: bool,
 }
@@ -48,6 +50,7 @@ impl Replica {
             start: applied.start,
             end: applied.end,
             log_end: self.log_end,
+            bytes: if applied.start < applied.end { self.cleaning.bytes } else { 0 },
         })
     }
 
@@ -70,7 +73,9 @@ impl Replica {
         if !log.admits(batch.bytes().len()) {
             return Err(AppendError::DiskFull);
         }
-        let (first, max_time) = (self.log_end, batch.max_timestamp());
+        // A batch without timestamps would otherwise expire at once.
+        let max_time = Some(batch.max_timestamp()).filter(|time| time.0 >= 0).unwrap_or(now);
+        let first = self.log_end;
         let extent = Extent { first, end: first.after(records), max_time };
         self.log_end = extent.end;
         if let Some(stamp) = producer {
@@ -94,6 +99,24 @@ impl Replica {
             return Err(AppendError::DiskFull);
         }
         let content = Content { body: Body::Command, payload: command, urgency: Urgency::Sync };
+        group.propose(content, log, now);
+        Ok(())
+    }
+
+    /// Proposes a new start, which is not above the end. A full disk does not refuse this.
+    pub fn trim(&mut self, start: Offset, log: &Log, now: Timestamp) -> Result<(), AppendError> {
+        let group = self.group.as_mut().ok_or(AppendError::UnknownReplica)?;
+        let is_waiting = self.cleaning.trimmed_to > self.state.applied.start;
+        if start <= self.state.applied.start.max(self.cleaning.trimmed_to) {
+            return Ok(());
+        }
+        // One at a time is enough to get a stuck log going, and bounds its queue.
+        if is_waiting && log.is_starved() {
+            return Err(AppendError::DiskFull);
+        }
+        self.cleaning.trimmed_to = start;
+        let content =
+            Content { body: Body::Trim(start), payload: Bytes::new(), urgency: Urgency::Sync };
         group.propose(content, log, now);
         Ok(())
     }
@@ -129,6 +152,7 @@ impl Replica {
             done.keep(());
         }
         if bytes > 0 {
+            self.cleaning.bytes += bytes as u64;
             self.watches.count(bytes);
         }
     }

@@ -1,5 +1,7 @@
 //! What a replica's committed entries add up to. Replay and live commits take the same path.
 
+use std::ops::Range;
+
 use ringmq_log::format::archive::{Stored, Undecodable};
 use ringmq_log::format::{Body, EntryHeader};
 use ringmq_record::{Offset, Term};
@@ -45,6 +47,11 @@ impl State {
         .encode()
     }
 
+    /// The offsets that can be read.
+    pub fn offsets(&self) -> Range<Offset> {
+        self.applied.start..self.applied.end
+    }
+
     /// The term of the last applied entry.
     pub fn term(&self) -> Term {
         self.applied.terms.last().map_or(Term(0), |(term, _)| *term)
@@ -81,6 +88,16 @@ impl State {
                 self.applied.end = batch.extent.end;
                 if let Some(stamp) = batch.producer {
                     self.producers.apply(stamp, batch.extent, header.time);
+                }
+            }
+            (Body::Trim(start), ..) => {
+                let Applied { start: current, end, terms, .. } = &mut self.applied;
+                // Only lost entries can have left the end below it.
+                (*current, *end) = (start.max(*current), start.max(*end));
+                let ended = terms.partition_point(|(_, first)| first <= current).saturating_sub(1);
+                terms.drain(..ended);
+                if let Some((_, first)) = terms.first_mut() {
+                    *first = (*first).max(*current);
                 }
             }
             (Body::Command, Some(command), Some(machine)) => machine.apply(command)?,

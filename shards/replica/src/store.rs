@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::path::Path;
+
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,10 +11,11 @@ use futures_lite::future::yield_now;
 use ringmq_io::Io;
 use ringmq_io::sync::{Promise, promise};
 use ringmq_log::format::ReplicaState;
-use ringmq_log::{Log, LogConfig, Recovery, StorageError, Ticket, Urgency};
+use ringmq_log::{Directories, Log, LogConfig, Recovery, StorageError, Ticket, Urgency};
 use ringmq_record::{CheckedBatch, Offset, ReplicaId, Term, Timestamp};
 use rustc_hash::FxHashMap;
 
+use crate::keys::Keys;
 use crate::replay::replay;
 use crate::replica::{Accepted, Replica};
 use crate::{AppendError, Appended, Completion, StateMachine, Status, Watch};
@@ -40,6 +41,7 @@ pub struct Store(Rc<Shared>);
 struct Shared {
     io: Io,
     log: Log,
+    keys: Keys,
     config: StoreConfig,
     replicas: RefCell<FxHashMap<ReplicaId, Box<Replica>>>,
     /// Since the last checkpoint.
@@ -47,32 +49,45 @@ struct Shared {
     /// Appends that are answered once they are written, in order.
     awaiting_write: RefCell<VecDeque<(Ticket, Promise<()>)>>,
     producers: Cell<usize>,
+    /// Counts the deletions and the moves of a start.
+    removals: Cell<u64>,
 }
 
 impl Store {
-    /// Recovers the log in `directory`. Its replicas stay idle until they are
+    /// Recovers a log. Its replicas stay idle until they are
     /// [started](Self::start); those that have a state machine are named in `machines`.
     pub async fn open(
         io: &Io,
-        directory: &Path,
+        directories: impl Into<Directories>,
         config: StoreConfig,
         machines: Vec<(ReplicaId, Box<dyn StateMachine>)>,
     ) -> Result<Self, StorageError> {
-        let mut recovery = Recovery::begin(io, directory, config.log).await?;
+        let mut recovery = Recovery::begin(io, directories, config.log).await?;
         let replicas = replay(&mut recovery, machines).await?;
         let producers = replicas.values().map(|replica| replica.state.producers.count()).sum();
+        let log = recovery.start().await?;
         let store = Self(Rc::new(Shared {
             io: io.clone(),
-            log: recovery.start().await?,
+            keys: Keys::open(io, &log, &replicas).await,
+            log,
             config,
             replicas: RefCell::new(replicas),
             deleted: RefCell::default(),
             awaiting_write: RefCell::default(),
             producers: Cell::new(producers),
+            removals: Cell::new(0),
         }));
+        let shared = Rc::downgrade(&store.0);
+        store.log().expect_missing(move |id, offset| {
+            let is_wanted = |replica: &mut Replica| {
+                offset >= replica.state.applied.start.max(replica.cleaning.trimmed_to)
+            };
+            shared.upgrade().and_then(|shared| Self(shared).with(id, is_wanted)) != Some(true)
+        });
         io.spawn(store.clone().apply_forever());
         io.spawn(store.clone().checkpoint_forever());
         io.spawn(store.clone().expire_producers_forever());
+        store.spawn_key_tasks();
         Ok(store)
     }
 
@@ -81,12 +96,43 @@ impl Store {
         &self.0.log
     }
 
-    fn now(&self) -> Timestamp {
+    pub(crate) fn keys(&self) -> &Keys {
+        &self.0.keys
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
         Timestamp(self.0.io.unix_millis())
     }
 
-    fn with<T>(&self, id: ReplicaId, action: impl FnOnce(&mut Replica) -> T) -> Option<T> {
+    pub(crate) fn with<T>(
+        &self,
+        id: ReplicaId,
+        action: impl FnOnce(&mut Replica) -> T,
+    ) -> Option<T> {
         self.0.replicas.borrow_mut().get_mut(&id).map(|replica| action(replica))
+    }
+
+    pub(crate) fn io(&self) -> &Io {
+        &self.0.io
+    }
+
+    pub(crate) fn update_each(&self, mut update: impl FnMut(ReplicaId, &mut Replica)) {
+        self.0.replicas.borrow_mut().iter_mut().for_each(|(id, replica)| update(*id, replica));
+    }
+
+    /// The replicas for which `pick` gives something, in the order of their ids.
+    pub(crate) fn select<T>(
+        &self,
+        mut pick: impl FnMut(&mut Replica) -> Option<T>,
+    ) -> Vec<(ReplicaId, T)> {
+        let mut picked = Vec::new();
+        self.update_each(|id, replica| picked.extend(pick(replica).map(|value| (id, value))));
+        picked.sort_unstable_by_key(|(id, _)| *id);
+        picked
+    }
+
+    pub(crate) fn removals(&self) -> u64 {
+        self.0.removals.get()
     }
 
     /// Every replica, started or not.
@@ -113,6 +159,7 @@ impl Store {
         if let Some(replica) = self.0.replicas.borrow_mut().remove(&id) {
             self.0.producers.set(self.0.producers.get() - replica.state.producers.count());
             self.0.deleted.borrow_mut().push(id);
+            self.0.removals.set(self.removals() + 1);
         }
     }
 
@@ -164,6 +211,22 @@ impl Store {
         self.with(id, propose).ok_or(AppendError::UnknownReplica)?
     }
 
+    /// Moves the replica's start up to `start`, or to its end if that is lower. It completes once
+    /// that is committed.
+    pub fn trim(&self, id: ReplicaId, start: Offset) -> Result<Completion, AppendError> {
+        let trim = |replica: &mut Replica| {
+            let start = start.min(replica.state.applied.end);
+            replica.trim(start, &self.0.log, self.now()).map(|()| replica.when_applied())
+        };
+        self.with(id, trim).ok_or(AppendError::UnknownReplica)?
+    }
+
+    /// The offset below which each of the replica's keys has one record.
+    pub fn compacted_until(&self, id: ReplicaId) -> Offset {
+        let done = self.0.log.compaction(id).filter(|done| !done.keeps_tombstones);
+        done.map_or(Offset(0), |done| done.end)
+    }
+
     /// Completes once all that the replica has queued so far is applied, its election included.
     pub fn settled(&self, id: ReplicaId) -> Completion {
         self.with(id, Replica::when_applied).unwrap_or_else(Completion::done)
@@ -199,8 +262,12 @@ impl Store {
             let Some(group) = &mut replica.group else { continue };
             // Raft hears of a replica's entries together, with the last that is durable.
             if group.placed(placed.ticket, placed.location, durable) {
-                let before = replica.state.producers.count();
+                let (before, start) =
+                    (replica.state.producers.count(), replica.state.applied.start);
                 replica.persisted(durable, log);
+                self.0
+                    .removals
+                    .set(self.removals() + u64::from(replica.state.applied.start > start));
                 producers.set(producers.get() + replica.state.producers.count() - before);
             }
         }

@@ -29,6 +29,8 @@ const VOTE: u8 = 5;
 const COMMAND: u8 = 6;
 const BATCH: u8 = 7;
 const STAMPED_BATCH: u8 = 8;
+const TRIM: u8 = 9;
+const COPY: u8 = 10;
 
 /// All that replay needs to know about an entry, so that it can do without a damaged batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +55,21 @@ pub enum Body {
     /// An input to the group's state machine. The log stores its payload twice.
     Command,
     Batch(BatchInfo),
+    /// Moves the replica's start up to this offset.
+    Trim(Offset),
+    /// A committed batch that the cleaner wrote. It has no term or index, and its extent takes in
+    /// the offsets before it that compaction emptied.
+    Copy(Extent),
+}
+
+impl Body {
+    /// The offsets of an entry that holds a batch.
+    pub fn extent(&self) -> Option<Extent> {
+        match self {
+            Self::Batch(BatchInfo { extent, .. }) | Self::Copy(extent) => Some(*extent),
+            _ => None,
+        }
+    }
 }
 
 /// A record batch's offsets and producer.
@@ -208,6 +225,8 @@ fn put_fields(out: &mut Vec<u8>, frame: &Frame, payload_bytes: usize) {
             Body::Command => COMMAND,
             Body::Batch(BatchInfo { producer: None, .. }) => BATCH,
             Body::Batch(_) => STAMPED_BATCH,
+            Body::Trim(_) => TRIM,
+            Body::Copy(_) => COPY,
         },
     });
     put_u64(out, payload_bytes as u64);
@@ -224,10 +243,10 @@ fn put_fields(out: &mut Vec<u8>, frame: &Frame, payload_bytes: usize) {
     match header.body {
         Body::Noop | Body::Command => {}
         Body::Vote(candidate) => put_u64(out, candidate.map_or(0, |candidate| candidate.0)),
+        Body::Trim(start) => put_i64(out, start.0),
+        Body::Copy(extent) => put_extent(out, extent, header.time),
         Body::Batch(BatchInfo { extent, producer }) => {
-            put_i64(out, extent.first.0);
-            put_i64(out, extent.end.0 - extent.first.0);
-            put_i64(out, extent.max_time.0.wrapping_sub(header.time.0));
+            put_extent(out, extent, header.time);
             if let Some(stamp) = producer {
                 put_i64(out, stamp.id.0);
                 put_i64(out, stamp.epoch.0.into());
@@ -235,6 +254,18 @@ fn put_fields(out: &mut Vec<u8>, frame: &Frame, payload_bytes: usize) {
             }
         }
     }
+}
+
+fn put_extent(out: &mut Vec<u8>, extent: Extent, time: Timestamp) {
+    put_i64(out, extent.first.0);
+    put_i64(out, extent.end.0 - extent.first.0);
+    put_i64(out, extent.max_time.0.wrapping_sub(time.0));
+}
+
+fn take_extent(rest: &mut &[u8], time: Timestamp) -> Option<Extent> {
+    let first = Offset(take_i64(rest)?);
+    let end = Offset(first.0.checked_add(take_i64(rest)?)?);
+    Some(Extent { first, end, max_time: Timestamp(time.0.wrapping_add(take_i64(rest)?)) })
 }
 
 fn take_fields(fields: &[u8]) -> Option<(Frame, usize)> {
@@ -246,7 +277,7 @@ fn take_fields(fields: &[u8]) -> Option<(Frame, usize)> {
             Frame::Write { durable: take_u64(rest)?.try_into().ok()?, closing: kind != WRITE }
         }
         ECHO => Frame::Echo,
-        NOOP..=STAMPED_BATCH => Frame::Entry(take_entry(kind, rest)?),
+        NOOP..=COPY => Frame::Entry(take_entry(kind, rest)?),
         _ => return None,
     };
     rest.is_empty().then_some((frame, payload_bytes))
@@ -262,10 +293,10 @@ fn take_entry(kind: u8, rest: &mut &[u8]) -> Option<EntryHeader> {
         NOOP => Body::Noop,
         VOTE => Body::Vote(Some(ReplicaId(take_u64(rest)?)).filter(|id| id.0 != 0)),
         COMMAND => Body::Command,
+        TRIM => Body::Trim(Offset(take_i64(rest)?)),
+        COPY => Body::Copy(take_extent(rest, time)?),
         _ => {
-            let first = Offset(take_i64(rest)?);
-            let end = Offset(first.0.checked_add(take_i64(rest)?)?);
-            let max_time = Timestamp(time.0.wrapping_add(take_i64(rest)?));
+            let extent = take_extent(rest, time)?;
             let producer = match kind {
                 STAMPED_BATCH => Some(ProducerStamp {
                     id: ProducerId(take_i64(rest)?),
@@ -274,7 +305,7 @@ fn take_entry(kind: u8, rest: &mut &[u8]) -> Option<EntryHeader> {
                 }),
                 _ => None,
             };
-            Body::Batch(BatchInfo { extent: Extent { first, end, max_time }, producer })
+            Body::Batch(BatchInfo { extent, producer })
         }
     };
     Some(EntryHeader { replica, term, index, committed, time, body })

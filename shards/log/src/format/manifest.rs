@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use ringmq_record::ReplicaId;
+use ringmq_record::{Offset, ReplicaId, Timestamp};
 use rkyv::{Archive, Deserialize, Serialize};
+
+use super::Row;
 
 pub(crate) const MANIFEST: &str = "manifest";
 pub(crate) const MANIFEST_DRAFT: &str = "manifest.new";
@@ -75,6 +77,30 @@ pub(crate) struct Manifest {
     pub directories: BTreeMap<FileNumber, DirectoryRecord>,
     /// A full checkpoint, then those that hold only changes.
     pub checkpoints: Vec<CheckpointRecord>,
+    pub compactions: BTreeMap<ReplicaId, Compaction>,
+}
+
+/// How far compaction has got with one replica. It is in the manifest because it changes together
+/// with the segments.
+#[derive(Clone, Debug, Default, Archive, Serialize, Deserialize)]
+pub struct Compaction {
+    /// Below each offset, only the copies in segments from that number on count. So a replica is
+    /// compacted without rewriting the segments that it shares. Offsets rise and numbers fall.
+    floors: Vec<(Offset, FileNumber)>,
+    /// Below this, each key has one record.
+    pub end: Offset,
+    /// The tombstones below each offset have been the only record of their keys since that time.
+    pub tombstones: Vec<(Offset, Timestamp)>,
+    /// Whether a batch was too large to compact, so that a tombstone may have older records left.
+    pub keeps_tombstones: bool,
+}
+
+impl Compaction {
+    /// Notes that the offsets below `end` were written again, to segments from `first` on.
+    pub fn supersede(&mut self, end: Offset, first: FileNumber) {
+        self.floors.retain(|(below, _)| *below > end);
+        self.floors.insert(0, (end, first));
+    }
 }
 
 #[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]
@@ -121,6 +147,19 @@ impl Manifest {
             Stage::Sealed { directory, .. } => Some(directory),
             _ => None,
         }
+    }
+
+    /// The offset below which `segment`'s batches of `replica` have newer copies.
+    pub fn superseded_below(&self, replica: ReplicaId, segment: FileNumber) -> Offset {
+        let floors = self.compactions.get(&replica).into_iter().flat_map(|done| &done.floors);
+        floors.rev().find(|(_, first)| segment < *first).map_or(Offset(i64::MIN), |(end, _)| *end)
+    }
+
+    /// Whether a row of a directory file still counts, for its last offset at least.
+    pub fn is_current(&self, directory: FileNumber, span: &Row) -> bool {
+        let segment = FileNumber(span.target);
+        self.directory_of(segment) == Some(directory)
+            && span.extent.end > self.superseded_below(span.replica, segment)
     }
 
     pub fn set_stage(&mut self, segment: FileNumber, stage: Stage) {

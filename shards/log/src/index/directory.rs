@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use ringmq_io::sync::promise;
 use ringmq_record::{Offset, ReplicaId};
 
 use super::sealed::add_to_spans;
@@ -57,7 +58,10 @@ impl Log {
     }
 
     /// Opens a directory file; `None` if it has been merged away.
-    async fn open_directory(&self, number: FileNumber) -> Result<Option<Rc<Table>>, StorageError> {
+    pub(crate) async fn open_directory(
+        &self,
+        number: FileNumber,
+    ) -> Result<Option<Rc<Table>>, StorageError> {
         let indexes = &self.0.indexes;
         if let Some(table) = indexes.open_directories.borrow().get(&number) {
             return Ok(Some(table.clone()));
@@ -92,7 +96,7 @@ impl Log {
                 Ok(None) => {}
                 Err(error) if repairs_left > 0 && !error.is_shortage() => {
                     repairs_left -= 1;
-                    Box::pin(self.rebuild_directory(number, error)).await?;
+                    self.repair_directory(number, error).await?;
                 }
                 outcome => return outcome,
             }
@@ -106,8 +110,26 @@ impl Log {
         offset: Offset,
     ) -> Result<Option<Row>, StorageError> {
         let Some(table) = self.open_directory(number).await? else { return Ok(None) };
-        let span = table.seek(replica, offset).await?.next().await?;
-        Ok(span.filter(|span| span.replica == replica && span.extent.first <= offset))
+        let mut spans = table.seek(replica, offset).await?;
+        while let Some(span) = spans.next().await?.filter(|span| span.replica == replica) {
+            let manifest = self.0.catalog.manifest();
+            if manifest.is_current(number, &span) {
+                let superseded = manifest.superseded_below(replica, FileNumber(span.target));
+                return Ok((span.extent.first.max(superseded) <= offset).then_some(span));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Runs [`Self::rebuild_directory`] to its end, even if the reader that asked goes away.
+    pub(crate) async fn repair_directory(
+        &self,
+        bad: FileNumber,
+        why: StorageError,
+    ) -> Result<(), StorageError> {
+        let ((done, outcome), log) = (promise(), self.clone());
+        self.0.io.spawn(async move { done.keep(log.rebuild_directory(bad, why).await) });
+        outcome.await.expect("the task ends only with the shard")
     }
 
     /// Replaces a bad directory file by reading the indexes of its segments.
@@ -121,6 +143,7 @@ impl Log {
             return Ok(());
         }
         self.report(format_args!("{why}; rebuilding that directory file"));
+        let _held = self.0.retirement.hold();
         let segments: Vec<_> = {
             let manifest = self.0.catalog.manifest();
             let segments = manifest.segments.keys().copied();
@@ -175,8 +198,11 @@ impl Log {
         Ok(())
     }
 
-    /// Directory files of about the same size, if there are enough to merge.
+    /// A directory file that is mostly stale, or enough of about the same size.
     fn directories_to_merge(&self) -> Option<Vec<FileNumber>> {
+        if let Some(stale) = self.0.indexes.stale_directory.take() {
+            return Some(vec![stale]);
+        }
         let mut tiers: BTreeMap<u32, Vec<FileNumber>> = BTreeMap::new();
         for (&number, record) in &self.0.catalog.manifest().directories {
             let pages = record.rows.div_ceil(PAGE_ROWS as u64).max(1);
@@ -230,7 +256,7 @@ impl Log {
             TableWriter::create(&self.0.io, &path, generation).await.map_err(unblamed)?;
         while let Some(least) = (0..heads.len()).min_by_key(|&at| heads[at].0.key()) {
             let (row, rows, input) = &mut heads[least];
-            if self.0.catalog.manifest().directory_of(FileNumber(row.target)) == Some(*input) {
+            if self.0.catalog.manifest().is_current(*input, row) {
                 writer.push(&[*row]).await.map_err(unblamed)?;
             }
             match rows.next().await.map_err(|error| (Some(*input), error))? {

@@ -10,25 +10,29 @@ mod sealed;
 mod table;
 mod walk;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use lru::LruCache;
 use ringmq_io::sync::Budget;
 
+pub(crate) use self::directory::NewDirectory;
 pub(crate) use self::recent::Recent;
-pub(crate) use self::table::{PageCache, Table};
+pub(crate) use self::table::{Cursor, Leaves, PageCache, Table, TableWriter};
 use crate::catalog::OPEN_FILES;
 use crate::format::FileNumber;
 
 pub(crate) struct Indexes {
     pub recent: RefCell<Recent>,
-    pages: Rc<PageCache>,
+    pub pages: Rc<PageCache>,
     open_indexes: RefCell<LruCache<FileNumber, Rc<Table>>>,
     open_directories: RefCell<BTreeMap<FileNumber, Rc<Table>>>,
     rebuilding_index: Budget,
-    rebuilding_directory: Budget,
+    /// Held while spans move between directory files.
+    pub rebuilding_directory: Budget,
+    /// A directory file in which most rows no longer count.
+    pub stale_directory: Cell<Option<FileNumber>>,
 }
 
 impl Indexes {
@@ -40,6 +44,11 @@ impl Indexes {
             open_directories: RefCell::default(),
             rebuilding_index: Budget::new(1),
             rebuilding_directory: Budget::new(1),
+            stale_directory: Cell::new(None),
         }
+    }
+
+    pub fn close(&self, segment: FileNumber) {
+        self.open_indexes.borrow_mut().pop(&segment);
     }
 }

@@ -43,6 +43,16 @@ impl Recent {
         rows.map_or(&[], Vec::as_slice)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (FileNumber, ReplicaId, &[Row])> {
+        self.segments.iter().flat_map(|(&segment, replicas)| {
+            replicas.iter().map(move |(&replica, rows)| (segment, replica, &rows[..]))
+        })
+    }
+
+    pub fn has_batches(&self, segment: FileNumber) -> bool {
+        self.segments.contains_key(&segment)
+    }
+
     pub fn forget(&mut self, segment: FileNumber) {
         self.segments.remove(&segment);
     }

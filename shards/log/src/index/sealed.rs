@@ -6,7 +6,7 @@ use super::Recent;
 use super::table::{Table, TableWriter};
 use crate::Log;
 use crate::error::StorageError;
-use crate::format::{Body, FileKind, FileNumber, Row, SegmentRecord};
+use crate::format::{FileKind, FileNumber, Generation, Row};
 
 /// Adds a batch's row to the directory rows of `segment`: one for each run of offsets.
 pub(super) fn add_to_spans(spans: &mut Vec<Row>, segment: FileNumber, batch: &Row) {
@@ -23,24 +23,14 @@ pub(super) fn add_to_spans(spans: &mut Vec<Row>, segment: FileNumber, batch: &Ro
 }
 
 impl Log {
-    fn listed(&self, segment: FileNumber) -> Result<SegmentRecord, StorageError> {
-        let record = self.0.catalog.manifest().segments.get(&segment).copied();
-        record.ok_or_else(|| {
-            StorageError::damaged(
-                &self.0.catalog.path(FileKind::Segment, segment),
-                "it is unlisted",
-            )
-        })
-    }
-
     /// Writes the rows of `segment` to its index file, and returns its spans.
     pub(crate) async fn write_index(
         &self,
         segment: FileNumber,
+        generation: Generation,
         source: &std::cell::RefCell<Recent>,
     ) -> Result<Vec<Row>, StorageError> {
         let path = self.0.catalog.path(FileKind::Index, segment);
-        let generation = self.listed(segment)?.generation;
         let mut writer = TableWriter::create(&self.0.io, &path, generation).await?;
         let (mut spans, mut stride) = (Vec::new(), Vec::new());
         let replicas = source.borrow().replicas(segment);
@@ -63,14 +53,14 @@ impl Log {
             return Ok(table.clone());
         }
         let path = self.0.catalog.path(FileKind::Index, segment);
-        let generation = self.listed(segment)?.generation;
+        let generation = self.0.catalog.segment(segment)?.generation;
         let table = Table::open(&self.0.io, path, generation, indexes.pages.clone()).await?;
         indexes.open_indexes.borrow_mut().put(segment, table.clone());
         Ok(table)
     }
 
     /// Runs `search` on a segment's index. If that fails, it rebuilds the index and runs it again.
-    pub(super) async fn with_index<T>(
+    pub(crate) async fn with_index<T>(
         &self,
         segment: FileNumber,
         mut search: impl AsyncFnMut(Rc<Table>) -> Result<T, StorageError>,
@@ -81,7 +71,7 @@ impl Log {
         }
         // Another reader may have rebuilt it meanwhile, or the error may have passed.
         let _alone = self.0.indexes.rebuilding_index.acquire(1).await;
-        self.0.indexes.open_indexes.borrow_mut().pop(&segment);
+        self.0.indexes.close(segment);
         match attempt().await {
             Err(error) if !error.is_shortage() => {
                 self.report(format_args!("{error}; rebuilding that index"));
@@ -98,12 +88,13 @@ impl Log {
         let found = self.scan_segment(segment).await?;
         let mut rows = Recent::default();
         for entry in found.entries {
-            if let Body::Batch(batch) = entry.header.body {
-                rows.add(entry.header.replica, batch.extent, entry.location);
+            if let Some(extent) = entry.header.body.extent() {
+                rows.add(entry.header.replica, extent, entry.location);
             }
         }
-        self.write_index(segment, &rows.into()).await?;
-        self.0.indexes.open_indexes.borrow_mut().pop(&segment);
+        let generation = self.0.catalog.segment(segment)?.generation;
+        self.write_index(segment, generation, &rows.into()).await?;
+        self.0.indexes.close(segment);
         Ok(())
     }
 }

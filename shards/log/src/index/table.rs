@@ -1,5 +1,7 @@
 //! An immutable B-tree in a file: the leaves in order, then each level above, and the root last.
 
+mod leaves;
+
 use std::cell::{Cell, RefCell};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -9,6 +11,7 @@ use lru::LruCache;
 use ringmq_io::{Access, BLOCK, File, Io};
 use ringmq_record::{Offset, ReplicaId};
 
+pub(crate) use self::leaves::Leaves;
 use crate::error::{AtPath, StorageError};
 use crate::format::{Generation, PAGE_ROWS, Page, PageRole, Row};
 
@@ -126,7 +129,7 @@ impl Cursor {
 }
 
 /// Writes a table from rows in order.
-pub(super) struct TableWriter<'a> {
+pub(crate) struct TableWriter<'a> {
     io: &'a Io,
     path: &'a Path,
     file: File,

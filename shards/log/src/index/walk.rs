@@ -13,6 +13,14 @@ use crate::{Location, Log};
 /// A long walk through cached pages lets other tasks run this often.
 const SPANS_PER_TURN: usize = 64;
 
+/// Consecutive batches in a sealed segment.
+pub(crate) struct Span {
+    extent: Extent,
+    bytes: u32,
+    /// Whether the walk would visit all of them.
+    is_whole: bool,
+}
+
 impl Log {
     /// Calls `visit` for each batch with offsets in `range`, but for those in sealed spans that
     /// `skip` picks. An offset that no batch holds is an error.
@@ -20,7 +28,7 @@ impl Log {
         &self,
         replica: ReplicaId,
         range: Range<Offset>,
-        skip: impl Fn(&Extent) -> bool,
+        skip: impl Fn(&Span) -> bool,
         mut visit: impl FnMut(Extent, Location) -> ControlFlow<()>,
     ) -> Result<(), Unreadable> {
         let (next, stopped) = (Cell::new(range.start), Cell::new(false));
@@ -42,8 +50,14 @@ impl Log {
                 continue;
             }
             let sealed = Box::pin(async {
+                let _held = self.0.retirement.hold();
                 let Some(span) = self.find_span(replica, from).await? else { return Ok(()) };
-                if skip(&span.extent) {
+                let Row { extent, bytes, .. } = span;
+                if skip(&Span {
+                    extent,
+                    bytes,
+                    is_whole: extent.first == from && extent.end <= range.end,
+                }) {
                     next.set(span.extent.end);
                     return Ok(());
                 }
@@ -60,6 +74,9 @@ impl Log {
                 return Err(Unreadable(next.get()));
             }
             if next.get() == from {
+                if self.0.is_dead.borrow()(replica, from) {
+                    return Err(Unreadable(from));
+                }
                 let directory = self.0.catalog.directory();
                 self.report(format_args!(
                     "{directory:?} is damaged: no batch holds offset {from} of replica {replica}"
@@ -86,7 +103,7 @@ impl Log {
             found = (batch.max_time >= time).then_some(batch);
             if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        self.walk(replica, range, |span| span.max_time < time, visit).await?;
+        self.walk(replica, range, |span| span.extent.max_time < time, visit).await?;
         Ok(found)
     }
 
@@ -98,13 +115,34 @@ impl Log {
     ) -> Result<Option<Timestamp>, Unreadable> {
         let greatest = Cell::new(None);
         let include = |extent: &Extent| greatest.set(greatest.get().max(Some(extent.max_time)));
-        let whole = |span: &Extent| range.start <= span.first && span.end <= range.end;
-        let skip = |span: &Extent| whole(span).then(|| include(span)).is_some();
+        let skip = |span: &Span| span.is_whole.then(|| include(&span.extent)).is_some();
         let visit = |batch, _| {
             include(&batch);
             ControlFlow::Continue(())
         };
-        self.walk(replica, range.clone(), skip, visit).await?;
+        self.walk(replica, range, skip, visit).await?;
         Ok(greatest.get())
+    }
+
+    /// The longest run of batches from the start of `range` that takes at most `limit` bytes:
+    /// where it ends, and its bytes.
+    pub async fn measure(
+        &self,
+        replica: ReplicaId,
+        range: Range<Offset>,
+        limit: u64,
+    ) -> Result<(Offset, u64), Unreadable> {
+        let measured = Cell::new((range.start, 0));
+        let include = |extent: Extent, bytes: u32| {
+            let total = measured.get().1 + u64::from(bytes);
+            (total <= limit).then(|| measured.set((extent.end, total))).is_some()
+        };
+        let skip = |span: &Span| span.is_whole && include(span.extent, span.bytes);
+        let visit = |batch, location: Location| match include(batch, location.length) {
+            true => ControlFlow::Continue(()),
+            false => ControlFlow::Break(()),
+        };
+        self.walk(replica, range, skip, visit).await?;
+        Ok(measured.get())
     }
 }

@@ -61,6 +61,7 @@ impl Log {
         ahead.windows.borrow_mut().put(key, window);
         let log = self.clone();
         self.0.io.spawn(async move {
+            let _held = log.0.retirement.hold();
             let batches = log.locate(&Read { whole_first_batch: false, ..read }).await;
             let mut batches = batches.unwrap_or_default();
             let cached = |(_, location): &(_, _)| log.0.tail.borrow().get(*location).is_some();

@@ -9,7 +9,7 @@ use ringmq_record::ReplicaId;
 
 use super::Loaded;
 use crate::error::{AtPath, StorageError};
-use crate::format::{Body, Extent, FileKind, FileNumber, Frame, Framing};
+use crate::format::{Extent, FileKind, FileNumber, Frame, Framing};
 use crate::{Location, Log};
 
 /// Reading this much between two entries costs about as much as another request.
@@ -24,7 +24,7 @@ pub(super) struct DiskRead {
 }
 
 impl DiskRead {
-    pub fn size(&self) -> usize {
+    fn size(&self) -> usize {
         self.bytes.len()
     }
 }
@@ -54,6 +54,20 @@ pub(super) fn plan(batches: &[(Extent, Location)], limit: usize) -> Vec<DiskRead
 }
 
 impl Log {
+    /// Reads the first of `batches`, and as many more as `limit` bytes of disk reads take in, up to
+    /// one that is damaged. Also returns those bytes.
+    pub(crate) async fn read_some(
+        &self,
+        replica: ReplicaId,
+        batches: &[(Extent, Location)],
+        limit: usize,
+    ) -> (Vec<Loaded>, usize) {
+        let reads = plan(batches, limit.min(self.0.reading.capacity() / 2));
+        let bytes = reads.iter().map(DiskRead::size).sum();
+        let _memory = self.0.reading.acquire(bytes).await;
+        (self.read_from_disk(replica, batches, &reads).await, bytes)
+    }
+
     /// The planned batches, up to the first that is damaged or unreadable.
     pub(super) async fn read_from_disk(
         &self,
@@ -77,7 +91,7 @@ impl Log {
 
     async fn read_blocks(&self, read: &DiskRead) -> Result<(Framing, Bytes), StorageError> {
         let catalog = &self.0.catalog;
-        let generation = catalog.manifest().segments[&read.segment].generation;
+        let generation = catalog.segment(read.segment)?.generation;
         let file = catalog.segment_file(read.segment).await?;
         match file.read(read.bytes.start as u64, read.size()).await {
             Ok(bytes) => Ok((Framing::new(generation), bytes)),
@@ -98,7 +112,7 @@ impl Log {
             let whole = contents.get(start..).unwrap_or_default();
             let parsed = framing.parse(whole, position).filter(|parsed| {
                 matches!(parsed.frame, Frame::Entry(header) if header.replica == replica
-                    && matches!(header.body, Body::Batch(batch) if batch.extent == extent))
+                    && header.body.extent() == Some(extent))
                     && parsed.payload_is_intact(whole)
             });
             let Some(parsed) = parsed else {

@@ -7,6 +7,7 @@ mod tail;
 use std::ops::ControlFlow;
 
 use bytes::Bytes;
+use ringmq_io::Pool;
 use ringmq_record::{BATCH_HEADER_BYTES, Offset, ReplicaId};
 
 pub(crate) use self::ahead::ReadAhead;
@@ -40,14 +41,27 @@ pub struct Batches {
     pub next: Offset,
 }
 
-struct Loaded {
-    extent: Extent,
-    batch: Bytes,
+/// One stored batch.
+pub struct Loaded {
+    pub extent: Extent,
+    pub batch: Bytes,
     /// The size of the buffer that `batch` keeps alive.
     held: usize,
 }
 
+impl Loaded {
+    /// The batch, copied if it would keep a far larger buffer alive.
+    pub fn detached(&self, pool: &Pool) -> Bytes {
+        if self.batch.len() < self.held / 2 { pool.copy(&self.batch) } else { self.batch.clone() }
+    }
+}
+
 impl Log {
+    /// Like [`read`](Self::read), for the cleaner: batch by batch, and leaving the caches alone.
+    pub async fn read_each(&self, read: Read) -> Result<Vec<Loaded>, Unreadable> {
+        Ok(self.load(&read).await?.0)
+    }
+
     /// Reads batches up to the first that is damaged. If that is the very first, it is an error.
     pub async fn read(&self, read: Read) -> Result<Batches, Unreadable> {
         let (mut loaded, from_disk) = match self.0.ahead.take(read.replica, read.from).await {
@@ -63,6 +77,7 @@ impl Log {
         loaded.truncate(fitting.count());
         let next = loaded.last().map_or(read.from, |last| last.extent.end);
         if from_disk && next > read.from {
+            self.0.tail.borrow_mut().missed();
             self.read_ahead(Read { from: next, ..read });
         }
         Ok(self.assemble(&loaded, next))
@@ -92,6 +107,7 @@ impl Log {
 
     /// Also says whether the disk was read.
     async fn load(&self, read: &Read) -> Result<(Vec<Loaded>, bool), Unreadable> {
+        let _held = self.0.retirement.hold();
         let batches = self.locate(read).await?;
         let cached = |&(extent, location): &(Extent, Location)| {
             let (entry, held) = self.0.tail.borrow().get(location)?;
@@ -101,10 +117,7 @@ impl Log {
         if !loaded.is_empty() || batches.is_empty() {
             return Ok((loaded, false));
         }
-        let reads = disk::plan(&batches, self.0.reading.capacity() / 2);
-        let _memory = self.0.reading.acquire(reads.iter().map(disk::DiskRead::size).sum()).await;
-        self.0.tail.borrow_mut().missed();
-        let loaded = Box::pin(self.read_from_disk(read.replica, &batches, &reads)).await;
+        let (loaded, _) = Box::pin(self.read_some(read.replica, &batches, usize::MAX)).await;
         if loaded.is_empty() { Err(Unreadable(read.from)) } else { Ok((loaded, true)) }
     }
 

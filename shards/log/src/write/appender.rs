@@ -29,7 +29,7 @@ pub(crate) struct Blank {
     pub capacity: usize,
 }
 
-pub(super) enum Action {
+pub(crate) enum Action {
     Write {
         segment: FileNumber,
         position: u32,
@@ -128,8 +128,12 @@ impl Appender {
         self.placed.pop_front_if(|placed| placed.ticket <= durable)
     }
 
-    pub fn has_segment(&self) -> bool {
-        self.segment.is_some()
+    pub fn open_segment(&self) -> Option<FileNumber> {
+        self.segment.as_ref().map(|segment| segment.blank.number)
+    }
+
+    pub fn queued_bytes(&self) -> usize {
+        self.queued_bytes
     }
 
     pub fn is_drained(&self) -> bool {
@@ -177,11 +181,11 @@ impl Appender {
         });
     }
 
-    pub(super) fn write_completed(&mut self, end: Mark) {
+    pub fn write_completed(&mut self, end: Mark) {
         self.pipeline().write_completed(end);
     }
 
-    pub(super) fn sync_completed(&mut self, covered: Mark) {
+    pub fn sync_completed(&mut self, covered: Mark) {
         self.pipeline().sync_completed(covered);
     }
 
@@ -195,7 +199,7 @@ impl Appender {
         segment.pipeline.sync_deadline().or(marker)
     }
 
-    pub(super) fn next_action(&mut self, now: Moment) -> Option<Action> {
+    pub fn next_action(&mut self, now: Moment) -> Option<Action> {
         let takes_write = self.segment.as_ref()?.pipeline.takes_write(self.queued_bytes);
         let (count, max_bytes) = if takes_write { self.next_group() } else { (0, 0) };
         let segment = self.segment.as_mut()?;

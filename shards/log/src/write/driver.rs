@@ -22,6 +22,10 @@ impl Log {
                     open = self.begin_segment();
                 }
                 let Some((segment, file)) = &open else { break };
+                // An early close waits for the next segment, so that appends need not.
+                if self.0.roll.get() == Some(*segment) && self.0.spare.borrow().is_some() {
+                    self.0.appender.borrow_mut().close_segment();
+                }
                 let action = self.0.appender.borrow_mut().next_action(self.0.io.now());
                 match action {
                     Some(Action::Write { segment, position, data, held, sync, end }) => {

@@ -5,4 +5,4 @@ mod driver;
 mod pipeline;
 mod spare;
 
-pub(crate) use appender::{Appender, Blank};
+pub(crate) use appender::{Action, Appender, Blank};

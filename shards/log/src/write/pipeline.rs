@@ -15,7 +15,7 @@ const LARGE_WRITE_BYTES: usize = 256 << 10;
 
 /// A point in the log: the end of a write, and its last entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Mark {
+pub(crate) struct Mark {
     pub position: u32,
     pub ticket: Ticket,
 }

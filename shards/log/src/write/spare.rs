@@ -18,7 +18,7 @@ impl Log {
     pub(crate) fn needs_spare(&self) -> bool {
         let appender = self.0.appender.borrow();
         self.0.spare.borrow().is_none()
-            && appender.wants_spare()
+            && (appender.wants_spare() || self.0.roll.get() == appender.open_segment())
             && self.0.closed.borrow().len() <= MAX_CLOSED_SEGMENTS
             && !(self.0.stopping.get() && appender.is_drained())
     }
@@ -44,17 +44,25 @@ impl Log {
 
     async fn create(&self, number: FileNumber) -> Result<(Blank, File), StorageError> {
         let directory = self.0.catalog.directory();
+        let access = if self.reuse_file(number).await { Access::Modify } else { Access::Create };
         // Allocating the last free block would leave none for the index and the manifest.
         let needed = self.0.config.segment_bytes as u64 * 3 / 2;
-        if self.0.io.space(directory).at(directory)?.available < needed {
+        if access == Access::Create && self.0.io.space(directory).at(directory)?.available < needed
+        {
             let reason = format!("less than {} MiB are free", needed.div_ceil(1 << 20));
             return Err(io::Error::new(io::ErrorKind::StorageFull, reason)).at(directory);
         }
-        let listed = self.list(number, Access::Create).await;
+        let listed = self.list(number, access).await;
         if listed.is_err() {
             self.0.catalog.discard(FileKind::Segment, number).await;
         }
         listed
+    }
+
+    async fn reuse_file(&self, number: FileNumber) -> bool {
+        let Some(old) = self.0.retirement.take_recycled() else { return false };
+        let [from, to] = [old, number].map(|file| self.0.catalog.path(FileKind::Segment, file));
+        self.0.io.rename(&from, &to).await.is_ok()
     }
 
     async fn list(
@@ -72,10 +80,12 @@ impl Log {
             SegmentRecord { generation, stage: Stage::Open { allocated: capacity as u32 } };
         let change = |manifest: &mut Manifest| {
             manifest.segments.insert(number, record);
-            // Any later segment is unused too. The remains of a torn write in it would make
+            // Any later open segment is unused too. The remains of a torn write in it would make
             // recovery believe that this one was closed, and take its torn tail for damage.
-            for (_, unused) in manifest.segments.range_mut(number..) {
-                unused.generation = generation;
+            for (_, later) in manifest.segments.range_mut(number..) {
+                if matches!(later.stage, Stage::Open { .. }) {
+                    later.generation = generation;
+                }
             }
         };
         self.0.catalog.commit(change).await?;

@@ -1,5 +1,6 @@
 //! Reads the keys of a replica's records, without stalling the shard.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -11,8 +12,14 @@ use ringmq_record::{BatchError, BatchHeader, Codec, KeyScan, Keyed, Offset, Repl
 use super::KeyError;
 use crate::Store;
 
-/// What is read at once, and what is inflated before other tasks run.
-pub(super) const SLICE_BYTES: usize = 256 << 10;
+pub(super) const READ_BYTES: usize = 512 << 10;
+/// What is inflated or walked in one step.
+const SLICE_BYTES: usize = 256 << 10;
+/// Other tasks run after about this much work. Values are not looked at, so a turn covers several
+/// megabytes of uncompressed batches, which lets the index keep up with a busy shard.
+const TURN_NANOS: usize = 500_000;
+const RECORD_NANOS: usize = 64;
+const READ_NANOS: usize = 5_000;
 
 /// The keyed records of a few batches.
 pub(super) struct KeyReader<'a> {
@@ -27,12 +34,13 @@ pub(super) struct KeyReader<'a> {
     /// Only one decompression a shard is ever paused: the one that holds this budget.
     decoder: &'a Budget,
     turn: Option<Permit>,
+    work_nanos: &'a Cell<usize>,
 }
 
 impl Store {
     /// Reads the first batch with offsets in `range`, and more up to `max_bytes`.
     pub(super) async fn read_keys<'a>(
-        &self,
+        &'a self,
         replica: ReplicaId,
         range: Range<Offset>,
         (max_bytes, kept_bytes): (usize, usize),
@@ -48,7 +56,9 @@ impl Store {
             None => (range.end..range.end, 0, Vec::new()),
         };
         let (parts, part) = (parts.into_iter(), Bytes::new());
-        Ok(KeyReader { offsets, bytes, parts, part, kept_bytes, paused: None, decoder, turn: None })
+        let (paused, turn, work_nanos) = (None, None, &self.keys().work_nanos);
+        work_nanos.update(|nanos| nanos + READ_NANOS);
+        Ok(KeyReader { offsets, bytes, parts, part, kept_bytes, paused, decoder, turn, work_nanos })
     }
 
     /// Runs `read` on what the replica still has of `range`, if anything. Offsets that expire
@@ -80,9 +90,12 @@ impl KeyReader<'_> {
         &mut self,
         mut visit: impl FnMut(Keyed<'_>) -> Result<(), BatchError>,
     ) -> Result<bool, BatchError> {
-        yield_now().await;
-        let mut budget = SLICE_BYTES;
-        while budget > 0 {
+        let mut walked = 0;
+        while walked < SLICE_BYTES {
+            if self.work_nanos.get() >= TURN_NANOS {
+                self.work_nanos.set(0);
+                yield_now().await;
+            }
             if self.part.is_empty() {
                 let Some(part) = self.parts.next() else { return Ok(false) };
                 self.part = part;
@@ -93,19 +106,19 @@ impl KeyReader<'_> {
                 Some(scan) => scan,
                 None => KeyScan::begin(&self.part, self.kept_bytes)?,
             };
-            let mut inflated = 0;
             let finished = scan.advance(SLICE_BYTES, |record| {
-                inflated += record.bytes;
                 if self.offsets.contains(&record.offset) { visit(record) } else { Ok(()) }
             })?;
+            let records = header.record_count() as usize / bytes.div_ceil(SLICE_BYTES);
+            let touched =
+                if is_compressed { scan.last_step_bytes() } else { scan.last_step_bytes() / 8 };
+            self.work_nanos.update(|nanos| nanos + touched + records * RECORD_NANOS);
+            walked += scan.last_step_bytes();
             if !finished {
                 self.pause(scan, is_compressed).await;
                 break;
             }
             (self.part, self.turn) = (self.part.slice(bytes..), None);
-            // Records without keys are not counted, and may have inflated to a whole slice.
-            let least = if is_compressed { SLICE_BYTES / 8 } else { bytes };
-            budget = budget.saturating_sub(inflated.max(least));
         }
         Ok(true)
     }

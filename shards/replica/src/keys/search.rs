@@ -1,18 +1,22 @@
 //! The newest records of one key, among some replicas of a log.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 use ringmq_io::sync::Budget;
+use ringmq_log::{Lookup, Posting};
 use ringmq_record::{Keyed, Offset, Record, ReplicaId, Timestamp};
 
 use super::KeyError;
-use super::reader::SLICE_BYTES;
+use super::reader::READ_BYTES;
 use crate::Store;
 
 /// A scan takes this many of the last offsets first, and then ever more of those before.
 const FIRST_WINDOW: i64 = 1024;
+
+/// Rows can be stale, so the index is asked for at least this many at a time.
+const MIN_POSTINGS: usize = 256;
 
 /// What to look for.
 #[derive(Clone, Debug)]
@@ -47,10 +51,20 @@ impl Store {
         search: &KeySearch,
         decoder: &Budget,
     ) -> Result<Vec<Hit>, KeyError> {
-        let mut finder = Finder { store: self, search, decoder, newest: BTreeSet::new() };
-        for &replica in replicas {
+        let _turn = self.keys().searches.acquire(1).await;
+        let stored = |&replica: &ReplicaId| {
             let status = self.status(replica).ok_or(KeyError::UnknownReplica)?;
-            finder.scan_backwards(replica, status.start..status.end).await?;
+            Ok((replica, status.start..status.end))
+        };
+        let mut stored: Vec<_> = replicas.iter().map(stored).collect::<Result<_, KeyError>>()?;
+        stored.sort_unstable_by_key(|(replica, _)| *replica);
+        stored.dedup();
+        let mut finder = Finder { store: self, search, decoder, newest: BTreeSet::new() };
+        let covered = finder.follow_index(stored.clone()).await?;
+        for ((replica, stored), (_, covered)) in stored.into_iter().zip(covered) {
+            let covered = if covered.is_empty() { stored.start..stored.start } else { covered };
+            finder.scan_backwards(replica, covered.end..stored.end).await?;
+            finder.scan_backwards(replica, stored.start..covered.start).await?;
         }
         Ok(finder.newest.into_iter().rev().collect())
     }
@@ -62,6 +76,7 @@ impl Store {
         max_bytes: usize,
         decoder: &Budget,
     ) -> Result<Vec<(ReplicaId, Record)>, KeyError> {
+        let _turn = self.keys().searches.acquire(1).await;
         let mut wanted: BTreeSet<_> = hits.iter().map(|hit| (hit.replica, hit.offset)).collect();
         let largest = hits.iter().map(|hit| hit.bytes).max().unwrap_or(0).min(max_bytes);
         let (mut records, mut room, mut fits) = (Vec::new(), max_bytes, true);
@@ -92,6 +107,49 @@ impl Finder<'_> {
         self.newest.first().filter(|_| self.newest.len() >= self.search.limit)
     }
 
+    /// Examines the batches that the index names, newest first, until no other could matter.
+    /// Returns the part of `replicas` for which it has answered.
+    async fn follow_index(
+        &mut self,
+        replicas: Vec<(ReplicaId, Range<Offset>)>,
+    ) -> Result<Vec<(ReplicaId, Range<Offset>)>, KeyError> {
+        let (store, KeySearch { key, times, limit }) = (self.store, self.search);
+        let index = &store.keys().index;
+        let (hash, times, limit) = (index.hash(key), times.clone(), MIN_POSTINGS.max(*limit));
+        let mut lookup = Lookup { hash, replicas, times, older_than: None, limit };
+        let mut examined = BTreeMap::<ReplicaId, Range<Offset>>::new();
+        loop {
+            let postings = index.look_up(&mut lookup).await;
+            for &Posting { time, replica, offset } in &postings {
+                let place = |hit: &Hit| (hit.time, hit.replica, hit.offset);
+                if self.last_place().is_some_and(|last| place(last) >= (time, replica, offset)) {
+                    return Ok(lookup.replicas);
+                }
+                if !examined.get(&replica).is_some_and(|offsets| offsets.contains(&offset)) {
+                    let batch = self.batch_holding(replica, offset).await?;
+                    examined.insert(replica, self.examine(replica, batch, 0).await?);
+                }
+            }
+            if postings.len() < limit {
+                return Ok(lookup.replicas);
+            }
+            lookup.older_than = postings.last().copied();
+        }
+    }
+
+    /// Empty if the offset has expired.
+    async fn batch_holding(
+        &self,
+        replica: ReplicaId,
+        offset: Offset,
+    ) -> Result<Range<Offset>, KeyError> {
+        let log = self.store.log();
+        let seek =
+            async |range| log.first_batch_reaching(replica, range, Timestamp(i64::MIN)).await;
+        let batch = self.store.above_start(replica, offset..offset.after(1), seek).await?.flatten();
+        Ok(batch.map_or(offset..offset, |batch| batch.first..batch.end))
+    }
+
     /// Late offsets mostly have late times, so once the answer is full the time index lets the
     /// earlier windows be skipped.
     async fn scan_backwards(
@@ -119,7 +177,7 @@ impl Finder<'_> {
                 return Ok(());
             };
             let from = range.start.max(batch.first);
-            range.start = self.examine(replica, from..range.end, SLICE_BYTES).await?.end;
+            range.start = self.examine(replica, from..range.end, READ_BYTES).await?.end;
         }
     }
 

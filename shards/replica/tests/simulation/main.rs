@@ -1,6 +1,7 @@
 //! The real store on a simulated machine. `docs/testing.md` says how to run one seed.
 
 mod damage;
+mod keys;
 mod model;
 mod recovery;
 mod seeds;

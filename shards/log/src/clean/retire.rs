@@ -1,0 +1,118 @@
+//! Taking segments out of the log, and reusing their files.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use ringmq_io::sync::{Budget, Permit};
+use ringmq_io::{Access, Moment};
+use ringmq_record::ReplicaId;
+
+use crate::Log;
+use crate::error::{AtPath, StorageError};
+use crate::format::{FileKind, FileNumber, Manifest};
+
+const MAX_RECYCLED: usize = 32;
+
+pub(crate) struct Retirement {
+    /// Each read that began since the last retirement holds a permit.
+    readers: RefCell<Budget>,
+    turn: Budget,
+    /// Unlisted files of full size, and since when. Their blocks have been written before, which
+    /// makes a synced write about twice as fast.
+    recycled: RefCell<VecDeque<(FileNumber, Moment)>>,
+}
+
+impl Retirement {
+    pub fn new() -> Self {
+        Self { readers: Budget::new(1).into(), turn: Budget::new(1), recycled: RefCell::default() }
+    }
+
+    /// Keeps the files of the segments that are listed now, for as long as it is held.
+    pub fn hold(&self) -> Permit {
+        self.readers.borrow().overdraw(1)
+    }
+
+    pub fn take_recycled(&self) -> Option<FileNumber> {
+        self.recycled.borrow_mut().pop_back().map(|(number, _)| number)
+    }
+}
+
+impl Log {
+    /// Retires segments in which a survey found nothing live.
+    pub async fn retire_dead(
+        &self,
+        segments: &[FileNumber],
+        is_deleted: impl Fn(ReplicaId) -> bool,
+    ) -> Result<(), StorageError> {
+        let forget = |manifest: &mut Manifest| {
+            manifest.compactions.retain(|replica, _| !is_deleted(*replica));
+        };
+        match self.retire(segments, &forget).await {
+            // Even a manifest needs room. Nobody reads a dead segment, so it can go first.
+            Err(error) if error.is_shortage() => {
+                for &segment in segments {
+                    let path = self.0.catalog.path(FileKind::Segment, segment);
+                    if self.0.catalog.manifest().segments.contains_key(&segment) {
+                        self.0.io.open(&path, Access::Create).await.at(&path)?;
+                    }
+                }
+                self.retire(segments, &forget).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Unlists `segments` together with `change`, and frees their files.
+    pub(super) async fn retire(
+        &self,
+        segments: &[FileNumber],
+        change: &impl Fn(&mut Manifest),
+    ) -> Result<(), StorageError> {
+        let (catalog, retirement) = (&self.0.catalog, &self.0.retirement);
+        let _turn = retirement.turn.acquire(1).await;
+        // Another job may have retired some, whose files are not ours to touch any more.
+        let segments = catalog.begin_retiring(segments);
+        let committed = catalog
+            .commit(|manifest| {
+                change(manifest);
+                for segment in &segments {
+                    manifest.segments.remove(segment);
+                }
+            })
+            .await;
+        if committed.is_ok() {
+            drop(retirement.readers.replace(Budget::new(1)).acquire(1).await);
+        }
+        catalog.end_retiring();
+        committed?;
+        for segment in segments {
+            self.0.indexes.close(segment);
+            catalog.discard(FileKind::Index, segment).await;
+            if self.is_reusable(segment).await && retirement.recycled.borrow().len() < MAX_RECYCLED
+            {
+                retirement.recycled.borrow_mut().push_back((segment, self.0.io.now()));
+            } else {
+                catalog.discard(FileKind::Segment, segment).await;
+            }
+        }
+        self.0.files_changed.notify();
+        Ok(())
+    }
+
+    async fn is_reusable(&self, segment: FileNumber) -> bool {
+        let path = self.0.catalog.path(FileKind::Segment, segment);
+        let length = self.0.io.open(&path, Access::Read).await.and_then(|file| file.length());
+        length.is_ok_and(|length| length == self.0.config.segment_bytes as u64)
+    }
+
+    /// Deletes the files that have waited this long to be reused.
+    pub async fn release_recycled(&self, patience: Duration) {
+        let waited = |(_, since): &mut (_, Moment)| self.0.io.now().since(*since) >= patience;
+        while let Some((number, _)) =
+            { self.0.retirement.recycled.borrow_mut().pop_front_if(waited) }
+        {
+            self.0.catalog.discard(FileKind::Segment, number).await;
+        }
+    }
+}

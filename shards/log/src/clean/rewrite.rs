@@ -1,0 +1,157 @@
+//! Copies the live batches of some segments, sorted by replica and apart by class.
+
+use std::rc::Rc;
+
+use ringmq_record::ReplicaId;
+use rustc_hash::FxHashMap;
+
+use super::{Class, Copier, Fate};
+use crate::error::StorageError;
+use crate::format::{Extent, FileNumber, Row};
+use crate::index::{Cursor, Table};
+use crate::{Location, Log};
+
+/// How much is read, and held, at a time.
+const CHUNK_BYTES: usize = 512 << 10;
+const CHUNK_ROWS: usize = 256;
+
+/// Why segments were left as they were.
+#[derive(Debug, thiserror::Error)]
+pub enum RewriteError {
+    /// Damage is kept until the offsets that it hit are dead.
+    #[error("segment {0} has a live batch that cannot be read")]
+    Unreadable(FileNumber),
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+struct Rewrite<'a, F, P> {
+    log: &'a Log,
+    copier: &'a mut Copier,
+    fate: F,
+    pace: P,
+    /// Each replica's class when it was first met, so that a change cannot make it miss its pass.
+    classes: FxHashMap<ReplicaId, Class>,
+}
+
+impl Log {
+    /// Replaces sealed `segments` with copies of what is live in them. `pace` is told of the bytes
+    /// that were read, and may wait. Only one rewrite or compaction may run at a time.
+    pub async fn rewrite(
+        &self,
+        segments: &[FileNumber],
+        fate: impl Fn(ReplicaId) -> Fate,
+        pace: impl AsyncFn(usize),
+    ) -> Result<(), RewriteError> {
+        let mut copier = self.copier();
+        let classes = FxHashMap::default();
+        let outcome =
+            Rewrite { log: self, copier: &mut copier, fate, pace, classes }.run(segments).await;
+        copier.abandon().await;
+        outcome
+    }
+}
+
+impl<F: Fn(ReplicaId) -> Fate, P: AsyncFn(usize)> Rewrite<'_, F, P> {
+    async fn run(mut self, segments: &[FileNumber]) -> Result<(), RewriteError> {
+        let mut indexes = Vec::new();
+        for &segment in segments {
+            let _held = self.log.0.retirement.hold();
+            if self.is_listed(segment) {
+                let whole = async |index: Rc<Table>| index.check().await.map(|()| index);
+                let index = self.log.with_index(segment, whole).await;
+                indexes.push((segment, index.or(Err(RewriteError::Unreadable(segment)))?));
+            }
+        }
+        // The first pass copies the first class that it meets, and finds out which others exist.
+        let mut classes = Vec::new();
+        for pass in 0.. {
+            self.copy_class(&indexes, &mut classes, pass).await?;
+            self.copier.end_segment().await?;
+            if pass + 1 >= classes.len() {
+                break;
+            }
+        }
+        Ok(self.copier.commit(segments, &[]).await?)
+    }
+
+    fn is_listed(&self, segment: FileNumber) -> bool {
+        self.log.0.catalog.manifest().segments.contains_key(&segment)
+    }
+
+    fn is_live(&self, replica: ReplicaId, extent: Extent, segment: FileNumber) -> bool {
+        let superseded = self.log.0.catalog.manifest().superseded_below(replica, segment);
+        extent.end > superseded.max((self.fate)(replica).start)
+    }
+
+    async fn copy_class(
+        &mut self,
+        indexes: &[(FileNumber, Rc<Table>)],
+        classes: &mut Vec<Class>,
+        pass: usize,
+    ) -> Result<(), RewriteError> {
+        let mut heads: Vec<(Row, Cursor, FileNumber)> = Vec::new();
+        for (segment, index) in indexes {
+            let mut rows = index.all_rows().await?;
+            heads.extend(rows.next().await?.map(|row| (row, rows, *segment)));
+        }
+        let (mut chunk, mut chunk_bytes, mut owner) = (Vec::new(), 0, ReplicaId(0));
+        let mut rows_seen = 0;
+        while let Some(least) = (0..heads.len()).min_by_key(|&at| heads[at].0.key()) {
+            let (row, segment) = (heads[least].0, heads[least].2);
+            match heads[least].1.next().await? {
+                Some(next) => heads[least].0 = next,
+                None => drop(heads.swap_remove(least)),
+            }
+            rows_seen += 1;
+            if rows_seen % CHUNK_ROWS == 0 {
+                (self.pace)(CHUNK_ROWS * size_of::<Row>()).await;
+            }
+            if !self.is_live(row.replica, row.extent, segment) {
+                continue;
+            }
+            let class =
+                *self.classes.entry(row.replica).or_insert_with(|| (self.fate)(row.replica).class);
+            if !classes.contains(&class) {
+                classes.push(class);
+            }
+            if class != classes[pass] {
+                continue;
+            }
+            if row.replica != owner || chunk.len() >= CHUNK_ROWS || chunk_bytes >= CHUNK_BYTES {
+                self.copy(owner, &mut chunk).await?;
+                (chunk_bytes, owner) = (0, row.replica);
+            }
+            chunk.push((row.extent, Location { segment, position: row.target, length: row.bytes }));
+            chunk_bytes += row.bytes as usize;
+        }
+        self.copy(owner, &mut chunk).await
+    }
+
+    /// Copies and removes all of `chunk`.
+    async fn copy(
+        &mut self,
+        replica: ReplicaId,
+        chunk: &mut Vec<(Extent, Location)>,
+    ) -> Result<(), RewriteError> {
+        loop {
+            let held = self.log.0.retirement.hold();
+            // A segment that died meanwhile may be gone already.
+            chunk.retain(|(extent, at)| {
+                self.is_listed(at.segment) && self.is_live(replica, *extent, at.segment)
+            });
+            let Some(&(_, first)) = chunk.first() else { return Ok(()) };
+            let (loaded, read_bytes) = self.log.read_some(replica, chunk, CHUNK_BYTES).await;
+            drop(held);
+            if loaded.is_empty() {
+                return Err(RewriteError::Unreadable(first.segment));
+            }
+            chunk.drain(..loaded.len());
+            for stored in loaded {
+                let batch = stored.detached(self.log.0.io.pool());
+                self.copier.push(replica, stored.extent, batch).await?;
+            }
+            (self.pace)(read_bytes).await;
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Retention: moving each replica's start. The space comes back later, segment by segment.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use futures_lite::future::yield_now;
+use ringmq_log::Unreadable;
+use ringmq_record::{Offset, ReplicaId, Timestamp};
+
+use super::{Cleaner, Policy};
+
+/// A short retention time is checked this many times within it.
+const CHECKS_PER_RETENTION: u32 = 8;
+/// Waiting for trims to commit only saves a tick, and on a full disk they may not.
+const TRIM_PATIENCE: Duration = Duration::from_millis(100);
+
+impl Cleaner {
+    pub(super) fn check_interval(&self, policy: &Policy) -> Duration {
+        let short = policy.retention.map(|retention| retention / CHECKS_PER_RETENTION);
+        short.unwrap_or(Duration::MAX).min(self.config.check_interval)
+    }
+
+    pub(super) async fn enforce_retention(&self) {
+        let (now, wall) = (self.store.io().now(), self.store.now());
+        let tight = self.pace.tight.get();
+        let mut soonest_expiry = None;
+        let due = self.store.select(|replica| {
+            let (cleaning, offsets) = (&mut replica.cleaning, replica.state.offsets());
+            let policy = cleaning.policy.as_deref().filter(|_| !offsets.is_empty())?;
+            let expires = policy.retention.filter(|retention| {
+                let expiry = cleaning.oldest.map(|oldest| oldest.after(*retention));
+                soonest_expiry = expiry.into_iter().chain(soonest_expiry).min();
+                expiry.is_none_or(|expiry| expiry < wall) && (tight || now >= cleaning.next_check)
+            });
+            if expires.is_some() {
+                cleaning.next_check = now + self.check_interval(policy);
+            }
+            let outgrew = policy.retention_bytes.filter(|&limit| {
+                cleaning.bytes > limit
+                    && std::mem::replace(&mut cleaning.measured_end, offsets.end) != offsets.end
+            });
+            (expires.is_some() || outgrew.is_some()).then_some((offsets, expires, outgrew))
+        });
+        self.soonest_expiry.set(soonest_expiry);
+
+        let mut last_trim = None;
+        for (id, (offsets, retention, limit)) in due {
+            let mut start = offsets.start;
+            if let Some(retention) = retention {
+                start = self.first_unexpired(id, offsets.clone(), wall.before(retention)).await;
+            }
+            if let Some(limit) = limit {
+                start = self.start_within(id, start..offsets.end, limit).await.unwrap_or(start);
+            }
+            if start > offsets.start {
+                last_trim = self.store.trim(id, start).ok();
+            }
+            yield_now().await;
+        }
+        if let Some(trim) = last_trim {
+            self.store.io().before(self.store.io().now() + TRIM_PATIENCE, trim).await;
+        }
+    }
+
+    async fn first_unexpired(
+        &self,
+        id: ReplicaId,
+        offsets: Range<Offset>,
+        cutoff: Timestamp,
+    ) -> Offset {
+        let found = self.store.log().first_batch_reaching(id, offsets.clone(), cutoff).await;
+        let oldest = found.ok().flatten().map(|batch| batch.max_time);
+        self.store.with(id, |replica| replica.cleaning.oldest = oldest);
+        match found {
+            Ok(batch) => batch.map_or(offsets.end, |batch| batch.first),
+            // Nothing is known about the age of what was lost, so retention stops there.
+            Err(Unreadable(offset)) => offset,
+        }
+    }
+
+    /// The highest start that leaves at least `limit` bytes.
+    async fn start_within(
+        &self,
+        id: ReplicaId,
+        offsets: Range<Offset>,
+        limit: u64,
+    ) -> Result<Offset, Unreadable> {
+        let log = self.store.log();
+        let (_, bytes) = log.measure(id, offsets.clone(), u64::MAX).await?;
+        Ok(log.measure(id, offsets, bytes.saturating_sub(limit)).await?.0)
+    }
+}

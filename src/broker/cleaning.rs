@@ -1,0 +1,112 @@
+//! Tells each log's cleaner what the topics' settings ask for.
+
+use std::rc::Rc;
+
+use ringmq_record::Offset;
+use ringmq_replica::{Cleaner, CleanerConfig, CompactionPolicy, Policy};
+
+use super::routing::Outcome;
+use super::{Broker, PartitionError, Target};
+use crate::cluster::{Metadata, Place, Topic};
+use crate::config::TopicSettings;
+
+/// Bounds the pause in which the map is mapped; more keys take more passes.
+const MAX_KEY_MAP_BYTES: usize = 128 << 20;
+
+fn policy_of(settings: &TopicSettings) -> Policy {
+    let deletes = settings.cleanup_policy.delete;
+    Policy {
+        retention: settings.retention.filter(|_| deletes),
+        retention_bytes: settings.retention_bytes.filter(|_| deletes),
+        compaction: settings.cleanup_policy.compact.then(|| CompactionPolicy {
+            min_dirty_ratio: settings.min_cleanable_dirty_ratio.into(),
+            max_lag: settings.max_compaction_lag,
+            min_lag: settings.min_compaction_lag,
+            delete_retention: settings.delete_retention,
+            roll_after: settings.roll,
+            roll_bytes: settings.roll_bytes as u64,
+        }),
+    }
+}
+
+impl Broker {
+    /// One for each store. They start with the first metadata, which says what was deleted.
+    pub(super) fn cleaners(&self) -> &[Rc<Cleaner>] {
+        self.0.cleaners.get_or_init(|| {
+            let (settings, limits) = (self.settings(), self.memory().limits);
+            let config = CleanerConfig {
+                check_interval: settings.log_retention_check_interval,
+                roll_after: settings.log_roll,
+                bytes_per_second: settings.log_cleaner_io_max_bytes_per_second,
+                // The tail cache gives way to it.
+                key_map_bytes: (limits.pool / 3 / self.0.stores.len()).min(MAX_KEY_MAP_BYTES),
+                max_inflated_bytes: limits.decoder,
+            };
+            let start = |store| {
+                let broker = self.clone();
+                Cleaner::start(store, config, move |replica| broker.metadata().is_deleted(replica))
+            };
+            self.0.stores.iter().map(start).collect()
+        })
+    }
+
+    /// Passes on the settings of the topics that are new or changed since `old`.
+    pub(super) fn apply_policies(&self, new: &Metadata, old: &Metadata) {
+        self.cleaners();
+        let is_unchanged = |topic: &Topic| {
+            old.topic_by_id(topic.id()).is_some_and(|same| std::ptr::eq(same, topic))
+        };
+        for topic in new.topics().filter(|topic| !is_unchanged(topic)) {
+            let policy = Rc::new(policy_of(&topic.settings));
+            for place in self.own(topic.places()) {
+                self.apply_policy(place, topic, policy.clone());
+            }
+        }
+    }
+
+    fn apply_policy(&self, place: Place, topic: &Topic, policy: Rc<Policy>) {
+        self.apply_key_index(place, topic);
+        self.cleaners()[self.store_number(place)].set_policy(place.replica, policy);
+    }
+
+    /// Moves each partition's start up to an offset, or with `None` to its end. Gives the starts
+    /// once they are durable.
+    pub async fn delete_records(
+        &self,
+        requests: Vec<Outcome<(Target, Option<Offset>)>>,
+    ) -> Vec<Outcome<Offset>> {
+        let trim_all = |broker: &Broker, requests: Vec<(Target, Option<Offset>)>| {
+            let broker = broker.clone();
+            async move {
+                // All are proposed before any is awaited, so that they share a sync.
+                let mut trims = Vec::with_capacity(requests.len());
+                for &(target, start) in &requests {
+                    trims.push(broker.begin_trim(target, start).await);
+                }
+                let mut starts = Vec::with_capacity(requests.len());
+                for (trim, (target, _)) in trims.into_iter().zip(requests) {
+                    let start = async {
+                        trim?.await?;
+                        Ok(broker.status(target)?.start)
+                    };
+                    starts.push(start.await);
+                }
+                starts
+            }
+        };
+        self.scatter(requests, |(target, _)| target.place, trim_all).await.await
+    }
+
+    async fn begin_trim(
+        &self,
+        target: Target,
+        start: Option<Offset>,
+    ) -> Outcome<ringmq_replica::Completion> {
+        let end = self.settled_status(target).await?.end;
+        let start = start.unwrap_or(end);
+        if start > end || start < Offset(0) {
+            return Err(PartitionError::OutOfRange(start));
+        }
+        Ok(self.store(target.place).trim(target.place.replica, start)?)
+    }
+}
