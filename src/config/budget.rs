@@ -50,21 +50,22 @@ impl ShardBudget {
         BASE_BYTES + shards * MIN_SHARD_BYTES
     }
 
+    /// The shares leave 3% for the indexes of unsealed segments, which the log sizes by its pool.
     pub fn new(memory: usize, shards: usize) -> Self {
         let percent = (memory - BASE_BYTES) / shards / 100;
-        let pool = 56 * percent;
+        let pool = 50 * percent;
         Self {
             pool,
             large_requests: pool / 5,
             responses: pool / 7,
-            requests: 6 * percent,
+            requests: 5 * percent,
             waiting_fetches: 3 * percent,
             fetch_sessions: 2 * percent,
-            decoder: (10 * percent).max(10 * MIB),
+            decoder: (6 * percent).max(10 * MIB),
             groups: 5 * percent,
             connections: 10 * percent / CONNECTION_BYTES,
-            partitions: 14 * percent / PARTITION_BYTES,
-            producers: 6 * percent / PRODUCER_BYTES,
+            partitions: 12 * percent / PARTITION_BYTES,
+            producers: 4 * percent / PRODUCER_BYTES,
         }
     }
 

@@ -217,8 +217,8 @@ node_settings! {
     /// A connection that has been idle for this long is closed.
     "connections.max.idle.ms" connections_max_idle: Duration = "10min", Time(MILLISECOND..=YEAR);
 
-    /// The longest that a request may take to arrive once it has begun, or that a response may make
-    /// no progress, before the connection is closed.
+    /// A connection is closed if a request or response that has begun takes longer than this to finish
+    /// or to move another 64KiB.
     "connections.max.stall.ms" connections_max_stall: Duration = "30s", Time(MILLISECOND..=YEAR);
 
     /// How long a partition remembers an idempotent producer after its last write.
