@@ -21,6 +21,8 @@ const TMPFS_MAGIC: FsWord = 0x0102_1994;
 
 pub struct Broker {
     pub address: String,
+    /// The HTTP listener of our own node.
+    pub own_http: Option<String>,
     pub process: Option<Process>,
     /// When it was launched, if this run did that.
     pub launched: Option<Instant>,
@@ -37,7 +39,14 @@ impl Broker {
         }
         let process = options.pid.map(Process);
         process.map(Process::cpu_time).transpose()?;
-        Ok(Self { address, process, launched: None, _child: None, own_directory: None })
+        Ok(Self {
+            address,
+            own_http: None,
+            process,
+            launched: None,
+            _child: None,
+            own_directory: None,
+        })
     }
 
     /// The data directory of our own node.
@@ -58,7 +67,14 @@ impl Broker {
             std::thread::sleep(Duration::from_millis(1));
         }
         let (process, launched) = (Some(child.process()), Some(launched));
-        Ok(Self { address, process, launched, _child: Some(child), own_directory: None })
+        Ok(Self {
+            address,
+            own_http: None,
+            process,
+            launched,
+            _child: Some(child),
+            own_directory: None,
+        })
     }
 
     fn start_node(options: &BrokerOptions) -> Result<Self> {
@@ -77,6 +93,8 @@ impl Broker {
         command.args(["--cores", options.cores.as_ref().unwrap_or(&cores)]);
         command.args(options.memory.iter().flat_map(|size| ["--memory", size]));
         command.args(["--set", "kafka.port=0", "--set", "http.port=0"]);
+        // Or a line for each rebalance of each group would bury the result.
+        command.args(["--set", "log.level=warn"]);
         command.args(options.set.iter().flat_map(|setting| ["--set", setting]));
         let launched = Some(Instant::now());
         let mut child = Child::spawn(command.stdout(Stdio::piped()))?;
@@ -89,7 +107,16 @@ impl Broker {
             sched_setaffinity(None, &set)?;
         }
         let process = Some(child.process());
-        Ok(Self { address, process, launched, _child: Some(child), own_directory: Some(directory) })
+        let own_http =
+            line.split_whitespace().find_map(|word| word.strip_prefix("http=")).map(Into::into);
+        Ok(Self {
+            address,
+            own_http,
+            process,
+            launched,
+            _child: Some(child),
+            own_directory: Some(directory),
+        })
     }
 }
 

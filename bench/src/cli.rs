@@ -44,7 +44,7 @@ pub struct RunOptions {
     /// Use this topic; one that exists is taken as it is and never deleted
     #[arg(long, value_name = "NAME")]
     pub topic: Option<String>,
-    /// Do not delete the topic afterwards
+    /// Do not delete the topic or the groups afterwards
     #[arg(long)]
     pub keep: bool,
     /// Print the result as JSON
@@ -96,6 +96,9 @@ pub struct LoadOptions {
     #[arg(long, visible_alias = "fan-out", value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(0..=10_000))]
     consumers: Option<u32>,
+    /// Consumer groups that idle-groups makes
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
+    groups: Option<u32>,
     /// Run tail through this build of bench/stock-client instead of the built-in client
     #[arg(long, value_name = "PROGRAM")]
     #[arg(conflicts_with_all =
@@ -119,6 +122,7 @@ impl LoadOptions {
             acks: self.acks.unwrap_or(base.acks),
             rate: self.rate.or(base.rate).filter(|&rate| rate > 0),
             consumers: self.consumers.unwrap_or(base.consumers),
+            groups: self.groups.unwrap_or(base.groups),
         }
     }
 }
@@ -132,9 +136,12 @@ pub struct BrokerOptions {
     /// The broker's process, to report its CPU time and memory
     #[arg(long, requires = "broker", conflicts_with = "command")]
     pub pid: Option<u32>,
-    /// The broker's data, to drop from the page cache before backlog reads it
+    /// The broker's data, to drop from the page cache before backlog or query reads it
     #[arg(long, value_name = "DIR", requires = "broker")]
     pub drop_caches: Option<PathBuf>,
+    /// The node's HTTP listener, for query
+    #[arg(long, value_name = "HOST:PORT", requires = "broker")]
+    pub http: Option<String>,
     /// Cores for the node [default: all but one, which the generator takes]
     #[arg(long, value_name = "LIST", conflicts_with = "broker")]
     pub cores: Option<String>,

@@ -2,11 +2,13 @@
 
 mod broker;
 mod cli;
+mod idle_groups;
 mod interrupt;
 mod kafka;
 mod load;
 mod meter;
 mod process;
+mod query;
 mod report;
 mod result;
 mod run;

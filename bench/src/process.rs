@@ -1,5 +1,7 @@
 //! What a process uses, and children that end with the run.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::process::Command;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -28,6 +30,22 @@ impl Process {
         Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
     }
 
+    pub fn start_cpu_stopwatch(self) -> Result<CpuStopwatch> {
+        Ok(CpuStopwatch { process: self, total: self.cpu_time()?, threads: self.thread_times()? })
+    }
+
+    /// The nanoseconds that each living thread has run, where the kernel keeps them.
+    fn thread_times(self) -> Result<HashMap<OsString, u64>> {
+        let time = |thread: fs::DirEntry| {
+            let schedstat = fs::read_to_string(thread.path().join("schedstat")).ok()?;
+            Some((thread.file_name(), schedstat.split(' ').next()?.parse().ok()?))
+        };
+        let threads = fs::read_dir(format!("/proc/{}/task", self.0))?;
+        let times: HashMap<_, _> = threads.flatten().filter_map(time).collect();
+        ensure!(times.values().any(|&time| time > 0), "this kernel keeps no schedstat");
+        Ok(times)
+    }
+
     /// Resident bytes that no file backs, which leaves out the page cache.
     pub fn anonymous_memory(self) -> Result<u64> {
         let status = self.read("status")?;
@@ -39,6 +57,24 @@ impl Process {
     fn read(self, file: &str) -> Result<String> {
         fs::read_to_string(format!("/proc/{}/{file}", self.0))
             .with_context(|| format!("cannot find process {}", self.0))
+    }
+}
+
+/// CPU time for a process so quiet that clock ticks are too coarse.
+pub struct CpuStopwatch {
+    process: Process,
+    total: Duration,
+    threads: HashMap<OsString, u64>,
+}
+
+impl CpuStopwatch {
+    pub fn elapsed(&self) -> Result<Duration> {
+        let now = self.process.start_cpu_stopwatch()?;
+        let gain = |(id, time): (_, &u64)| time.saturating_sub(*self.threads.get(id).unwrap_or(&0));
+        let living = Duration::from_nanos(now.threads.iter().map(gain).sum());
+        // Only the total has the threads that ended. Its two parts are each rounded to a tick.
+        let rounding = Duration::from_secs(2) / rustix::param::clock_ticks_per_second() as u32;
+        Ok(living.max(now.total.saturating_sub(self.total + rounding)))
     }
 }
 

@@ -37,6 +37,7 @@ pub enum Span {
     EndToEnd,
     Acknowledge,
     Fetch,
+    Query,
 }
 
 impl Span {
@@ -45,6 +46,7 @@ impl Span {
             Self::EndToEnd => "end-to-end",
             Self::Acknowledge => "acknowledge",
             Self::Fetch => "fetch",
+            Self::Query => "query",
         }
     }
 }

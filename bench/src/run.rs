@@ -10,7 +10,9 @@ use crate::kafka::{Acks, Cluster, Topic};
 use crate::load::{self, Limits, records_between};
 use crate::meter::Measurement;
 use crate::process::Process;
+use crate::query::Keys;
 use crate::result::{Figures, Run};
+use crate::units;
 use crate::workload::{Shape, Workload};
 
 const DEFAULT_MAX_BYTES: u64 = 10_000_000_000;
@@ -38,10 +40,12 @@ pub fn run(options: &RunOptions) -> Result<(Run, Measurement)> {
         .clone()
         .unwrap_or_else(|| format!("ringmq-bench-{}-{:08x}", options.workload, fastrand::u32(..)));
     let exists = options.topic.is_some() && cluster.has_topic(&name)?;
-    ensure!(!(exists && options.workload == Workload::Create), "topic {name:?} exists already");
+    let needs_new = matches!(options.workload, Workload::Create | Workload::Query);
+    ensure!(!(exists && needs_new), "topic {name:?} exists already");
     let asked = Instant::now();
     if !exists {
-        cluster.create_topic(&name, shape.partitions, shape.replicas)?;
+        let indexed = (options.workload == Workload::Query).then_some(("key.index", "true"));
+        cluster.create_topic(&name, shape.partitions, shape.replicas, indexed.as_slice())?;
     }
 
     let mut session = Session { options, broker: &broker, cluster, shape, notes: Vec::new() };
@@ -79,9 +83,14 @@ fn validate(options: &RunOptions, shape: &Shape) -> Result<()> {
         "start must launch the broker: leave out --broker, or give its command after `--`"
     );
     ensure!(workload == Workload::Tail || options.load.client.is_none(), "--client is for tail");
+    ensure!(workload == Workload::IdleGroups || shape.groups == 0, "--groups is for idle-groups");
     ensure!(
-        workload == Workload::Backlog || broker.drop_caches.is_none(),
-        "--drop-caches is for backlog"
+        matches!(workload, Workload::Backlog | Workload::Query) || broker.drop_caches.is_none(),
+        "--drop-caches is for backlog and query"
+    );
+    ensure!(
+        (workload == Workload::Query && broker.broker.is_some()) == broker.http.is_some(),
+        "--http is for query, which needs it with --broker"
     );
     Ok(())
 }
@@ -98,6 +107,10 @@ impl Session<'_> {
                 self.write(&topic, 1)?;
                 self.time_since(self.broker.launched.context("the broker ran already")?)?
             }
+            Workload::IdleGroups => {
+                crate::idle_groups::measure(self.broker, &topic, &self.shape, self.options)?
+            }
+            Workload::Query => self.query(&topic)?,
             Workload::Backlog => self.read_backlog(&topic)?,
             Workload::Small | Workload::Bulk | Workload::Wide | Workload::Tail => {
                 if self.options.workload == Workload::Tail && self.options.load.client.is_none() {
@@ -159,12 +172,19 @@ impl Session<'_> {
         }
     }
 
-    fn read_backlog(&mut self, topic: &Topic) -> Result<Measurement> {
-        let from = self.cluster.start_offsets(topic)?;
-        if self.cluster.end_offsets(topic)? == from {
-            self.write(topic, self.options.max_bytes.unwrap_or(DEFAULT_BACKLOG_BYTES))?;
-        }
-        let until = self.cluster.end_offsets(topic)?;
+    fn query(&mut self, topic: &Topic) -> Result<Measurement> {
+        let http = self.options.broker.http.as_ref().or(self.broker.own_http.as_ref());
+        let (http, shape) = (http.context("the node named no HTTP listener")?, self.shape.clone());
+        let keys = Keys::new(topic, &shape, self.options.max_bytes.unwrap_or(DEFAULT_MAX_BYTES));
+        let began = Instant::now();
+        keys.fill(&self.broker.address)?;
+        let took = units::seconds(began.elapsed().as_secs_f64());
+        self.note(&format!("Queried right after {} records were written in {took}.", keys.records));
+        self.drop_caches()?;
+        keys.measure(http, self.broker.process)
+    }
+
+    fn drop_caches(&mut self) -> Result<()> {
         match self.options.broker.drop_caches.as_deref().or(self.broker.own_directory()) {
             Some(directory) => {
                 ensure!(directory.is_dir(), "--drop-caches: {directory:?} is not a directory");
@@ -172,6 +192,16 @@ impl Session<'_> {
             }
             None => self.note("The page cache was not dropped before reading (--drop-caches)."),
         }
+        Ok(())
+    }
+
+    fn read_backlog(&mut self, topic: &Topic) -> Result<Measurement> {
+        let from = self.cluster.start_offsets(topic)?;
+        if self.cluster.end_offsets(topic)? == from {
+            self.write(topic, self.options.max_bytes.unwrap_or(DEFAULT_BACKLOG_BYTES))?;
+        }
+        let until = self.cluster.end_offsets(topic)?;
+        self.drop_caches()?;
         load::read_backlog(topic, self.shape.connections, &from, &until, self.broker.process)
     }
 }

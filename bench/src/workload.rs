@@ -10,7 +10,7 @@ use crate::units;
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize,
 )]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Workload {
     /// One record a request, from 64 connections
     Small,
@@ -26,6 +26,10 @@ pub enum Workload {
     Start,
     /// Time from asking for 4,000 partitions until all of them answer
     Create,
+    /// CPU and memory of a broker that holds 10,000 groups without members
+    IdleGroups,
+    /// Write 10 GB of distinct keys, then time queries by key (RingMQ only)
+    Query,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +44,8 @@ pub struct Shape {
     pub acks: Acks,
     pub rate: Option<u64>,
     pub consumers: u32,
+    #[serde(default)]
+    pub groups: u32,
 }
 
 impl Workload {
@@ -55,6 +61,7 @@ impl Workload {
             acks: Acks::All,
             rate: None,
             consumers: 0,
+            groups: 0,
         };
         match self {
             Self::Small => Shape { connections: 64, partitions: 64, ..base },
@@ -64,6 +71,8 @@ impl Workload {
             }
             Self::Tail => Shape { rate: Some(10_000), consumers: 1, in_flight: 64, ..base },
             Self::Start => Shape { partitions: 1, in_flight: 1, ..base },
+            Self::IdleGroups => Shape { groups: 10_000, connections: 64, ..base },
+            Self::Query => Shape { batch: 128, connections: 16, in_flight: 1, ..base },
             Self::Create => Shape { partitions: 4000, ..base },
         }
     }
@@ -75,6 +84,10 @@ impl Workload {
         let mut parts = match self {
             Self::Start => return "from launch to the first acknowledged record".to_owned(),
             Self::Create => return format!("a topic of {partitions}, until all of them answer"),
+            Self::IdleGroups => {
+                return format!("{} with offsets in {partitions}", counted(shape.groups, "group"));
+            }
+            Self::Query => return format!("one query by key at a time, over {partitions}"),
             Self::Backlog => return format!("{partitions} read from the start by {connections}"),
             _ => vec![format!("{} records", units::memory(shape.size as f64))],
         };
@@ -98,7 +111,7 @@ impl Workload {
 
 impl fmt::Display for Workload {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(&format!("{self:?}").to_lowercase())
+        formatter.pad(clap::ValueEnum::to_possible_value(self).ok_or(fmt::Error)?.get_name())
     }
 }
 

@@ -82,6 +82,11 @@ fn backlog() {
 }
 
 #[test]
+fn query() {
+    assert_measures("query", "--connections 2", "query");
+}
+
+#[test]
 fn start() {
     run("start", "--partitions 1");
 }
@@ -89,6 +94,13 @@ fn start() {
 #[test]
 fn create() {
     assert_eq!(run("create", "--partitions 200")["shape"]["partitions"], 200);
+}
+
+#[test]
+fn idle_groups() {
+    let result = run("idle-groups", "--groups 50 --duration 100ms");
+    assert_eq!(result["shape"]["groups"], 50);
+    assert!(result["broker_cpu_seconds"].is_f64(), "{result}");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
@@ -39,7 +39,7 @@ pub struct Leader {
 }
 
 pub struct Cluster {
-    bootstrap: String,
+    pub(super) bootstrap: String,
     clients: BTreeMap<String, Client>,
 }
 
@@ -57,9 +57,19 @@ impl Cluster {
         Ok(self.metadata(Some(name))?.topics.iter().any(|t| !absent.contains(&t.error_code)))
     }
 
-    pub fn create_topic(&mut self, name: &str, partitions: u32, replicas: u16) -> Result<()> {
+    pub fn create_topic(
+        &mut self,
+        name: &str,
+        partitions: u32,
+        replicas: u16,
+        settings: &[(&'static str, &'static str)],
+    ) -> Result<()> {
+        let configs = settings.iter().map(|&(name, value)| {
+            CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
+        });
         let topic = CreatableTopic::default()
             .with_name(topic_name(name))
+            .with_configs(configs.collect())
             .with_num_partitions(partitions.try_into()?)
             .with_replication_factor(replicas.try_into()?);
         let request =
@@ -170,7 +180,7 @@ impl Cluster {
         Ok(Some(Topic { name: name.to_owned(), partitions: topic.partitions.len(), leaders }))
     }
 
-    fn metadata(&mut self, topic: Option<&str>) -> Result<MetadataResponse> {
+    pub(super) fn metadata(&mut self, topic: Option<&str>) -> Result<MetadataResponse> {
         let topics =
             topic.map(|name| MetadataRequestTopic::default().with_name(Some(topic_name(name))));
         let request = MetadataRequest::default()
@@ -185,7 +195,7 @@ impl Cluster {
         self.client(&address.unwrap_or_else(|| self.bootstrap.clone()))
     }
 
-    fn client(&mut self, address: &str) -> Result<&mut Client> {
+    pub(super) fn client(&mut self, address: &str) -> Result<&mut Client> {
         Ok(match self.clients.entry(address.to_owned()) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(Client::connect(address)?),
@@ -197,14 +207,17 @@ pub(super) fn topic_name(name: &str) -> TopicName {
     TopicName(StrBytes::from_string(name.to_owned()))
 }
 
-fn address_of(metadata: &MetadataResponse, id: BrokerId) -> Option<String> {
+pub(super) fn address_of(metadata: &MetadataResponse, id: BrokerId) -> Option<String> {
     let broker = metadata.brokers.iter().find(|broker| broker.node_id == id)?;
-    let (host, port) = (broker.host.as_str(), broker.port);
-    Some(if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
+    Some(host_and_port(&broker.host, broker.port))
 }
 
-/// False for the errors that a topic gives while it is being created.
-fn is_ready(code: i16) -> Result<bool> {
+pub(super) fn host_and_port(host: &str, port: i32) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+/// False for the errors that a topic or a coordinator gives while it is being created.
+pub(super) fn is_ready(code: i16) -> Result<bool> {
     match ResponseError::try_from_code(code) {
         Some(error) if error.is_retriable() => Ok(false),
         _ => check(code).map(|()| true),

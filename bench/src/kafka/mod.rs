@@ -3,7 +3,9 @@
 mod client;
 mod cluster;
 mod fetch;
+mod groups;
 mod produce;
+mod single;
 mod wire;
 
 pub use cluster::{Cluster, Leader, Topic};

@@ -15,6 +15,8 @@ pub enum Figure {
     Bandwidth,
     /// Seconds of the broker's CPU for each record.
     Cpu,
+    /// The share of a core that the broker uses with nothing to do.
+    Idle,
     P50,
     P99,
     P999,
@@ -30,6 +32,8 @@ impl Figure {
         match run.workload {
             Workload::Start => &[Self::Time, Self::Memory],
             Workload::Create => &[Self::Time],
+            Workload::IdleGroups => &[Self::Idle, Self::Memory],
+            Workload::Query => &[Self::P99, Self::P50, Self::Memory],
             Workload::Backlog => &[Self::Bandwidth, Self::Cpu],
             _ if run.shape.rate.is_some() => &[Self::P99, Self::P50, Self::P999, Self::Cpu],
             _ => &[Self::Throughput, Self::Cpu],
@@ -43,6 +47,8 @@ impl Figure {
             Self::Throughput => figures.records as f64 / figures.seconds,
             Self::Bandwidth => figures.bytes as f64 / figures.seconds,
             Self::Cpu => figures.broker_cpu_seconds? / figures.records as f64,
+            Self::Idle if run.workload != Workload::IdleGroups => return None,
+            Self::Idle => figures.broker_cpu_seconds? / figures.seconds,
             Self::P50 => latency?.p50_us / 1e6,
             Self::P99 => latency?.p99_us / 1e6,
             Self::P999 => latency?.p999_us / 1e6,
@@ -61,6 +67,7 @@ impl Figure {
             Self::Throughput => "throughput",
             Self::Bandwidth => "bandwidth",
             Self::Cpu => "CPU a record",
+            Self::Idle => "idle CPU",
             Self::P50 => "p50 latency",
             Self::P99 => "p99 latency",
             Self::P999 => "p99.9 latency",
@@ -73,6 +80,7 @@ impl Figure {
         match self {
             Self::Throughput => format!("{}/s", units::number(value)),
             Self::Bandwidth => format!("{}/s", units::bytes(value)),
+            Self::Idle => format!("{}% of a core", units::number(100.0 * value)),
             Self::Memory => units::memory(value),
             Self::Cpu | Self::P50 | Self::P99 | Self::P999 | Self::Time => units::seconds(value),
         }

@@ -139,8 +139,14 @@ fn names(traces: &[Trace<'_>]) -> Vec<[String; 2]> {
 }
 
 fn figures_table(traces: &[Trace<'_>]) -> String {
-    let mut figures =
-        vec![Figure::Time, Figure::Throughput, Figure::Bandwidth, Figure::Cpu, Figure::Memory];
+    let mut figures = vec![
+        Figure::Time,
+        Figure::Throughput,
+        Figure::Bandwidth,
+        Figure::Cpu,
+        Figure::Idle,
+        Figure::Memory,
+    ];
     figures.retain(|figure| traces.iter().any(|trace| figure.value(trace.run).is_some()));
     let heading = ["Broker", "Run"].into_iter().chain(figures.iter().map(|figure| figure.name()));
     let mut rows = vec![heading.map(str::to_owned).collect()];

@@ -4,6 +4,7 @@ use super::comparison::Comparison;
 use super::figure::Figure;
 use crate::result::{Latency, Run};
 use crate::units::{self, printable};
+use crate::workload::Workload;
 
 pub fn plain_text(run: &Run) -> String {
     let figures = &run.figures;
@@ -20,6 +21,9 @@ pub fn plain_text(run: &Run) -> String {
     }
     if let (Some(each), Some(total)) = (Figure::Cpu.value(run), figures.broker_cpu_seconds) {
         fact("broker CPU", format!("{} a record, {}", units::seconds(each), share(total)));
+    }
+    if run.workload == Workload::IdleGroups {
+        fact("broker CPU", Figure::Idle.format(Figure::Idle.value(run).unwrap_or(0.0)));
     }
     if let Some(memory) = Figure::Memory.value(run) {
         fact("broker memory", format!("{} anonymous", units::memory(memory)));
