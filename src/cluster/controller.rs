@@ -16,7 +16,7 @@ use crate::config::{Alteration, SettingError, Settings, TopicSettings};
 
 const MAX_NAME_BYTES: usize = 249;
 /// Every setting's values are short, and each topic keeps its own in memory.
-const MAX_SETTING_BYTES: usize = 128;
+const MAX_SETTING_BYTES: usize = 32;
 const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
 
 /// A topic that a client asks for.

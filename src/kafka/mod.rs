@@ -22,13 +22,15 @@ pub struct Kafka {
     id: BrokerId,
     host: StrBytes,
     port: i32,
+    sessions: api::Sessions,
 }
 
 impl Kafka {
     pub fn new(broker: Broker, port: u16) -> Rc<Self> {
         let settings = broker.settings();
         let (id, host) = (BrokerId(settings.node_id.0), settings.advertised_host().into());
-        Rc::new(Self { broker, id, host, port: port.into() })
+        let sessions = api::Sessions::new(broker.memory().limits.fetch_sessions);
+        Rc::new(Self { broker, id, host, port: port.into(), sessions })
     }
 
     /// Serves a client until either side ends the connection.

@@ -96,10 +96,14 @@ impl Request {
 
     /// Decodes the body, once. Its strings and records share the frame.
     pub fn decode<T: Decodable>(&mut self) -> Result<T, Hangup> {
+        self.decode_with_header().map(|(_, body)| body)
+    }
+
+    pub fn decode_with_header<T: Decodable>(&mut self) -> Result<(RequestHeader, T), Hangup> {
         let Envelope { api, version, .. } = self.envelope;
         let mut frame = self.frame.take().ok_or(ShapeError::UnsupportedVersion(api, version))?;
         RequestHeader::decode(&mut frame, api.request_header_version(version))
-            .and_then(|_| T::decode(&mut frame, version))
+            .and_then(|header| Ok((header, T::decode(&mut frame, version)?)))
             .map_err(|error| Hangup::Undecodable(error.to_string()))
     }
 }

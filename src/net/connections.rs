@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::rc::{Rc, Weak};
 use std::sync::mpsc::TrySendError;
 use std::time::Duration;
@@ -249,6 +249,11 @@ impl Connection {
             self.peer_has_left.set(true);
             self.peer_left.notify();
         }
+    }
+
+    /// `None` once the connection has broken.
+    pub fn peer(&self) -> Option<SocketAddr> {
+        self.socket.peer().ok()
     }
 
     /// Logs why the node is ending the connection.

@@ -38,6 +38,27 @@ pub fn apis() -> Vec<Api> {
         api(metadata),
         api(offset_for_leader_epoch),
         api(produce),
+        api(groups::delete_groups),
+        api(groups::describe_groups),
+        api(groups::heartbeat),
+        api(groups::join_group),
+        api(groups::leave_group),
+        api(groups::list_groups),
+        api(groups::offset_commit),
+        api(groups::offset_delete),
+        api(groups::offset_fetch),
+        api(groups::sync_group),
+        api(admin::alter_configs),
+        api(admin::create_partitions),
+        api(admin::delete_records),
+        api(admin::describe_acls),
+        api(admin::describe_cluster),
+        api(admin::describe_configs),
+        api(admin::describe_log_dirs),
+        api(admin::describe_topic_partitions),
+        api(admin::incremental_alter_configs),
+        api(admin::list_config_resources),
+        api(admin::list_partition_reassignments),
     ]
 }
 
@@ -122,6 +143,9 @@ macro_rules! make {
         made
     }};
 }
+
+mod admin;
+mod groups;
 
 fn api_versions(s: &mut Source) -> ApiVersionsRequest {
     make!(s, ApiVersionsRequest {

@@ -245,13 +245,13 @@ fn read_committed_sees_everything_when_there_are_no_transactions() {
 }
 
 #[test]
-fn a_request_for_a_session_is_served_without_one() {
-    let node = Node::start();
-    let mut client = node.client();
+fn a_request_for_a_session_is_served_in_full() {
+    let broker = Broker::start();
+    let mut client = broker.client();
     let topic = client.new_topic(1);
     client.produce(&topic, 0, &Batch::of(["a"]));
     let response = client.call(FETCH, &topic.fetch_request([(0, 0)]).with_session_epoch(0));
-    assert_eq!(response.session_id, 0);
+    assert_ne!(response.session_id, 0);
     assert_eq!(base_offsets(&only(fetched(response))), [0]);
 }
 

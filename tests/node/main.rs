@@ -2,8 +2,10 @@
 
 mod support;
 
+mod admin;
 mod bad_input;
 mod clients;
+mod configs;
 mod crashes;
 mod damage;
 mod epochs;
@@ -14,6 +16,7 @@ mod memory;
 mod offsets;
 mod power;
 mod produce;
+mod sessions;
 mod startup;
 mod topics;
 mod tuned_path;

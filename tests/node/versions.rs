@@ -7,13 +7,14 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Request};
 
 use crate::support::batch::at;
+use crate::support::groups::{Member, commit_codes, commit_request};
 use crate::support::requests::*;
 use crate::support::wire::{frame, request_header};
 use crate::support::{Batch, Broker, Client, Node, StoredBatch, assert_code, wait_for};
 
 /// The advertised versions of `R` that Kafka 4 still defines. Only an outside broker may offer
 /// newer ones than the tests can encode.
-fn versions<R: Request>(broker: &Broker) -> RangeInclusive<i16> {
+pub fn versions<R: Request>(broker: &Broker) -> RangeInclusive<i16> {
     let apis = broker.client().call(3, &versions_request()).api_keys;
     let api = apis.iter().find(|api| api.api_key == R::KEY).expect("the API is not advertised");
     assert!(api.min_version <= R::VERSIONS.min);
@@ -26,7 +27,7 @@ fn send_header_only(client: &mut Client, key: i16, version: i16) {
 }
 
 #[test]
-fn each_advertised_api_has_a_test_here_and_nothing_untested_below_it() {
+fn each_advertised_api_has_a_test_and_nothing_untested_below_it() {
     fn lowest<R: Request>() -> (i16, i16) {
         (R::KEY, R::VERSIONS.min)
     }
@@ -34,7 +35,7 @@ fn each_advertised_api_has_a_test_here_and_nothing_untested_below_it() {
     let apis = node.client().call(3, &versions_request()).api_keys;
     let mut advertised: Vec<_> = apis.iter().map(|api| (api.api_key, api.min_version)).collect();
     advertised.sort();
-    let tested = [
+    let mut tested = [
         // Older librdkafka compresses only for a broker that lists Produce 0.
         (ProduceRequest::KEY, 0),
         lowest::<FetchRequest>(),
@@ -46,7 +47,30 @@ fn each_advertised_api_has_a_test_here_and_nothing_untested_below_it() {
         lowest::<DeleteTopicsRequest>(),
         lowest::<InitProducerIdRequest>(),
         lowest::<OffsetForLeaderEpochRequest>(),
+        lowest::<JoinGroupRequest>(),
+        lowest::<SyncGroupRequest>(),
+        lowest::<HeartbeatRequest>(),
+        lowest::<LeaveGroupRequest>(),
+        lowest::<OffsetCommitRequest>(),
+        lowest::<OffsetFetchRequest>(),
+        lowest::<OffsetDeleteRequest>(),
+        lowest::<ListGroupsRequest>(),
+        lowest::<DescribeGroupsRequest>(),
+        lowest::<DeleteGroupsRequest>(),
+        // In `admin.rs` and `configs.rs`.
+        lowest::<AlterConfigsRequest>(),
+        lowest::<CreatePartitionsRequest>(),
+        lowest::<DeleteRecordsRequest>(),
+        lowest::<DescribeAclsRequest>(),
+        lowest::<DescribeClusterRequest>(),
+        lowest::<DescribeConfigsRequest>(),
+        lowest::<DescribeLogDirsRequest>(),
+        lowest::<DescribeTopicPartitionsRequest>(),
+        lowest::<IncrementalAlterConfigsRequest>(),
+        lowest::<ListConfigResourcesRequest>(),
+        lowest::<ListPartitionReassignmentsRequest>(),
     ];
+    tested.sort();
     assert_eq!(advertised, tested);
 }
 
@@ -278,5 +302,98 @@ fn init_producer_id() {
         assert_eq!((response.error_code, response.producer_epoch), (0, 0), "v{version}");
         assert!(response.producer_id.0 >= 0 && !ids.contains(&response.producer_id.0));
         ids.push(response.producer_id.0);
+    }
+}
+
+/// Visits every version of the four requests, each in a group of its own.
+#[test]
+fn join_sync_heartbeat_and_leave() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    let topic = client.new_topic(1);
+    for version in versions::<JoinGroupRequest>(&broker) {
+        println!("v{version}");
+        let mut member = Member::new(broker.address(), &client.new_group(), &topic);
+        let refused = client.call(version, &member.join.clone().with_session_timeout_ms(1));
+        assert_code!(refused.error_code, InvalidSessionTimeout);
+        let joined = member.join(version);
+        assert_eq!((joined.generation_id, &joined.leader), (1, &joined.member_id));
+        assert_eq!(joined.protocol_name, Some(text("range")));
+        assert_eq!(joined.protocol_type, (version >= 7).then(|| text("consumer")));
+        assert_eq!(only(joined.members).metadata, member.join.protocols[0].metadata);
+        for version in versions::<SyncGroupRequest>(&broker) {
+            let synced = member.sync(version);
+            assert_eq!(synced.assignment, member.share());
+            assert_eq!(synced.protocol_name, (version >= 5).then(|| text("range")));
+        }
+        for version in versions::<HeartbeatRequest>(&broker) {
+            assert_code!(member.heartbeat(version), None);
+        }
+        let version = version.min(*versions::<LeaveGroupRequest>(&broker).end());
+        assert_code!(member.leave(version), None);
+        assert_code!(member.leave(version), UnknownMemberId);
+    }
+}
+
+#[test]
+fn offset_commit_fetch_and_delete() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    let (group, topic) = (client.new_group(), client.new_topic(1));
+    for commit in versions::<OffsetCommitRequest>(&broker) {
+        let mut request = commit_request(&group, &topic, &[(0, commit.into())]);
+        let epoch = if commit >= 6 { 7 } else { -1 };
+        request.topics[0].partitions[0].committed_leader_epoch = epoch;
+        request.topics[0].partitions[0].committed_metadata = Some(text("note"));
+        assert_eq!(commit_codes(client.call(commit, &request)), [0]);
+        for fetch in versions::<OffsetFetchRequest>(&broker) {
+            let expected = (commit.into(), if fetch >= 5 { epoch } else { -1 }, "note".into());
+            assert_eq!(client.position(fetch, &group, &topic), Ok(expected), "v{commit}, v{fetch}");
+        }
+    }
+    assert_eq!(versions::<OffsetDeleteRequest>(&broker), 0..=0);
+    assert_code!(client.delete_offset(&group, &topic), None);
+    assert_eq!(client.committed(&group, &topic), -1);
+}
+
+#[test]
+fn list_describe_and_delete_groups() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    let (group, missing, topic) = (client.new_group(), client.new_group(), client.new_topic(1));
+    let member = Member::new(broker.address(), &group, &topic).with_instance("i").alone();
+    let mut listed = |version, request: ListGroupsRequest| {
+        client.call(version, &request).groups.into_iter().find(|one| one.group_id == group)
+    };
+    for version in versions::<ListGroupsRequest>(&broker) {
+        let found = listed(version, ListGroupsRequest::default()).unwrap();
+        assert_eq!(found.protocol_type, text("consumer"));
+        assert_eq!(found.group_state, text(if version >= 4 { "Stable" } else { "" }));
+        assert_eq!(found.group_type, text(if version >= 5 { "classic" } else { "" }));
+    }
+    for (state, kind, is_listed) in
+        [("STABLE", "Classic", true), ("Empty", "classic", false), ("Stable", "consumer", false)]
+    {
+        let request = ListGroupsRequest::default().with_states_filter(vec![text(state)]);
+        assert_eq!(listed(5, request.with_types_filter(vec![text(kind)])).is_some(), is_listed);
+    }
+    for version in versions::<DescribeGroupsRequest>(&broker) {
+        let mut describe = |id: &GroupId| {
+            let request = DescribeGroupsRequest::default().with_groups(vec![id.clone()]);
+            only(client.call(version, &request).groups)
+        };
+        let (found, dead) = (describe(&group), describe(&missing));
+        assert_eq!((found.group_state, found.protocol_data), (text("Stable"), text("range")));
+        let one = only(found.members);
+        assert_eq!((one.client_id, one.client_host), (text("tests"), text("/127.0.0.1")));
+        assert_eq!(one.member_assignment, member.share());
+        assert_eq!(one.group_instance_id, (version >= 4).then(|| text("i")));
+        assert_eq!((dead.group_state, dead.error_code != 0), (text("Dead"), version >= 6));
+    }
+    for version in versions::<DeleteGroupsRequest>(&broker) {
+        assert_code!(client.commit(&missing, &topic, 1), None);
+        assert_code!(client.delete_group(version, &missing), None);
+        assert_code!(client.delete_group(version, &missing), GroupIdNotFound);
+        assert_eq!(client.committed(&missing, &topic), -1);
     }
 }

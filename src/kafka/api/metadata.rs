@@ -8,6 +8,7 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
+use kafka_protocol::protocol::StrBytes;
 use ringmq_record::Term;
 use ringmq_replica::Status;
 use std::collections::{HashMap, HashSet};
@@ -15,7 +16,9 @@ use uuid::Uuid;
 
 use super::{Response, epoch_of, find_topic, text};
 use crate::broker::PartitionError;
-use crate::cluster::{NewTopic, Topic, TopicError, check_topic_name, is_internal_topic};
+use crate::cluster::{
+    Metadata, NewTopic, OFFSETS_TOPIC, Topic, TopicError, check_topic_name, is_internal_topic,
+};
 use crate::kafka::Kafka;
 use crate::kafka::errors::{self, Hangup};
 use crate::kafka::request::Request;
@@ -23,15 +26,13 @@ use crate::kafka::request::Request;
 const FIRST_WITH_NULL_NAMES: i16 = 12;
 
 /// What describing a partition takes, in structures and encoded.
-const BYTES_PER_PARTITION: usize = 400;
-/// A response this small does not queue behind fetches for memory.
-const SMALL_RESPONSE_BYTES: usize = 64 << 10;
+pub(super) const BYTES_PER_PARTITION: usize = 400;
 
 /// Without access control, every operation that applies is allowed. Bits are Kafka's ACL codes:
 /// read, write, create, delete, alter, describe, describe configs and alter configs for a topic;
 /// for the cluster, the last six but delete, with cluster action and idempotent write.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 pub async fn metadata(kafka: &Kafka, mut request: Request) -> Result<Response, Hangup> {
     let body: MetadataRequest = request.decode()?;
@@ -40,6 +41,11 @@ pub async fn metadata(kafka: &Kafka, mut request: Request) -> Result<Response, H
     if let Some(asked) = &mut asked {
         let mut seen = HashSet::new();
         asked.retain(|topic| seen.insert((topic.name.clone(), topic.topic_id)));
+    }
+    let mut names = asked.iter().flatten().flat_map(|topic| &topic.name);
+    if body.allow_auto_topic_creation && names.any(|name| name.as_str() == OFFSETS_TOPIC) {
+        // A failure is logged, and the topic is reported as missing.
+        broker.create_offsets_topic().await.ok();
     }
     let refusals = match &asked {
         Some(asked)
@@ -65,10 +71,7 @@ pub async fn metadata(kafka: &Kafka, mut request: Request) -> Result<Response, H
     let places = || topics.iter().flatten().flat_map(|topic| topic.places());
     let cost = topics.iter().flatten().map(|topic| topic.places().len() + 1).sum::<usize>()
         * BYTES_PER_PARTITION;
-    let _building = match cost {
-        ..SMALL_RESPONSE_BYTES => None,
-        _ => Some(broker.memory().responses.acquire(cost).await),
-    };
+    let _building = kafka.room_for(cost).await;
     let mut statuses = broker.statuses(places()).await.into_iter();
 
     let mut response = MetadataResponse::default();
@@ -85,10 +88,18 @@ pub async fn metadata(kafka: &Kafka, mut request: Request) -> Result<Response, H
     }
     let node = MetadataResponseBroker::default().with_node_id(kafka.id);
     response.brokers = vec![node.with_host(kafka.host.clone()).with_port(kafka.port)];
-    response.cluster_id =
-        Some(BASE64_URL_SAFE_NO_PAD.encode(metadata.cluster_id().to_be_bytes()).into());
+    response.cluster_id = Some(cluster_id(&metadata));
     response.controller_id = kafka.id;
     kafka.respond(request.envelope, &response)
+}
+
+pub(super) fn cluster_id(metadata: &Metadata) -> StrBytes {
+    BASE64_URL_SAFE_NO_PAD.encode(metadata.cluster_id().to_be_bytes()).into()
+}
+
+/// A full disk can keep a partition from its first term, and so from having a leader.
+pub(super) fn leader_epoch(status: Result<Status, PartitionError>) -> Option<i32> {
+    status.ok().map(|status| status.term).filter(|term| *term > Term(0)).map(epoch_of)
 }
 
 fn id_of(asked: &MetadataRequestTopic) -> Option<Uuid> {
@@ -149,9 +160,8 @@ fn describe(
             .with_partition_index(index)
             .with_replica_nodes(vec![kafka.id])
             .with_isr_nodes(vec![kafka.id]);
-        // A full disk can keep a partition from its first term.
-        match status.ok().map(|status| status.term).filter(|term| *term > Term(0)) {
-            Some(term) => answer.with_leader_id(kafka.id).with_leader_epoch(epoch_of(term)),
+        match leader_epoch(status) {
+            Some(epoch) => answer.with_leader_id(kafka.id).with_leader_epoch(epoch),
             None => answer
                 .with_leader_id((-1).into())
                 .with_error_code(ResponseError::LeaderNotAvailable.code()),

@@ -1,13 +1,22 @@
 //! The requests that the node serves, a module for each family.
 
+mod cluster;
+mod configs;
 mod coordinator;
 mod fetch;
+mod groups;
+mod log_dirs;
 mod metadata;
 mod offsets;
+mod partitions;
 mod produce;
+mod records;
+#[cfg(test)]
+mod reference;
+mod refusal;
 mod topics;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{self, ApiKey, ApiVersionsResponse};
@@ -16,6 +25,7 @@ use ringmq_io::sync::Permit;
 use ringmq_record::Term;
 use uuid::Uuid;
 
+pub(super) use self::fetch::Sessions;
 pub(super) use self::produce::{Producing, produce};
 use super::Kafka;
 use super::errors::Hangup;
@@ -61,6 +71,28 @@ apis! {
     DeleteTopics DeleteTopicsRequest => topics::delete_topics,
     InitProducerId InitProducerIdRequest => coordinator::init_producer_id,
     OffsetForLeaderEpoch OffsetForLeaderEpochRequest => offsets::offset_for_leader_epoch,
+    JoinGroup JoinGroupRequest,
+    SyncGroup SyncGroupRequest,
+    Heartbeat HeartbeatRequest => groups::membership::heartbeat,
+    LeaveGroup LeaveGroupRequest => groups::membership::leave_group,
+    OffsetCommit OffsetCommitRequest => groups::offsets::offset_commit,
+    OffsetFetch OffsetFetchRequest,
+    OffsetDelete OffsetDeleteRequest => groups::offsets::offset_delete,
+    ListGroups ListGroupsRequest,
+    DescribeGroups DescribeGroupsRequest,
+    DeleteGroups DeleteGroupsRequest => groups::admin::delete_groups,
+    CreatePartitions CreatePartitionsRequest => partitions::create_partitions,
+    DescribeTopicPartitions DescribeTopicPartitionsRequest => partitions::describe_topic_partitions,
+    DescribeConfigs DescribeConfigsRequest,
+    AlterConfigs AlterConfigsRequest => configs::alter_configs,
+    IncrementalAlterConfigs IncrementalAlterConfigsRequest => configs::incremental_alter_configs,
+    ListConfigResources ListConfigResourcesRequest => configs::list_config_resources,
+    DescribeCluster DescribeClusterRequest => cluster::describe_cluster,
+    DescribeLogDirs DescribeLogDirsRequest => log_dirs::describe_log_dirs,
+    DeleteRecords DeleteRecordsRequest => records::delete_records,
+    DescribeAcls DescribeAclsRequest => cluster::describe_acls,
+    ListPartitionReassignments ListPartitionReassignmentsRequest
+        => cluster::list_partition_reassignments,
 }
 
 /// Handles any request but Produce.
@@ -71,9 +103,20 @@ pub(super) async fn answer(
 ) -> Result<Response, Hangup> {
     match request.envelope.api {
         ApiKey::ApiVersions => api_versions(kafka, &request),
-        // These two can be far larger than their requests, and wait for memory.
+        // These can be far larger than their requests, and wait for memory.
         ApiKey::Fetch => fetch::fetch(kafka, connection, request).await,
         ApiKey::Metadata => metadata::metadata(kafka, request).await,
+        ApiKey::DescribeConfigs => Box::pin(configs::describe_configs(kafka, request)).await,
+        ApiKey::OffsetFetch => Box::pin(groups::offsets::offset_fetch(kafka, request)).await,
+        ApiKey::ListGroups => Box::pin(groups::admin::list_groups(kafka, request)).await,
+        ApiKey::DescribeGroups => Box::pin(groups::admin::describe_groups(kafka, request)).await,
+        // These wait for other clients.
+        ApiKey::JoinGroup => {
+            Box::pin(groups::membership::join_group(kafka, connection, request)).await
+        }
+        ApiKey::SyncGroup => {
+            Box::pin(groups::membership::sync_group(kafka, connection, request)).await
+        }
         _ => Box::pin(dispatch(kafka, request)).await,
     }
 }
@@ -99,9 +142,37 @@ impl Kafka {
     fn respond(&self, envelope: Envelope, body: &impl Encodable) -> Result<Response, Hangup> {
         let mut encoded = BytesMut::with_capacity(256);
         envelope.encode(body, &mut encoded)?;
-        let permit = self.broker.memory().responses.overdraw(encoded.capacity());
-        Ok(Response { parts: vec![encoded.freeze()], permit })
+        Ok(self.response_of(encoded))
     }
+
+    fn response_of(&self, encoded: BytesMut) -> Response {
+        let permit = self.broker.memory().responses.overdraw(encoded.capacity());
+        Response { parts: vec![encoded.freeze()], permit }
+    }
+
+    /// Waits for the memory to build a response that can be far larger than its request.
+    async fn room_for(&self, bytes: usize) -> Option<Permit> {
+        /// A response this small does not queue behind fetches.
+        const SMALL_BYTES: usize = 64 << 10;
+        match bytes {
+            ..SMALL_BYTES => None,
+            _ => Some(self.broker.memory().responses.acquire(bytes).await),
+        }
+    }
+}
+
+/// Writes the length of an array or of bytes; `None` is null.
+#[inline]
+fn put_length(out: &mut BytesMut, length: Option<usize>, flexible: bool) {
+    if !flexible {
+        return out.put_i32(length.map_or(-1, |length| length as i32));
+    }
+    let mut rest = length.map_or(0, |length| length + 1);
+    while rest >= 0x80 {
+        out.put_u8(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    out.put_u8(rest as u8);
 }
 
 /// The topic that a request names: by its id, in versions that have one.

@@ -1,7 +1,6 @@
 //! CreateTopics and DeleteTopics.
 
-use std::collections::{BTreeMap, HashMap};
-use std::hash::Hash;
+use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
@@ -14,54 +13,24 @@ use kafka_protocol::messages::{
 };
 use uuid::Uuid;
 
+use super::configs::source_code;
+use super::refusal::{Refusal, without_repeats};
 use super::{find_topic, message, text};
-use crate::cluster::{NewTopic, TopicError};
-use crate::config::{Described, Source, TopicSettings};
+use crate::cluster::NewTopic;
+use crate::config::{Described, TopicSettings};
 use crate::kafka::{Kafka, errors};
 
 const USE_DEFAULT: i32 = -1;
 
-const DYNAMIC_TOPIC_CONFIG: i8 = 1;
-const STATIC_BROKER_CONFIG: i8 = 4;
-const DEFAULT_CONFIG: i8 = 5;
+const FIRST_WITH_SETTINGS: i16 = 5;
 
-struct Refusal(ResponseError, String);
-
-impl Refusal {
-    fn new(error: ResponseError, reason: &str) -> Self {
-        Self(error, reason.to_owned())
-    }
-}
-
-impl From<TopicError> for Refusal {
-    fn from(error: TopicError) -> Self {
-        Self(errors::of_topic(&error), error.to_string())
-    }
-}
-
-/// Keeps the first of the items with the same key, and refuses it if there were others.
-fn without_repeats<T, K: Hash + Eq>(
-    items: Vec<T>,
-    key: impl Fn(&T) -> K,
-) -> Vec<(T, Result<(), Refusal>)> {
-    let (mut kept, mut places) = (Vec::new(), HashMap::new());
-    for item in items {
-        let place = *places.entry(key(&item)).or_insert(kept.len());
-        match kept.get_mut(place) {
-            None => kept.push((item, Ok(()))),
-            Some((_, verdict)) => {
-                *verdict =
-                    Err(Refusal::new(ResponseError::InvalidRequest, "the topic is listed twice"));
-            }
-        }
-    }
-    kept
-}
+/// What listing a topic's settings takes, in structures and encoded.
+const BYTES_PER_DESCRIPTION: usize = 8 << 10;
 
 pub async fn create_topics(
     kafka: &Kafka,
     request: CreateTopicsRequest,
-    _version: i16,
+    version: i16,
 ) -> CreateTopicsResponse {
     let plans: Vec<_> = without_repeats(request.topics, |topic| topic.name.clone())
         .into_iter()
@@ -70,9 +39,13 @@ pub async fn create_topics(
     let topics = plans.iter().filter_map(|(_, plan)| plan.as_ref().ok().cloned()).collect();
     let mut outcomes = kafka.broker.create_topics(topics, request.validate_only).await.into_iter();
 
+    let affordable = kafka.broker.memory().responses.capacity() / BYTES_PER_DESCRIPTION;
+    let described = if version < FIRST_WITH_SETTINGS { 0 } else { plans.len().min(affordable) };
+    let _building = kafka.room_for(described * BYTES_PER_DESCRIPTION).await;
     let mut response = CreateTopicsResponse::default();
     for (name, plan) in plans {
         let answer = CreatableTopicResult::default().with_name(name);
+        let is_described = response.topics.len() < described;
         let outcome =
             plan.and_then(|plan| Ok((plan, outcomes.next().expect("one for each topic")?)));
         response.topics.push(match outcome {
@@ -85,7 +58,13 @@ pub async fn create_topics(
                 .with_error_message(None)
                 .with_num_partitions(partitions as i32)
                 .with_replication_factor(1)
-                .with_configs(Some(describe_settings(kafka, &plan.overrides))),
+                .with_configs(is_described.then(|| describe_settings(kafka, &plan.overrides)))
+                .with_topic_config_error_code(match is_described {
+                    false if version >= FIRST_WITH_SETTINGS => {
+                        ResponseError::PolicyViolation.code()
+                    }
+                    _ => 0,
+                }),
             Err(Refusal(error, reason)) => {
                 answer.with_error_code(error.code()).with_error_message(message(reason))
             }
@@ -131,15 +110,10 @@ fn describe_settings(
     overrides: &BTreeMap<String, String>,
 ) -> Vec<CreatableTopicConfigs> {
     let describe = |Described { key, value, source }| {
-        let source = match source {
-            Source::Topic => DYNAMIC_TOPIC_CONFIG,
-            Source::Default => DEFAULT_CONFIG,
-            _ => STATIC_BROKER_CONFIG,
-        };
         CreatableTopicConfigs::default()
-            .with_name(text(key))
+            .with_name(key.into())
             .with_value(Some(value.into()))
-            .with_config_source(source)
+            .with_config_source(source_code(&source))
     };
     TopicSettings::describe(kafka.broker.settings(), overrides).into_iter().map(describe).collect()
 }

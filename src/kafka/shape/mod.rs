@@ -5,6 +5,8 @@
 //! everything it declares is there. The walk must see each byte as the decoder will: where the
 //! decoder is lax (overlong varints, the size of a tagged field that it knows), the walk refuses.
 
+mod admin;
+mod groups;
 mod requests;
 
 use kafka_protocol::messages::ApiKey;
@@ -75,6 +77,7 @@ enum Kind {
     StringArray,
     StructArray(&'static [Field]),
     Struct(&'static [Field]),
+    NullableStruct(&'static [Field]),
 }
 
 const BOOL: Field = Field::of(Kind::Fixed(1));
@@ -153,6 +156,11 @@ impl<'a> Walk<'a> {
                 return (0..self.array_length()?).try_for_each(|_| self.structure(fields));
             }
             Kind::Struct(fields) => return self.structure(fields),
+            Kind::NullableStruct(fields) => match i8::from_be_bytes(self.take()?) {
+                1 => return self.structure(fields),
+                -1 => 0,
+                _ => return Err(ShapeError::Malformed("a structure is neither null nor present")),
+            },
         };
         self.split_off(bytes).map(drop)
     }

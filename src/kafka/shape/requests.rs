@@ -7,7 +7,7 @@ use kafka_protocol::messages::{self, ApiKey};
 use kafka_protocol::protocol::{Message, VersionRange};
 
 use super::{BOOL, BYTES, INT8, INT16, INT32, INT32_ARRAY, INT64, STRING, STRING_ARRAY, UUID};
-use super::{Field, array, structure};
+use super::{Field, admin, array, groups, structure};
 
 /// The versions of `api` that can be decoded, and their fields.
 pub(super) fn shape(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
@@ -23,7 +23,47 @@ pub(super) fn shape(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
         ApiKey::OffsetForLeaderEpoch => {
             (messages::OffsetForLeaderEpochRequest::VERSIONS, OFFSET_FOR_LEADER_EPOCH)
         }
+        ApiKey::DeleteGroups => (messages::DeleteGroupsRequest::VERSIONS, groups::DELETE_GROUPS),
+        ApiKey::DescribeGroups => {
+            (messages::DescribeGroupsRequest::VERSIONS, groups::DESCRIBE_GROUPS)
+        }
+        ApiKey::Heartbeat => (messages::HeartbeatRequest::VERSIONS, groups::HEARTBEAT),
+        ApiKey::JoinGroup => (messages::JoinGroupRequest::VERSIONS, groups::JOIN_GROUP),
+        ApiKey::LeaveGroup => (messages::LeaveGroupRequest::VERSIONS, groups::LEAVE_GROUP),
+        ApiKey::ListGroups => (messages::ListGroupsRequest::VERSIONS, groups::LIST_GROUPS),
+        ApiKey::OffsetCommit => (messages::OffsetCommitRequest::VERSIONS, groups::OFFSET_COMMIT),
+        ApiKey::OffsetDelete => (messages::OffsetDeleteRequest::VERSIONS, groups::OFFSET_DELETE),
+        ApiKey::OffsetFetch => (messages::OffsetFetchRequest::VERSIONS, groups::OFFSET_FETCH),
+        ApiKey::SyncGroup => (messages::SyncGroupRequest::VERSIONS, groups::SYNC_GROUP),
         ApiKey::Produce => (messages::ProduceRequest::VERSIONS, PRODUCE),
+        ApiKey::AlterConfigs => (messages::AlterConfigsRequest::VERSIONS, admin::ALTER_CONFIGS),
+        ApiKey::CreatePartitions => {
+            (messages::CreatePartitionsRequest::VERSIONS, admin::CREATE_PARTITIONS)
+        }
+        ApiKey::DeleteRecords => (messages::DeleteRecordsRequest::VERSIONS, admin::DELETE_RECORDS),
+        ApiKey::DescribeAcls => (messages::DescribeAclsRequest::VERSIONS, admin::DESCRIBE_ACLS),
+        ApiKey::DescribeCluster => {
+            (messages::DescribeClusterRequest::VERSIONS, admin::DESCRIBE_CLUSTER)
+        }
+        ApiKey::DescribeConfigs => {
+            (messages::DescribeConfigsRequest::VERSIONS, admin::DESCRIBE_CONFIGS)
+        }
+        ApiKey::DescribeLogDirs => {
+            (messages::DescribeLogDirsRequest::VERSIONS, admin::DESCRIBE_LOG_DIRS)
+        }
+        ApiKey::DescribeTopicPartitions => {
+            (messages::DescribeTopicPartitionsRequest::VERSIONS, admin::DESCRIBE_TOPIC_PARTITIONS)
+        }
+        ApiKey::IncrementalAlterConfigs => {
+            (messages::IncrementalAlterConfigsRequest::VERSIONS, admin::INCREMENTAL_ALTER_CONFIGS)
+        }
+        ApiKey::ListConfigResources => {
+            (messages::ListConfigResourcesRequest::VERSIONS, admin::LIST_CONFIG_RESOURCES)
+        }
+        ApiKey::ListPartitionReassignments => (
+            messages::ListPartitionReassignmentsRequest::VERSIONS,
+            admin::LIST_PARTITION_REASSIGNMENTS,
+        ),
         _ => return None,
     })
 }

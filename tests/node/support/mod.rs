@@ -7,6 +7,7 @@ pub mod batch;
 pub mod broker;
 pub mod codec;
 pub mod driver;
+pub mod groups;
 pub mod ledger;
 pub mod mount;
 pub mod node;

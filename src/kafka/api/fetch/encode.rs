@@ -1,102 +1,23 @@
-//! Fetch. Sessions are declined, which the protocol allows, so every request lists its partitions.
-//!
 //! The response is encoded here, and not by `kafka-protocol`, which would copy the records.
-
-use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{FetchRequest, FetchResponse};
-use ringmq_record::{Codec, Offset};
-use uuid::Uuid;
+use ringmq_record::Codec;
 
-use super::{Response, find_target, find_topic};
-use crate::broker::{Fetch, Fetched, PartitionError, PartitionFetch};
-use crate::kafka::Kafka;
-use crate::kafka::errors::{self, Hangup};
-use crate::kafka::request::{Envelope, Request, set_length};
-use crate::net::Connection;
+use super::{Asked, FIRST_WITH_TOPIC_IDS};
+use crate::broker::{Fetched, PartitionError};
+use crate::kafka::api::put_length;
+use crate::kafka::errors;
+use crate::kafka::request::{Envelope, set_length};
 
 const FIRST_WITH_LOG_START: i16 = 5;
 const FIRST_WITH_SESSIONS: i16 = 7;
 const FIRST_WITH_ZSTD: i16 = 10;
 const FIRST_WITH_PREFERRED_REPLICA: i16 = 11;
 const FIRST_FLEXIBLE: i16 = 12;
-const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
-const READ_COMMITTED: i8 = 1;
-
-/// What a waiting fetch holds for each topic or partition, on this shard and on the owner's.
-const WAITING_BYTES_PER_ITEM: usize = 160;
 /// Records shorter than this are cheaper to copy than to send as a part of their own.
 const MIN_SEPARATE_BYTES: usize = 4096;
-
-/// What the response repeats of one requested topic.
-struct Asked {
-    name: String,
-    id: Uuid,
-    partitions: Vec<i32>,
-}
-
-pub async fn fetch(
-    kafka: &Kafka,
-    connection: &Connection,
-    mut request: Request,
-) -> Result<Response, Hangup> {
-    let body: FetchRequest = request.decode()?;
-    let (broker, envelope) = (&kafka.broker, request.envelope);
-    if body.session_epoch > 0 {
-        let error = ResponseError::FetchSessionIdNotFound.code();
-        return kafka.respond(envelope, &FetchResponse::default().with_error_code(error));
-    }
-    let read_committed = body.isolation_level == READ_COMMITTED;
-    let (asked, mut fetch) = plan(kafka, body, envelope.version);
-
-    // A long wait must not hold memory that producers need. Without room to wait in, answer now.
-    let names: usize = asked.iter().map(|topic| topic.name.len()).sum();
-    let cost = names + (asked.len() + fetch.partitions.len()) * WAITING_BYTES_PER_ITEM;
-    let held = broker.memory().waiting_fetches.try_acquire(cost).ok_or(request.admission);
-    if held.is_err() {
-        fetch.max_wait = Duration::ZERO;
-    }
-
-    let (outcomes, mut permit) = broker.fetch(&fetch, connection.abandoned()).await;
-    let parts = encode(envelope, &asked, outcomes, read_committed);
-    permit.resize(parts.iter().map(Bytes::len).sum());
-    Ok(Response { parts, permit })
-}
-
-fn plan(kafka: &Kafka, request: FetchRequest, version: i16) -> (Vec<Asked>, Fetch) {
-    let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
-    let metadata = kafka.broker.metadata();
-    let (mut asked, mut partitions) = (Vec::new(), Vec::new());
-    for wanted in request.topics {
-        let id = (version >= FIRST_WITH_TOPIC_IDS).then_some(wanted.topic_id);
-        let topic = find_topic(&metadata, &wanted.topic, id);
-        partitions.extend(wanted.partitions.iter().map(|partition| {
-            Ok(PartitionFetch {
-                target: find_target(topic, partition.partition, partition.current_leader_epoch)?,
-                from: Offset(partition.fetch_offset),
-                max_bytes: size(partition.partition_max_bytes),
-                max_batch_bytes: topic?.settings.max_message_bytes,
-            })
-        }));
-        asked.push(Asked {
-            name: wanted.topic.to_string(),
-            id: wanted.topic_id,
-            partitions: wanted.partitions.iter().map(|partition| partition.partition).collect(),
-        });
-    }
-    let max_wait = Duration::from_millis(size(request.max_wait_ms) as u64);
-    let fetch = Fetch {
-        partitions,
-        min_bytes: size(request.min_bytes),
-        max_bytes: size(request.max_bytes),
-        // A client that vanishes without closing is not noticed while its fetch waits.
-        max_wait: max_wait.min(kafka.broker.settings().connections_max_idle),
-    };
-    (asked, fetch)
-}
 
 struct Encoder {
     version: i16,
@@ -105,8 +26,9 @@ struct Encoder {
     separate: Vec<(usize, Bytes)>,
 }
 
-fn encode(
+pub(super) fn encode(
     envelope: Envelope,
+    session_id: i32,
     asked: &[Asked],
     outcomes: Vec<Result<Fetched, PartitionError>>,
     read_committed: bool,
@@ -120,7 +42,7 @@ fn encode(
     encoder.out.put_i32(0); // throttle time
     if version >= FIRST_WITH_SESSIONS {
         encoder.out.put_i16(0); // error
-        encoder.out.put_i32(0); // session
+        encoder.out.put_i32(session_id);
     }
     let mut outcomes = outcomes.into_iter();
     encoder.length(Some(asked.len()));
@@ -137,17 +59,8 @@ fn encode(
 }
 
 impl Encoder {
-    /// The length of an array or of records; `None` is null.
     fn length(&mut self, length: Option<usize>) {
-        if self.version < FIRST_FLEXIBLE {
-            return self.out.put_i32(length.map_or(-1, |length| length as i32));
-        }
-        let mut rest = length.map_or(0, |length| length + 1);
-        while rest >= 0x80 {
-            self.out.put_u8(rest as u8 | 0x80);
-            rest >>= 7;
-        }
-        self.out.put_u8(rest as u8);
+        put_length(&mut self.out, length, self.version >= FIRST_FLEXIBLE);
     }
 
     fn end_structure(&mut self) {

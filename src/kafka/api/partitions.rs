@@ -1,0 +1,147 @@
+//! CreatePartitions and DescribeTopicPartitions.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::describe_topic_partitions_response::{
+    Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
+};
+use kafka_protocol::messages::{
+    CreatePartitionsRequest, CreatePartitionsResponse, DescribeTopicPartitionsRequest,
+    DescribeTopicPartitionsResponse, TopicName,
+};
+use ringmq_replica::Status;
+use uuid::Uuid;
+
+use super::metadata::{BYTES_PER_PARTITION, TOPIC_OPERATIONS, leader_epoch};
+use super::refusal::{Refusal, code_and_message, named_topic, without_repeats};
+use super::text;
+use crate::broker::PartitionError;
+use crate::cluster::Topic;
+use crate::kafka::{Kafka, errors};
+
+/// Kafka's default for `max.request.partition.size.limit`.
+const MAX_PARTITIONS_PER_PAGE: i32 = 2000;
+
+pub async fn create_partitions(
+    kafka: &Kafka,
+    request: CreatePartitionsRequest,
+    _version: i16,
+) -> CreatePartitionsResponse {
+    let mut response = CreatePartitionsResponse::default();
+    for (asked, verdict) in without_repeats(request.topics, |topic| topic.name.clone()) {
+        let (code, reason) = code_and_message(match verdict {
+            Ok(()) => grow(kafka, &asked, request.validate_only).await,
+            refused => refused,
+        });
+        let answer = CreatePartitionsTopicResult::default().with_name(asked.name);
+        response.results.push(answer.with_error_code(code).with_error_message(reason));
+    }
+    response
+}
+
+async fn grow(
+    kafka: &Kafka,
+    asked: &CreatePartitionsTopic,
+    check_only: bool,
+) -> Result<(), Refusal> {
+    let metadata = kafka.broker.metadata();
+    let topic = named_topic(&metadata, &asked.name)?;
+    let more = usize::try_from(asked.count).unwrap_or(0).saturating_sub(topic.places().len());
+    if let Some(assignments) = &asked.assignments
+        && more > 0
+        && (assignments.len() != more || assignments.iter().any(|a| a.broker_ids != [kafka.id]))
+    {
+        let reason =
+            format!("each of the {more} new partitions must be on broker {} alone", kafka.id.0);
+        return Err(Refusal(ResponseError::InvalidReplicaAssignment, reason));
+    }
+    Ok(kafka.broker.add_partitions(topic.id(), asked.count, check_only).await?)
+}
+
+pub async fn describe_topic_partitions(
+    kafka: &Kafka,
+    request: DescribeTopicPartitionsRequest,
+    _version: i16,
+) -> DescribeTopicPartitionsResponse {
+    let mut response = DescribeTopicPartitionsResponse::default();
+    let refused = |name: &str, error: ResponseError| {
+        let answer = DescribeTopicPartitionsResponseTopic::default();
+        answer.with_name(Some(TopicName(text(name)))).with_error_code(error.code())
+    };
+    let named: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
+    let cursor = request.cursor.as_ref().map(|at| (at.topic_name.as_str(), at.partition_index));
+    if cursor.is_some_and(|(name, index)| index < 0 || !named.is_empty() && !named.contains(name)) {
+        // The response has no error code of its own.
+        let names = named.iter().copied().chain(cursor.filter(|_| named.is_empty()).map(|at| at.0));
+        let refusals = names.map(|name| refused(name, ResponseError::InvalidRequest));
+        return response.with_topics(refusals.collect());
+    }
+    let (first_name, first_index) = cursor.unwrap_or_default();
+
+    let metadata = kafka.broker.metadata();
+    let names: Box<dyn Iterator<Item = &str>> = match named.is_empty() {
+        true => Box::new(metadata.topics_from(first_name).map(Topic::name)),
+        false => Box::new(named.range(first_name..).copied()),
+    };
+    let mut left = request.response_partition_limit.clamp(1, MAX_PARTITIONS_PER_PAGE);
+    let mut page = Vec::new();
+    for name in names {
+        let mut next = if name == first_name { first_index } else { 0 };
+        if left > 0 {
+            let topic = named_topic(&metadata, name);
+            let count = topic.as_ref().map_or(0, |topic| topic.places().len() as i32);
+            let indexes = next.min(count)..next.saturating_add(left).min(count);
+            (left, next) = (left - indexes.len() as i32, indexes.end);
+            page.push((name, topic.map_err(|error| errors::of_topic(&error)), indexes));
+            if next == count {
+                continue;
+            }
+        }
+        let cursor = Cursor::default().with_topic_name(TopicName(text(name)));
+        response.next_cursor = Some(cursor.with_partition_index(next));
+        break;
+    }
+
+    let count: usize = page.iter().map(|(_, _, indexes)| indexes.len() + 1).sum();
+    let _building = kafka.room_for(count * BYTES_PER_PARTITION).await;
+    let places = page.iter().flat_map(|(_, topic, indexes)| {
+        indexes.clone().filter_map(|index| topic.ok()?.place(index))
+    });
+    let mut statuses = kafka.broker.statuses(places).await.into_iter();
+    for (name, topic, indexes) in page {
+        response.topics.push(match topic {
+            Ok(topic) => describe(kafka, topic, indexes, &mut statuses),
+            Err(error) => refused(name, error),
+        });
+    }
+    response
+}
+
+fn describe(
+    kafka: &Kafka,
+    topic: &Topic,
+    indexes: Range<i32>,
+    statuses: impl Iterator<Item = Result<Status, PartitionError>>,
+) -> DescribeTopicPartitionsResponseTopic {
+    let partition = |(index, status)| {
+        let epoch = leader_epoch(status);
+        DescribeTopicPartitionsResponsePartition::default()
+            .with_partition_index(index)
+            .with_leader_id(epoch.map_or((-1).into(), |_| kafka.id))
+            .with_leader_epoch(epoch.unwrap_or(-1))
+            .with_replica_nodes(vec![kafka.id])
+            .with_isr_nodes(vec![kafka.id])
+            .with_eligible_leader_replicas(Some(Vec::new()))
+            .with_last_known_elr(Some(Vec::new()))
+    };
+    DescribeTopicPartitionsResponseTopic::default()
+        .with_name(Some(TopicName(text(topic.name()))))
+        .with_topic_id(Uuid::from_u128(topic.id().0))
+        .with_is_internal(topic.is_internal())
+        .with_topic_authorized_operations(TOPIC_OPERATIONS)
+        .with_partitions(indexes.zip(statuses).map(partition).collect())
+}
