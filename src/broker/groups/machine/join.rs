@@ -79,12 +79,16 @@ impl Group {
         match joiner {
             Joiner::Stranger if join.can_take_id_first && join.identity.instance_id.is_none() => {
                 let id = new_id(&join, context);
+                if self.offers.len() >= context.settings.group_max_size as usize {
+                    // Its client, if it is still there, is told to start again.
+                    self.offers.remove(0);
+                }
                 self.offers.push((id.clone(), context.now + join.session_timeout));
                 reply.keep(Ok(Joined::IdOffered(id)));
             }
             Joiner::Stranger => self.add(new_id(&join, context), join, reply, context),
             Joiner::Invited(offer) => {
-                let (id, _) = self.offers.swap_remove(offer);
+                let (id, _) = self.offers.remove(offer);
                 self.add(id, join, reply, context);
             }
             Joiner::Member(index) => self.rejoin(index, join, reply, context),
@@ -169,7 +173,8 @@ impl Group {
         reply: Reply<Joined>,
         context: &mut Context,
     ) {
-        if context.room_for_newcomers < WAITING_BYTES {
+        let is_crowded = self.held.len() >= context.settings.group_max_size as usize;
+        if is_crowded || context.room_for_newcomers < WAITING_BYTES {
             return reply.keep(Err(GroupError::HeldBack));
         }
         let until = calm.min(context.now + (join.rebalance_timeout / 2).clamp(MIN_HOLD, MAX_HOLD));

@@ -105,7 +105,7 @@ pub struct Group {
     protocol: String,
     /// The leader is the first.
     members: Vec<Member>,
-    /// Ids that were offered to new members, and when each offer ends.
+    /// Ids that were offered to new members, oldest first, and when each offer ends.
     offers: Vec<(String, Moment)>,
     held: Vec<Held>,
     /// By when every member must have asked for its assignment.
@@ -173,7 +173,8 @@ impl Group {
     /// Forgets that the group had members, unless it has had more since `generation`.
     pub fn erase(&mut self, generation: Generation) {
         if self.phase == Phase::Empty && self.generation == generation {
-            *self = Self { offers: std::mem::take(&mut self.offers), ..Self::default() };
+            let offers = std::mem::take(&mut self.offers);
+            *self = Self { offers, is_saving: self.is_saving, ..Self::default() };
         }
     }
 
@@ -238,7 +239,8 @@ impl Group {
         if caller.generation != self.generation {
             return Err(GroupError::WrongGeneration);
         }
-        self.members[index].heard = now;
+        // A member that is held back counts as heard until it is let go.
+        self.members[index].heard = now.max(self.members[index].heard);
         Ok(index)
     }
 

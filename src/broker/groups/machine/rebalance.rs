@@ -232,7 +232,7 @@ impl Group {
         context: &mut Context,
     ) -> Result<(), GroupError> {
         if let Some(offer) = self.offers.iter().position(|(id, _)| *id == leaver.member_id) {
-            self.offers.swap_remove(offer);
+            self.offers.remove(offer);
             return Ok(());
         }
         let index = match &leaver.instance_id {

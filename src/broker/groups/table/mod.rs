@@ -308,3 +308,6 @@ impl Table {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
