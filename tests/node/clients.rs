@@ -4,10 +4,11 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 
-use crate::support::driver::{Driver, consumed_line};
+use crate::support::driver::{Driver, Tool, consumed_line};
 use crate::support::{Batch, Broker, Client, Codec, Node, Record, Stop, Topic, now_ms, wait_for};
 
-const CLIENTS: [&str; 5] = ["java", "confluent-kafka", "kafka-python", "kcat", "franz-go"];
+const CLIENTS: [&str; 6] =
+    ["java", "confluent-kafka", "kafka-python", "kcat", "sarama", "franz-go"];
 /// One for each shard.
 const PARTITIONS: i32 = 4;
 /// Clients send a batch uncompressed if compression does not shrink it; this much always does.
@@ -152,6 +153,11 @@ fn franz_go_round_trip() {
 }
 
 #[test]
+fn sarama_round_trip() {
+    round_trip("sarama", false);
+}
+
+#[test]
 fn each_client_reads_what_the_others_wrote() {
     let drivers: Vec<_> = CLIENTS.into_iter().filter_map(Driver::find).collect();
     let broker = Broker::start();
@@ -175,6 +181,54 @@ fn running_consumers_carry_on_through_a_kill() {
         node.restart(Stop::Kill);
         ledger.write(writer, Codec::Lz4);
         ledger.assert_read(reader.name, &run.finish());
+    }
+}
+
+#[test]
+fn every_client_reads_a_compacted_topic_across_its_gaps() {
+    let Some(kcat) = Tool::find("kcat") else { return };
+    let node = Node::options().set("log.retention.check.interval.ms", 50).start();
+    let mut client = node.client();
+    let settings = [
+        ("cleanup.policy", "compact"),
+        ("max.compaction.lag.ms", "100"),
+        ("min.cleanable.dirty.ratio", "0.01"),
+        ("delete.retention.ms", "0"),
+    ];
+    let topic = client.create(&Topic::unique(), 1, &settings);
+    let mut written = Vec::new();
+    // A capital letter is the key's tombstone.
+    let mut write = |keys: &str, codec| {
+        let batch = keys.chars().map(|key| {
+            let record = Record::new(written.len().to_string());
+            written.push(Record {
+                key: Some(key.to_lowercase().to_string().into()),
+                value: record.value.filter(|_| key.is_lowercase()),
+                ..record
+            });
+            written[written.len() - 1].clone()
+        });
+        client.produce(&topic, 0, &Batch::new(batch.collect()).compressed(codec));
+    };
+    // Gaps at the log's start, at a batch's start, middle and end, and at the log's end.
+    write("ab", Codec::None);
+    write("acbda", Codec::Lz4);
+    write("ez", Codec::Gzip);
+    write("abez", Codec::None);
+    write("Z", Codec::None);
+    let kept = [3, 5, 9, 10, 11];
+
+    // With -e, kcat ends only if its position reaches the end of the log.
+    let to_the_end = format!("-C -t {} -o beginning -e -q -f %o\\n", *topic.name);
+    let offsets = kept.map(|offset| offset.to_string());
+    wait_for("compaction", || (kcat.run(node.kafka(), &to_the_end) == offsets).then_some(()));
+
+    write("y", Codec::None);
+    let line = |offset: i64| consumed_line(offset, 0, &written[offset as usize]);
+    let expected: Vec<_> = kept.into_iter().chain([14]).map(line).collect();
+    for reader in CLIENTS.into_iter().filter_map(Driver::find) {
+        let read = reader.consume(node.kafka(), &topic, 1, expected.len()).finish();
+        assert_eq!(read, expected, "what {} read", reader.name);
     }
 }
 

@@ -4,6 +4,7 @@ mod support;
 
 mod admin;
 mod bad_input;
+mod client_groups;
 mod clients;
 mod configs;
 mod crashes;
@@ -18,6 +19,7 @@ mod power;
 mod produce;
 mod sessions;
 mod startup;
+mod tools;
 mod topics;
 mod tuned_path;
 mod validation;

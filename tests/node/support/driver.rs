@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use bytes::Bytes;
 use rustix::process::{Pid, Signal};
@@ -20,12 +20,7 @@ pub struct Driver {
 impl Driver {
     /// `None`, with the skip reported, if the client is not installed.
     pub fn find(name: &'static str) -> Option<Self> {
-        let program = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tools/drivers").join(name);
-        if !program.exists() {
-            skip(&format!("the {name} client is not installed; run scripts/install-tools"));
-            return None;
-        }
-        Some(Self { name, program })
+        installed("drivers", name).map(|program| Self { name, program })
     }
 
     /// Sends each record to its partition, with the client's own timestamp.
@@ -54,24 +49,55 @@ impl Driver {
         self.spawn(command, broker, arguments, "").finish()
     }
 
+    /// Starts a member of a group, which leaves at [`Run::finish`].
+    pub fn join(&self, broker: SocketAddr, arguments: &[&str]) -> Run {
+        Run::start(&self.program, &[&["join", &broker.to_string()], arguments].concat(), None)
+    }
+
     fn spawn(&self, command: &str, broker: SocketAddr, arguments: &[&str], input: &str) -> Run {
-        let dir = scratch_dir();
-        let file = |name| dir.path().join(name);
-        fs::write(file("stdin"), input).unwrap();
-        let child = Command::new(&self.program)
-            .args([command, &broker.to_string()])
-            .args(arguments)
-            .stdin(File::open(file("stdin")).unwrap())
-            .stdout(File::create(file("stdout")).unwrap())
-            .stderr(File::create(file("stderr")).unwrap())
-            .process_group(0)
-            .spawn()
-            .unwrap();
-        Run { title: format!("{} {command} {}", self.name, arguments.join(" ")), child, dir }
+        let broker = broker.to_string();
+        Run::start(&self.program, &[&[command, &broker], arguments].concat(), Some(input))
     }
 }
 
-/// A running driver. Dropping it ends the driver and its children.
+/// kcat or one of Kafka's own tools, with no driver in between.
+pub struct Tool {
+    program: PathBuf,
+    broker_flag: &'static str,
+}
+
+impl Tool {
+    /// `None`, with the skip reported, if the tool is not installed.
+    pub fn find(name: &str) -> Option<Self> {
+        let broker_flag = if name == "kcat" { "-b" } else { "--bootstrap-server" };
+        installed("stock", name).map(|program| Self { program, broker_flag })
+    }
+
+    /// Spaces separate the arguments.
+    pub fn start(&self, broker: SocketAddr, arguments: &str, input: &str) -> Run {
+        let line = format!("{} {broker} {arguments}", self.broker_flag);
+        Run::start(&self.program, &line.split(' ').collect::<Vec<_>>(), Some(input))
+    }
+
+    /// The lines of its output that are not blank, with one space between words.
+    pub fn run(&self, broker: SocketAddr, arguments: &str) -> Vec<String> {
+        let lines = self.start(broker, arguments, "").finish();
+        let squeeze = |line: &String| line.split_whitespace().collect::<Vec<_>>().join(" ");
+        lines.iter().map(squeeze).filter(|line| !line.is_empty()).collect()
+    }
+}
+
+fn installed(directory: &str, name: &str) -> Option<PathBuf> {
+    let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tools");
+    let program = tools.join(directory).join(name);
+    if !program.exists() {
+        skip(&format!("{name} is not installed; run scripts/install-tools"));
+        return None;
+    }
+    Some(program)
+}
+
+/// A running driver or tool. Dropping it ends it and its children, with `kill -9`.
 pub struct Run {
     title: String,
     child: Child,
@@ -79,15 +105,62 @@ pub struct Run {
 }
 
 impl Run {
+    /// Without `input`, its standard input stays open until [`Self::finish`].
+    fn start(program: &Path, arguments: &[&str], input: Option<&str>) -> Self {
+        let dir = scratch_dir();
+        let file = |name| dir.path().join(name);
+        let stdin = input.map_or_else(Stdio::piped, |input| {
+            fs::write(file("stdin"), input).unwrap();
+            File::open(file("stdin")).unwrap().into()
+        });
+        let child = Command::new(program)
+            .args(arguments)
+            .stdin(stdin)
+            .stdout(File::create(file("stdout")).unwrap())
+            .stderr(File::create(file("stderr")).unwrap())
+            .process_group(0)
+            .spawn()
+            .unwrap();
+        let name = program.file_name().unwrap().display();
+        Self { title: format!("{name} {}", arguments.join(" ")), child, dir }
+    }
+
     /// The lines of its output, once it has succeeded.
     pub fn finish(mut self) -> Vec<String> {
-        let status = wait_for(&self.title, || self.child.try_wait().unwrap());
-        assert!(status.success(), "{} failed: {status}", self.title);
-        self.read("stdout").lines().map(str::to_owned).collect()
+        let status = self.wait();
+        assert!(status.success(), "{} failed: {status}\n{}", self.title, self.read("stdout"));
+        self.lines()
+    }
+
+    /// All that it printed, once it has failed.
+    pub fn refusal(mut self) -> String {
+        assert!(!self.wait().success(), "{} succeeded", self.title);
+        self.read("stdout") + &self.read("stderr")
+    }
+
+    /// The whole lines of its output so far. It must still be running.
+    pub fn lines_so_far(&mut self) -> Vec<String> {
+        assert_eq!(self.child.try_wait().unwrap(), None, "{} has ended", self.title);
+        self.lines()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn has_output(&self) -> bool {
         !self.read("stdout").is_empty()
+    }
+
+    fn wait(&mut self) -> ExitStatus {
+        drop(self.child.stdin.take());
+        wait_for(&self.title, || self.child.try_wait().unwrap())
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let output = self.read("stdout");
+        let whole = output.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
+        whole.map(str::to_owned).collect()
     }
 
     fn read(&self, name: &str) -> String {
