@@ -1,11 +1,20 @@
 //! The HTTP listener. It runs on a side thread, so that no request takes time from a shard.
 
+mod api;
+mod error;
+mod gateway;
+mod guard;
+mod memory;
+pub mod model;
+mod payload;
+mod request;
 mod routes;
 mod server;
 
 #[cfg(test)]
 mod tests;
 
+pub use gateway::{Job, MAX_JOBS};
 pub use server::{AdminServer, start};
 
 /// What the HTTP listener may ask of the node. One thread serves every request, so no method may
@@ -16,4 +25,7 @@ pub trait NodeView: Send + Sync {
 
     /// The body of `GET /api/v1/shards`.
     fn shards(&self) -> serde_json::Value;
+
+    /// Hands `job` to any shard, or drops it if none takes it.
+    fn submit(&self, job: Job);
 }

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{future, io, net, thread};
+use std::{io, net, thread};
 
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -14,7 +14,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio::{runtime, task, time};
 
+use super::gateway::{Gateway, JOB_TIME};
+use super::memory::Memory;
+use super::request::{BODY_TIME, Service};
 use super::{NodeView, routes};
+use crate::config::Settings;
 
 /// The pause after a failed accept, which would otherwise spin while descriptors are short.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -27,8 +31,9 @@ pub(super) struct Limits {
     pub head_bytes: usize,
     /// To send a request's line and headers, counted from the previous response.
     pub head_time: Duration,
-    /// After this a connection has `head_time` to finish, which ends a client that never reads.
+    /// After this a connection has `last_request_time`, which ends a client that never reads.
     pub lifetime: Duration,
+    pub last_request_time: Duration,
 }
 
 pub(super) const LIMITS: Limits = Limits {
@@ -36,6 +41,7 @@ pub(super) const LIMITS: Limits = Limits {
     head_bytes: 16 * 1024,
     head_time: Duration::from_secs(10),
     lifetime: Duration::from_secs(60),
+    last_request_time: BODY_TIME.saturating_add(JOB_TIME),
 };
 
 /// The running listener. Dropping it closes the port and every connection.
@@ -46,14 +52,19 @@ pub struct AdminServer {
 }
 
 /// Serves HTTP on `listener`, from a new thread.
-pub fn start(listener: net::TcpListener, node: Arc<dyn NodeView>) -> io::Result<AdminServer> {
-    start_within(LIMITS, listener, node)
+pub fn start(
+    listener: net::TcpListener,
+    node: Arc<dyn NodeView>,
+    settings: Arc<Settings>,
+) -> io::Result<AdminServer> {
+    start_within(LIMITS, listener, node, settings)
 }
 
 pub(super) fn start_within(
     limits: Limits,
     listener: net::TcpListener,
     node: Arc<dyn NodeView>,
+    settings: Arc<Settings>,
 ) -> io::Result<AdminServer> {
     listener.set_nonblocking(true)?;
     let runtime = runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
@@ -61,7 +72,8 @@ pub(super) fn start_within(
         let _context = runtime.enter();
         TcpListener::from_std(listener)?
     };
-    runtime.spawn(accept(listener, node, limits));
+    let service = Service { gateway: Gateway::new(node), memory: Memory::new(&settings), settings };
+    runtime.spawn(accept(listener, Arc::new(service), limits));
     let (stop, stopped) = oneshot::channel();
     let thread = thread::Builder::new().name("admin-http".to_owned()).spawn(move || {
         runtime.block_on(stopped).ok();
@@ -78,7 +90,7 @@ impl Drop for AdminServer {
     }
 }
 
-async fn accept(listener: TcpListener, node: Arc<dyn NodeView>, limits: Limits) {
+async fn accept(listener: TcpListener, service: Arc<Service>, limits: Limits) {
     let mut connections: VecDeque<task::JoinHandle<()>> = VecDeque::new();
     loop {
         let stream = match listener.accept().await {
@@ -96,17 +108,17 @@ async fn accept(listener: TcpListener, node: Arc<dyn NodeView>, limits: Limits) 
             oldest.abort();
             oldest.await.ok();
         }
-        connections.push_back(task::spawn(converse(stream, node.clone(), limits)));
+        connections.push_back(task::spawn(converse(stream, service.clone(), limits)));
         // Lets a request that has already arrived be answered before a flood can displace it.
         task::yield_now().await;
     }
 }
 
-async fn converse(stream: TcpStream, node: Arc<dyn NodeView>, limits: Limits) {
+async fn converse(stream: TcpStream, service: Arc<Service>, limits: Limits) {
     stream.set_nodelay(true).ok();
     let service = service_fn(move |request| {
-        let response = routes::respond(&*node, request.method(), request.uri().path());
-        future::ready(Ok::<_, Infallible>(response))
+        let response = routes::respond(service.clone(), request);
+        async { Ok::<_, Infallible>(response.await) }
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -120,7 +132,7 @@ async fn converse(stream: TcpStream, node: Arc<dyn NodeView>, limits: Limits) {
         Ok(Err(error)) => tracing::debug!(%error, "an HTTP connection failed"),
         Err(_) => {
             connection.as_mut().graceful_shutdown();
-            time::timeout(limits.head_time, connection).await.ok();
+            time::timeout(limits.last_request_time, connection).await.ok();
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::server::{LIMITS, Limits, start_within};
-use super::{AdminServer, NodeView};
+use super::{AdminServer, Job, NodeView};
 
 /// Limits that no test outlasts, so that only the one under test can close a connection.
 const PATIENT: Limits =
@@ -23,13 +23,15 @@ impl NodeView for Node {
     fn shards(&self) -> Value {
         json!([{ "core": 3 }])
     }
+
+    fn submit(&self, _: Job) {}
 }
 
 fn start(limits: Limits) -> (AdminServer, SocketAddr, Arc<Node>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     let node = Arc::new(Node(AtomicBool::new(true)));
-    (start_within(limits, listener, node.clone()).unwrap(), address, node)
+    (start_within(limits, listener, node.clone(), Arc::default()).unwrap(), address, node)
 }
 
 fn send(address: SocketAddr, text: &str) -> TcpStream {
@@ -68,10 +70,14 @@ fn health_follows_the_node() {
 fn answers_and_errors_are_json() {
     let (_server, address, node) = start(PATIENT);
     assert_eq!(call(address, "GET /api/v1/shards"), (200, node.shards()));
-    for (request, expected) in [("GET /missing", 404), ("POST /health", 405)] {
+    for (request, expected, code) in [
+        ("GET /missing", 404, "unknown_path"),
+        ("POST /health", 405, "wrong_method"),
+        ("GET /api/v1/topics", 503, "unavailable"),
+    ] {
         let (status, body) = call(address, request);
-        assert_eq!(status, expected);
-        assert!(body["error"].is_string());
+        assert_eq!((status, &body["code"]), (expected, &json!(code)));
+        assert!(body["message"].is_string());
     }
 }
 

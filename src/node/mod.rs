@@ -12,7 +12,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use ringmq_io::ring::{self, CoreOptions, Doorbell};
-use ringmq_io::{InboxSender, inbox, mesh};
+use ringmq_io::{Inbox, InboxSender, inbox, mesh};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -21,7 +21,7 @@ pub use self::error::StartError;
 use self::plan::Plan;
 use self::shard::{Order, Report, Wiring};
 use self::view::View;
-use crate::admin;
+use crate::admin::{self, Job};
 use crate::config::Settings;
 use crate::net::ShardId;
 
@@ -36,7 +36,7 @@ const STOP_PATIENCE: Duration = Duration::from_secs(30);
 pub fn serve(settings: Settings) -> Result<(), StartError> {
     abort_on_panic();
     let mut signals = Signals::new([SIGTERM, SIGINT]).map_err(StartError::Process)?;
-    let directory = DataDirectory::lock(&settings.data_dir, settings.node_id)?;
+    let mut directory = DataDirectory::lock(&settings.data_dir, settings.node_id)?;
     let plan = Arc::new(Plan::new(settings, &directory)?);
     let kafka = listen(&plan.settings, "kafka.port", plan.settings.kafka_port)?;
     let http = listen(&plan.settings, "http.port", plan.settings.http_port)?;
@@ -45,10 +45,18 @@ pub fn serve(settings: Settings) -> Result<(), StartError> {
     });
 
     directory.create_logs(plan.logs)?;
-    let view = Arc::new(View::new(&plan.cores));
-    let http = http.map(|(listener, _)| admin::start(listener, view.clone()));
+    if let Some(path) = &plan.settings.index_dir {
+        directory.use_index_directory(path, plan.logs)?;
+    }
+    let doorbells: Result<Vec<_>, _> = plan.cores.iter().map(|_| Doorbell::new()).collect();
+    let doorbells = doorbells.map_err(StartError::Process)?;
+    let (inboxes, jobs) =
+        doorbells.iter().map(|doorbell| inbox(doorbell.clone(), admin::MAX_JOBS)).unzip();
+    let view = Arc::new(View::new(&plan.cores, inboxes));
+    let http =
+        http.map(|(listener, _)| admin::start(listener, view.clone(), plan.settings.clone()));
     let _http = http.transpose().map_err(StartError::Process)?;
-    let shards = Shards::spawn(&plan, &view, kafka)?;
+    let shards = Shards::spawn(&plan, &view, &doorbells, jobs, kafka)?;
     shards.await_reports()?;
     directory.record_logs(plan.logs)?;
     shards.order(Order::Serve)?;
@@ -107,10 +115,10 @@ impl Shards {
     fn spawn(
         plan: &Arc<Plan>,
         view: &View,
+        doorbells: &[Doorbell],
+        jobs: Vec<Inbox<Job>>,
         kafka: Option<(TcpListener, SocketAddr)>,
     ) -> Result<Self, StartError> {
-        let doorbells: Result<Vec<_>, _> = plan.cores.iter().map(|_| Doorbell::new()).collect();
-        let doorbells = doorbells.map_err(StartError::Process)?;
         let (handoffs, connections): (Vec<_>, Vec<_>) =
             doorbells.iter().map(|doorbell| inbox(doorbell.clone(), CONNECTION_QUEUE)).unzip();
         let kafka_port = kafka.as_ref().map_or(0, |(_, address)| address.port());
@@ -118,8 +126,8 @@ impl Shards {
         let (report, reports) = mpsc::sync_channel(doorbells.len());
         let mut shards = Self { orders: Vec::new(), reports };
 
-        for (number, (mailbox, connections)) in
-            mesh(&doorbells).into_iter().zip(connections).enumerate()
+        for (number, ((mailbox, connections), jobs)) in
+            mesh(doorbells).into_iter().zip(connections).zip(jobs).enumerate()
         {
             let (order, orders) = inbox(doorbells[number].clone(), 1);
             shards.orders.push(order);
@@ -137,6 +145,7 @@ impl Shards {
                 orders,
                 report: report.clone(),
                 connections,
+                jobs,
                 acceptor: acceptor.take(),
                 kafka_port,
             };

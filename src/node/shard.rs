@@ -11,6 +11,7 @@ use ringmq_replica::{StateMachine, Store};
 
 use super::plan::Plan;
 use super::{DataDirectory, StartError};
+use crate::admin::Job;
 use crate::broker::Broker;
 use crate::cluster::{Controller, METADATA, Machine};
 use crate::kafka::Kafka;
@@ -37,6 +38,7 @@ pub(super) struct Wiring {
     pub orders: Inbox<Order>,
     pub report: mpsc::SyncSender<Report>,
     pub connections: Inbox<TcpStream>,
+    pub jobs: Inbox<Job>,
     /// For the first shard, which accepts for all.
     pub acceptor: Option<(TcpListener, Vec<InboxSender<TcpStream>>)>,
     pub kafka_port: u16,
@@ -50,6 +52,7 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
         orders,
         report,
         connections: accepted,
+        jobs,
         mut acceptor,
         kafka_port,
     } = wiring;
@@ -71,6 +74,7 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     io.spawn(connections.clone().patrol_forever(move || patrolled.memory().is_wanted()));
     let kafka = Kafka::new(broker.clone(), kafka_port);
     io.spawn(serve_connections(core.clone(), accepted, connections.clone(), kafka));
+    io.spawn(serve_jobs(core.clone(), jobs, broker.clone()));
     report(Ok(()));
 
     loop {
@@ -98,9 +102,9 @@ async fn open(core: &Core, plan: &Plan, router: Rc<Router<Broker>>) -> Result<Br
         let boxed = |machine: &Machine| {
             (METADATA.replica, Box::new(machine.clone()) as Box<dyn StateMachine>)
         };
-        let directory = DataDirectory::log_path(&settings.data_dir, log);
+        let directories = DataDirectory::log_directories(settings, log);
         let machines = machine.iter().map(boxed).collect();
-        let store = Store::open(io, &directory, plan.store_config(id), machines).await?;
+        let store = Store::open(io, directories, plan.store_config(id), machines).await?;
         if let Some(machine) = machine {
             let partitions = plan.budget.partitions * plan.cores.len();
             let (io, store, settings) = (io.clone(), store.clone(), settings.clone());
@@ -109,6 +113,12 @@ async fn open(core: &Core, plan: &Plan, router: Rc<Router<Broker>>) -> Result<Br
         stores.push(store);
     }
     Ok(Broker::new(io.clone(), settings.clone(), plan.budget, router, stores, controller))
+}
+
+async fn serve_jobs(core: Core, jobs: Inbox<Job>, broker: Broker) {
+    loop {
+        jobs.receive(&core).await(&broker);
+    }
 }
 
 async fn serve_connections(

@@ -1,23 +1,27 @@
-//! What the HTTP listener can see of the node without asking a shard.
+//! What the HTTP listener can see of the node, and its way to the shards.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use ringmq_io::InboxSender;
 use ringmq_io::ring::Statistics;
 use serde_json::{Value, json};
 
-use crate::admin::NodeView;
+use crate::admin::{Job, NodeView};
 
 pub(super) struct View {
     serving: AtomicBool,
     /// Each shard's core and counts.
     shards: Vec<(usize, Arc<Statistics>)>,
+    inboxes: Vec<InboxSender<Job>>,
+    /// Shards take jobs in turns.
+    submitted: AtomicUsize,
 }
 
 impl View {
-    pub fn new(cores: &[usize]) -> Self {
+    pub fn new(cores: &[usize], inboxes: Vec<InboxSender<Job>>) -> Self {
         let shards = cores.iter().map(|&core| (core, Arc::default())).collect();
-        Self { serving: AtomicBool::new(false), shards }
+        Self { serving: AtomicBool::new(false), shards, inboxes, submitted: AtomicUsize::new(0) }
     }
 
     pub fn statistics(&self, shard: usize) -> Arc<Statistics> {
@@ -50,5 +54,10 @@ impl NodeView for View {
             })
         };
         self.shards.iter().enumerate().map(describe).collect()
+    }
+
+    fn submit(&self, job: Job) {
+        let shard = self.submitted.fetch_add(1, Relaxed) % self.inboxes.len();
+        self.inboxes[shard].try_send(job).ok();
     }
 }

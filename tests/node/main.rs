@@ -4,6 +4,7 @@ mod support;
 
 mod admin;
 mod bad_input;
+mod cli;
 mod client_groups;
 mod clients;
 mod configs;
@@ -12,6 +13,7 @@ mod damage;
 mod epochs;
 mod fetch;
 mod full_disk;
+mod http;
 mod idempotence;
 mod memory;
 mod offsets;

@@ -13,6 +13,7 @@ pub mod mount;
 pub mod node;
 pub mod observe;
 pub mod requests;
+pub mod shell;
 pub mod wire;
 
 use std::io::Write;

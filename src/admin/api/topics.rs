@@ -1,0 +1,107 @@
+//! Listing, creating, describing, altering and deleting topics.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use hyper::StatusCode;
+
+use super::{all_of, choose, find_topic};
+use crate::admin::error::ApiError;
+use crate::admin::model::{
+    AlterTopic, CreateTopic, Deleted, Partition, Setting, TopicDetail, TopicSummary,
+};
+use crate::admin::request::{Answer, Reply, Request};
+use crate::broker::Broker;
+use crate::cluster::{NewTopic, Topic};
+use crate::config::{Alteration, Described, Edit, TopicSettings};
+
+pub async fn list(request: Request) -> Answer {
+    let survey = async |broker: Broker| {
+        let metadata = broker.metadata();
+        let mut statuses =
+            broker.statuses(metadata.topics().flat_map(Topic::places)).await.into_iter();
+        let summarize = |topic: &Topic| {
+            let (partitions, mut messages, mut bytes) = (topic.places().len(), 0, 0);
+            for status in statuses.by_ref().take(partitions).flatten() {
+                messages += status.end.0 - status.start.0;
+                bytes += status.bytes;
+            }
+            let (name, internal) = (topic.name().to_owned(), topic.is_internal());
+            TopicSummary { name, internal, partitions, messages, bytes }
+        };
+        metadata.topics().map(summarize).collect::<Vec<_>>()
+    };
+    Ok(Reply::ok(&request.service.gateway.call(survey).await?))
+}
+
+pub async fn create(mut request: Request) -> Answer {
+    let CreateTopic { name, partitions, replicas, settings: overrides } = request.parse()?;
+    let topic = NewTopic { name: name.clone(), partitions, replicas, overrides, internal: false };
+    let create = async move |broker: Broker| {
+        broker.create_topics(vec![topic], false).await.remove(0)?;
+        detail(&broker, &name).await
+    };
+    Ok(Reply::new(StatusCode::CREATED, &request.service.gateway.call(create).await??))
+}
+
+pub async fn describe(request: Request) -> Answer {
+    let name = request.name;
+    let describe = async move |broker| detail(&broker, &name).await;
+    Ok(Reply::ok(&request.service.gateway.call(describe).await??))
+}
+
+pub async fn alter(mut request: Request) -> Answer {
+    let AlterTopic { partitions, settings } = request.parse()?;
+    let edit =
+        |(key, value): (String, Option<String>)| (key, value.map_or(Edit::Delete, Edit::Set));
+    let alteration = Alteration { replace: false, edits: settings.into_iter().map(edit).collect() };
+    let name = request.name.clone();
+    let alter = async move |broker: Broker| {
+        let metadata = broker.metadata();
+        let topic = find_topic(&metadata, &name)?;
+        let total = partitions.filter(|&total| usize::try_from(total) != Ok(topic.places().len()));
+        // The count is checked first, so that a refusal of either part changes nothing.
+        if let Some(total) = total {
+            broker.add_partitions(topic.id(), total, true).await?;
+        }
+        broker.alter_topic(topic.id(), alteration, false).await?;
+        if let Some(total) = total {
+            broker.add_partitions(topic.id(), total, false).await?;
+        }
+        detail(&broker, &name).await
+    };
+    Ok(Reply::ok(&request.service.gateway.call(alter).await??))
+}
+
+pub async fn delete(request: Request) -> Answer {
+    let gateway = &request.service.gateway;
+    let id = find_topic(&*gateway.metadata().await?, &request.name)?.id();
+    gateway.call(async move |broker| broker.delete_topic(id).await).await??;
+    Ok(Reply::ok(&Deleted { deleted: request.name }))
+}
+
+/// This runs on a shard.
+async fn detail(broker: &Broker, name: &str) -> Result<TopicDetail, ApiError> {
+    let metadata = broker.metadata();
+    let topic = find_topic(&metadata, name)?;
+    let statuses = all_of(&choose(topic, None)?, broker.statuses(topic.places()).await)?;
+    let partitions = (0..).zip(statuses).map(|(partition, status)| Partition {
+        partition,
+        start: status.start.0,
+        end: status.end.0,
+        bytes: status.bytes,
+    });
+    let setting = |Described { key, value, source }| Setting {
+        key: key.to_owned(),
+        value,
+        source: source.to_string(),
+        has_effect: TopicSettings::why_ignored(key).is_none(),
+    };
+    let settings = TopicSettings::describe(broker.settings(), topic.overrides());
+    Ok(TopicDetail {
+        name: name.to_owned(),
+        id: BASE64_URL_SAFE_NO_PAD.encode(topic.id().0.to_be_bytes()),
+        internal: topic.is_internal(),
+        partitions: partitions.collect(),
+        settings: settings.into_iter().map(setting).collect(),
+    })
+}

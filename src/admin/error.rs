@@ -1,0 +1,163 @@
+//! Why a request was refused, and the API's error for each of the broker's.
+
+use hyper::StatusCode;
+use ringmq_record::BatchError;
+use ringmq_replica::AppendError;
+use serde::{Deserialize, Serialize};
+
+use crate::broker::PartitionError;
+use crate::cluster::TopicError;
+
+/// The most of a client's text that an error repeats.
+const MAX_QUOTED_CHARS: usize = 250;
+
+/// The body of every refusal.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    pub code: Code,
+    pub message: String,
+    /// The index of the record that a produce was refused for. None of the request was stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record: Option<usize>,
+    /// How many records a produce had stored when it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stored: Option<usize>,
+}
+
+/// What a program can act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    InvalidRequest,
+    InvalidName,
+    InvalidSetting,
+    InvalidRecord,
+    ForeignHost,
+    CrossSite,
+    NotAllowed,
+    UnknownPath,
+    UnknownTopic,
+    UnknownPartition,
+    UnknownGroup,
+    WrongMethod,
+    SlowRequest,
+    TopicExists,
+    GroupActive,
+    LimitReached,
+    TooLarge,
+    NotJson,
+    OffsetOutOfRange,
+    Unreadable,
+    Unavailable,
+    /// Nothing was done, and the same request may succeed soon.
+    Busy,
+    TimedOut,
+    DiskFull,
+    /// Also what a client makes of a code that is newer than it.
+    #[serde(other)]
+    Internal,
+}
+
+impl Code {
+    pub(super) fn status(self) -> StatusCode {
+        match self {
+            Self::InvalidRequest
+            | Self::InvalidName
+            | Self::InvalidSetting
+            | Self::InvalidRecord => StatusCode::BAD_REQUEST,
+            Self::ForeignHost | Self::CrossSite | Self::NotAllowed => StatusCode::FORBIDDEN,
+            Self::UnknownPath
+            | Self::UnknownTopic
+            | Self::UnknownPartition
+            | Self::UnknownGroup => StatusCode::NOT_FOUND,
+            Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+            Self::SlowRequest => StatusCode::REQUEST_TIMEOUT,
+            Self::TopicExists | Self::GroupActive | Self::LimitReached => StatusCode::CONFLICT,
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::NotJson => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::OffsetOutOfRange => StatusCode::RANGE_NOT_SATISFIABLE,
+            Self::Unreadable | Self::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::Unavailable | Self::Busy => StatusCode::SERVICE_UNAVAILABLE,
+            Self::TimedOut => StatusCode::GATEWAY_TIMEOUT,
+            Self::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+        }
+    }
+
+    fn of_append(error: AppendError) -> Self {
+        match error {
+            AppendError::UnknownReplica => Self::UnknownTopic,
+            AppendError::DiskFull => Self::DiskFull,
+            AppendError::StaleEpoch { .. } | AppendError::OutOfOrder { .. } => Self::Internal,
+        }
+    }
+}
+
+impl ApiError {
+    pub(super) fn new(code: Code, message: impl ToString) -> Self {
+        Self { code, message: message.to_string(), record: None, stored: None }
+    }
+
+    pub(super) fn invalid(message: impl ToString) -> Self {
+        Self::new(Code::InvalidRequest, message)
+    }
+
+    pub(super) fn busy(reason: &str) -> Self {
+        Self::new(Code::Busy, format!("{reason}; try again"))
+    }
+
+    pub(super) fn in_partition(self, partition: i32) -> Self {
+        Self { message: format!("partition {partition}: {}", self.message), ..self }
+    }
+
+    pub(super) fn for_record(self, index: usize) -> Self {
+        Self { record: Some(index), ..self }
+    }
+}
+
+impl From<PartitionError> for ApiError {
+    fn from(error: PartitionError) -> Self {
+        let code = match error {
+            PartitionError::Unknown | PartitionError::UnknownTopicId => Code::UnknownTopic,
+            PartitionError::Internal => Code::NotAllowed,
+            PartitionError::AnswerTooLarge(_) => Code::TooLarge,
+            PartitionError::OutOfRange(_) => Code::OffsetOutOfRange,
+            PartitionError::Unreadable(_) => Code::Unreadable,
+            PartitionError::Batch(BatchError::TooLarge { .. }) => Code::TooLarge,
+            PartitionError::Batch(_) => Code::InvalidRecord,
+            PartitionError::Append(error) => Code::of_append(error),
+            PartitionError::OldTerm | PartitionError::FutureTerm => Code::Internal,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<TopicError> for ApiError {
+    fn from(error: TopicError) -> Self {
+        let code = match error {
+            TopicError::InvalidName(_) => Code::InvalidName,
+            TopicError::Exists(_) => Code::TopicExists,
+            TopicError::Unknown => Code::UnknownTopic,
+            TopicError::InvalidPartitions(_)
+            | TopicError::NoMorePartitions { .. }
+            | TopicError::InvalidReplicas(_) => Code::InvalidRequest,
+            TopicError::TooManyPartitions { .. } => Code::LimitReached,
+            TopicError::Setting(_) | TopicError::LongSetting(_) => Code::InvalidSetting,
+            TopicError::DeletionDisabled | TopicError::Internal => Code::NotAllowed,
+            TopicError::Storage(error) => Code::of_append(error),
+        };
+        Self::new(code, error)
+    }
+}
+
+/// The front of a text that a client can make long.
+pub(super) fn shorten(text: &str) -> String {
+    match text.char_indices().nth(MAX_QUOTED_CHARS) {
+        Some((cut, _)) => format!("{}...", &text[..cut]),
+        None => text.to_owned(),
+    }
+}
+
+pub(super) fn quote(text: &str) -> String {
+    format!("{:?}", shorten(text))
+}

@@ -1,0 +1,65 @@
+//! How the HTTP thread has a shard do something.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, oneshot};
+
+use super::NodeView;
+use super::error::{ApiError, Code};
+use crate::broker::Broker;
+use crate::cluster::Metadata;
+
+/// The most jobs that are queued or running, including those whose clients have left.
+pub const MAX_JOBS: usize = 128;
+
+/// How long a shard may take over one job.
+pub(super) const JOB_TIME: Duration = Duration::from_secs(30);
+
+/// Work for a shard, which calls it with its broker.
+pub type Job = Box<dyn FnOnce(&Broker) + Send>;
+
+pub(super) struct Gateway {
+    pub node: Arc<dyn NodeView>,
+    jobs: Arc<Semaphore>,
+}
+
+impl Gateway {
+    pub fn new(node: Arc<dyn NodeView>) -> Self {
+        Self { node, jobs: Arc::new(Semaphore::new(MAX_JOBS)) }
+    }
+
+    /// Runs `work` on a shard. Once begun it runs to its end, whether or not anybody still waits.
+    pub async fn call<T, F>(
+        &self,
+        work: impl FnOnce(Broker) -> F + Send + 'static,
+    ) -> Result<T, ApiError>
+    where
+        F: Future<Output = T> + 'static,
+        T: Send + 'static,
+    {
+        let unavailable = || ApiError::new(Code::Unavailable, "the node is starting or stopping");
+        if !self.node.is_serving() {
+            return Err(unavailable());
+        }
+        let slot = self.jobs.clone().try_acquire_owned();
+        let slot = slot.map_err(|_| ApiError::busy("too many requests are under way"))?;
+        let (answer, answered) = oneshot::channel();
+        self.node.submit(Box::new(move |broker| {
+            let working = work(broker.clone());
+            broker.io().spawn(async move {
+                answer.send(working.await).ok();
+                drop(slot);
+            });
+        }));
+        let late = |_| {
+            let message = format!("no answer within {JOB_TIME:?}; a change may still take effect");
+            ApiError::new(Code::TimedOut, message)
+        };
+        tokio::time::timeout(JOB_TIME, answered).await.map_err(late)?.map_err(|_| unavailable())
+    }
+
+    pub async fn metadata(&self) -> Result<Arc<Metadata>, ApiError> {
+        self.call(async |broker| Arc::clone(&broker.metadata())).await
+    }
+}
