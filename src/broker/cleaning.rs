@@ -1,5 +1,6 @@
 //! Tells each log's cleaner what the topics' settings ask for.
 
+use std::future::ready;
 use std::rc::Rc;
 
 use ringmq_record::Offset;
@@ -67,6 +68,14 @@ impl Broker {
     fn apply_policy(&self, place: Place, topic: &Topic, policy: Rc<Policy>) {
         self.apply_key_index(place, topic);
         self.cleaners()[self.store_number(place)].set_policy(place.replica, policy);
+    }
+
+    /// What each shard's cleaners have written since the node started.
+    pub async fn cleaner_bytes_written(&self) -> Vec<u64> {
+        let count = |broker: &Broker| {
+            ready(broker.0.stores.iter().map(|store| store.log().copied_bytes()).sum())
+        };
+        self.on_every_shard(count).await
     }
 
     /// Moves each partition's start up to an offset, or with `None` to its end. Gives the starts
