@@ -88,7 +88,9 @@ impl Code {
         match error {
             AppendError::UnknownReplica => Self::UnknownTopic,
             AppendError::DiskFull => Self::DiskFull,
-            AppendError::StaleEpoch { .. } | AppendError::OutOfOrder { .. } => Self::Internal,
+            AppendError::TooManyProducers
+            | AppendError::StaleEpoch { .. }
+            | AppendError::OutOfOrder { .. } => Self::Internal,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Reading many partitions within one size limit, and waiting until they have enough.
 
+use std::borrow::Cow;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -16,14 +17,15 @@ use super::{Broker, PartitionError, Target};
 /// When memory for responses is short, fetches shrink to this before they wait for it.
 const MIN_RESPONSE_BYTES: usize = 64 << 10;
 
+/// A read of many partitions asks this often whether other tasks should run.
+const PARTITIONS_PER_CHECK: usize = 32;
+
 /// What to read from one partition.
 #[derive(Clone, Copy, Debug)]
 pub struct PartitionFetch {
     pub target: Target,
     pub from: Offset,
     pub max_bytes: usize,
-    /// The topic's limit on a batch.
-    pub max_batch_bytes: usize,
 }
 
 /// A read of several partitions. Earlier ones are served first.
@@ -129,10 +131,25 @@ impl Broker {
     }
 
     async fn read_once(&self, fetch: &Fetch) -> (Vec<Outcome<Fetched>>, Permit) {
+        let mut partitions = Cow::Borrowed(&fetch.partitions[..]);
+        loop {
+            match self.read_within(&partitions, fetch.max_bytes).await {
+                Ok(read) => return read,
+                // The others gave way to a batch that cannot be read, and must not starve for it.
+                Err((failed, error)) => partitions.to_mut()[failed] = Err(error),
+            }
+        }
+    }
+
+    async fn read_within(
+        &self,
+        asked: &[Outcome<PartitionFetch>],
+        max_bytes: usize,
+    ) -> Result<(Vec<Outcome<Fetched>>, Permit), (usize, PartitionError)> {
         let responses = &self.memory().responses;
-        let partitions = || fetch.partitions.iter().flatten();
+        let partitions = || asked.iter().flatten();
         let owners = self.count_owners(partitions().map(|partition| partition.target.place)).max(1);
-        let max_bytes = fetch.max_bytes.min(self.memory().limits.max_fetch_bytes(self.settings()));
+        let max_bytes = max_bytes.min(self.memory().limits.max_fetch_bytes(self.settings()));
         let wanted =
             partitions().map(|partition| partition.max_bytes).fold(0, usize::saturating_add);
         // Owners read at the same time, and any of them may have all the records. Each reads as
@@ -140,25 +157,35 @@ impl Broker {
         let affordable = (responses.available() / 2).max(MIN_RESPONSE_BYTES) / owners;
         let share = max_bytes.min(wanted).min(affordable);
         let mut permit = responses.acquire(wanted.min(share * owners)).await;
-        let mut outcomes = self.read_on_owners(fetch.partitions.clone(), share, false).await;
+        let mut outcomes = self.read_on_owners(asked.to_vec(), share, false).await;
 
         let has_records = |outcome: &Outcome<Fetched>| {
             outcome.as_ref().is_ok_and(|fetched| fetched.batches.bytes > 0 || fetched.has_more())
         };
         if let Some(first) = outcomes.iter().position(has_records)
             && outcomes[first].as_ref().is_ok_and(|fetched| fetched.batches.bytes == 0)
-            && let Ok(partition) = fetch.partitions[first]
+            && let Ok(partition) = asked[first]
         {
             // Its first batch did not fit, and the consumer would never get past it.
             cut_to(&mut outcomes, 0);
             drop(permit);
-            permit = responses.acquire(partition.max_batch_bytes.max(share)).await;
-            outcomes[first] = self.read_on_owners(vec![Ok(partition)], share, true).await.remove(0);
+            let bytes = self.first_batch_bytes(partition).await.map_err(|error| (first, error))?;
+            permit = responses.acquire(bytes.max(share)).await;
+            let outcome = self.read_on_owners(vec![Ok(partition)], share, true).await.remove(0);
+            outcomes[first] = Ok(outcome.map_err(|error| (first, error))?);
         } else {
             cut_to(&mut outcomes, max_bytes);
         }
         permit.resize(total_bytes(&outcomes));
-        (outcomes, permit)
+        Ok((outcomes, permit))
+    }
+
+    async fn first_batch_bytes(&self, partition: PartitionFetch) -> Outcome<usize> {
+        let ask = async |broker: &Broker, PartitionFetch { target, from, .. }| {
+            let bytes = broker.store(target.place).log().batch_bytes(target.place.replica, from);
+            bytes.await.map_err(|error| broker.explain(target, error))
+        };
+        self.ask_each(vec![Ok(partition)], |partition| partition.target.place, ask).await.remove(0)
     }
 
     /// Each owner reads up to `share` bytes.
@@ -176,6 +203,9 @@ impl Broker {
                     let outcome = broker.read_partition(partition, left, whole_first_batch).await;
                     left = left.saturating_sub(total_bytes(std::slice::from_ref(&outcome)));
                     outcomes.push(outcome);
+                    if outcomes.len() % PARTITIONS_PER_CHECK == 0 {
+                        broker.io().share_time().await;
+                    }
                 }
                 outcomes
             }

@@ -18,6 +18,8 @@ impl Broker {
         restart: impl FnOnce() -> Result<J, BatchError>,
         advance: impl Fn(&mut J, usize) -> Result<(Option<T>, usize), BatchError>,
     ) -> Result<T, BatchError> {
+        // A request may hold thousands of batches, each a slice of work.
+        self.io().share_time().await;
         if let (Some(outcome), _) = advance(&mut job, SLICE_BYTES)? {
             return Ok(outcome);
         }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_lite::future::yield_now;
+
 use ringmq_log::Urgency;
 use ringmq_record::{BatchError, Check, Checked, CheckedBatch, Rules};
-use ringmq_replica::{AppendError, Appended};
+use ringmq_replica::Appended;
 
 use super::Broker;
 use super::routing::Outcome;
@@ -61,29 +61,27 @@ impl Broker {
             Checked::Done(batch) => Ok((Some(batch.clone()), 0)),
             Checked::Compressed(check) => Ok((check.advance(bytes)?, check.memory_bytes())),
         };
-        let checked = self.inflate(begun, || Check::begin(records, rules), advance).await;
-        // A request may hold thousands of batches, each a slice of work.
-        yield_now().await;
-        checked
+        self.inflate(begun, || Check::begin(records, rules), advance).await
     }
 
     /// Queues each batch behind those that this shard sent its partition before. The returned
     /// future gives the outcomes once the batches are as durable as their topics demand.
     pub async fn produce(
         &self,
-        mut batches: Vec<Outcome<PartitionBatch>>,
+        batches: Vec<Outcome<PartitionBatch>>,
     ) -> impl Future<Output = Vec<Outcome<Appended>>> + use<> {
-        let is_clients =
-            |batch: &Outcome<PartitionBatch>| batch.as_ref().is_ok_and(|batch| !batch.is_internal);
+        let is_clients = |batch: &PartitionBatch| !batch.is_internal;
         let watermark = &self.0.watermark;
-        if watermark.is_reached() && batches.iter().any(is_clients) && !watermark.admits().await {
-            for batch in batches.iter_mut().filter(|batch| is_clients(batch)) {
-                *batch = Err(AppendError::DiskFull.into());
-            }
-        }
-        let append_all = |broker: &Broker, batches: Vec<PartitionBatch>| {
-            let append = |PartitionBatch { place, batch, urgency, .. }| {
-                broker.store(place).append(place.replica, batch, urgency)
+        let has_room = !(watermark.is_reached() && batches.iter().flatten().any(is_clients))
+            || watermark.admits().await;
+        let append_all = move |broker: &Broker, batches: Vec<PartitionBatch>| {
+            let append = |PartitionBatch { place, batch, urgency, is_internal }| {
+                broker.store(place).append_if(
+                    has_room || is_internal,
+                    place.replica,
+                    batch,
+                    urgency,
+                )
             };
             let appends: Vec<_> = batches.into_iter().map(append).collect();
             async move {

@@ -127,6 +127,7 @@ impl Broker {
                 let mut outcomes = Vec::with_capacity(items.len());
                 for item in items {
                     outcomes.push(ask(&broker, item).await);
+                    broker.io().share_time().await;
                 }
                 outcomes
             }

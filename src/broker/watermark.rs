@@ -14,6 +14,8 @@ const NEAR_INTERVAL: Duration = Duration::from_millis(50);
 const FAR_INTERVAL: Duration = Duration::from_secs(1);
 /// More than any disk takes in [`FAR_INTERVAL`].
 const FAR_BYTES: u64 = 16 << 30;
+/// Until they have hurried for a moment, the cleaners do not know what they can free.
+const MIN_WAIT: Duration = Duration::from_millis(200);
 /// How long producers wait for the cleaner: less than clients wait for an answer, which is 30 s.
 const MAX_WAIT: Duration = Duration::from_secs(20);
 
@@ -27,6 +29,13 @@ enum Level {
     Slowed,
     /// Produces are refused.
     Full,
+}
+
+/// One stay over the watermark.
+struct Shortage {
+    since: Moment,
+    /// Whether the log has said that produces are refused.
+    is_reported: bool,
 }
 
 /// One shard's knowledge of the disk.
@@ -57,54 +66,44 @@ fn reserve(settings: &Settings, space: Space) -> u64 {
 impl Broker {
     /// Looks at the disk once, and from then on in the background. Call it on one shard.
     pub(super) async fn watch_disk(&self) {
-        let mut over_since = None;
-        let mut pause = self.check_disk(&mut over_since).await;
+        let mut shortage = None;
+        let mut pause = self.check_disk(&mut shortage).await;
         let broker = self.clone();
         self.io().spawn(async move {
             loop {
                 broker.io().sleep(pause).await;
-                pause = broker.check_disk(&mut over_since).await;
+                pause = broker.check_disk(&mut shortage).await;
             }
         });
     }
 
     /// Returns how soon to look again.
-    async fn check_disk(&self, over_since: &mut Option<Moment>) -> Duration {
+    async fn check_disk(&self, shortage: &mut Option<Shortage>) -> Duration {
         let (settings, now) = (self.settings(), self.io().now());
         // A disk that cannot be measured is still noticed when it refuses a segment.
         let Ok(space) = self.io().space(&settings.data_dir) else { return FAR_INTERVAL };
-        let reserve = reserve(settings, space);
-        let (level, before) = match space.available {
-            free if free < reserve => {
-                let patience = MAX_WAIT.saturating_sub(now.since(*over_since.get_or_insert(now)));
-                let before = self.0.watermark.level.get();
-                // Until they have hurried for a moment, the cleaners do not know what they can free.
-                let is_early = before != Level::Full && patience + 4 * NEAR_INTERVAL > MAX_WAIT;
-                let waits = is_early || !patience.is_zero() && self.expects_space(patience).await;
-                (if waits { Level::Slowed } else { Level::Full }, before)
-            }
-            free => {
-                *over_since = None;
-                (
-                    if free / 2 < reserve { Level::Tight } else { Level::Roomy },
-                    self.0.watermark.level.get(),
-                )
-            }
-        };
-        if level != before {
-            let free = space.available >> 20;
-            if level == Level::Full {
+        let (reserve, free_mib) = (reserve(settings, space), space.available >> 20);
+        let level = if space.available < reserve {
+            let shortage = shortage.get_or_insert(Shortage { since: now, is_reported: false });
+            let level = self.level_after(now.since(shortage.since)).await;
+            if level == Level::Full && !std::mem::replace(&mut shortage.is_reported, true) {
                 tracing::error!(
-                    "the disk of {:?} is over its watermark, with {free} MiB free: produces are \
-                     refused until {} MiB are. Free some space, or shorten retention",
+                    "the disk of {:?} is over its watermark, with {free_mib} MiB free: produces \
+                     are refused until {} MiB are. Free some space, or shorten retention",
                     settings.data_dir,
                     reserve >> 20
                 );
-            } else if before == Level::Full && level < Level::Slowed {
+            }
+            level
+        } else {
+            if shortage.take().is_some_and(|shortage| shortage.is_reported) {
                 tracing::info!(
-                    "the disk is below its watermark, with {free} MiB free: it has room again"
+                    "the disk is below its watermark, with {free_mib} MiB free: it has room again"
                 );
             }
+            if space.available / 2 < reserve { Level::Tight } else { Level::Roomy }
+        };
+        if level != self.0.watermark.level.get() {
             self.on_every_shard(move |broker: &Broker| {
                 broker.set_level(level);
                 ready(())
@@ -112,6 +111,14 @@ impl Broker {
             .await;
         }
         if space.available > 2 * reserve + FAR_BYTES { FAR_INTERVAL } else { NEAR_INTERVAL }
+    }
+
+    /// The level of a disk that has been over its watermark for this long.
+    async fn level_after(&self, over_for: Duration) -> Level {
+        let patience = MAX_WAIT.saturating_sub(over_for);
+        let waits =
+            over_for < MIN_WAIT || !patience.is_zero() && self.expects_space(patience).await;
+        if waits { Level::Slowed } else { Level::Full }
     }
 
     async fn expects_space(&self, within: Duration) -> bool {

@@ -70,7 +70,7 @@ impl ShardBudget {
     }
 
     pub fn max_request_bytes(&self, settings: &Settings) -> usize {
-        settings.socket_request_max_bytes.min(self.large_requests)
+        settings.socket_request_max_bytes.min(self.large_requests / 2)
     }
 
     pub fn max_fetch_bytes(&self, settings: &Settings) -> usize {

@@ -11,7 +11,10 @@ use crate::cluster::TopicError;
 /// Why the node ends a connection, where the protocol has no answer.
 #[derive(Debug, thiserror::Error)]
 pub enum Hangup {
-    #[error("a request of {length} bytes is not within 8 and {limit} (socket.request.max.bytes)")]
+    #[error(
+        "a request of {length} bytes is not within 8 and {limit} (socket.request.max.bytes, or \
+         less if --memory is small)"
+    )]
     FrameLength { length: i32, limit: usize },
     #[error("API key {0} is unknown")]
     UnknownApi(i16),
@@ -60,7 +63,7 @@ fn of_batch(error: BatchError) -> ResponseError {
 fn of_append(error: AppendError) -> ResponseError {
     match error {
         AppendError::UnknownReplica => ResponseError::UnknownTopicOrPartition,
-        AppendError::DiskFull => ResponseError::KafkaStorageError,
+        AppendError::DiskFull | AppendError::TooManyProducers => ResponseError::KafkaStorageError,
         AppendError::StaleEpoch { .. } => ResponseError::InvalidProducerEpoch,
         AppendError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
     }

@@ -79,7 +79,7 @@ impl<'a> Frames<'a> {
     async fn large_frame(&mut self, length: usize) -> Option<Frame> {
         self.connection.pause_receiving();
         let permit = self.broker.memory().large_requests.acquire(length).await;
-        self.connection.set_holds_memory(true);
+        self.connection.set_held_memory(length);
         let mut frame = self.broker.io().pool().allocate(length);
         let mut filled = BUFFER_BYTES - PREFIX_BYTES;
         frame[..filled].copy_from_slice(&self.buffer.as_ref()?[PREFIX_BYTES..]);
@@ -89,7 +89,7 @@ impl<'a> Frames<'a> {
             (received, frame) = self.connection.receive(frame, filled).await?;
             filled += received;
         }
-        self.connection.set_holds_memory(false);
+        self.connection.set_held_memory(0);
         self.connection.pause_receiving();
         Some(Frame { bytes: frame.freeze(), permit: Some(permit) })
     }

@@ -74,8 +74,8 @@ impl Request {
         let mut start = &bytes[..];
         let (key, version, correlation_id) = (start.get_i16(), start.get_i16(), start.get_i32());
         let api = ApiKey::try_from(key).map_err(|()| Hangup::UnknownApi(key))?;
-        // Such a request is admitted alone, and takes up to twice what the budget would lend.
-        let max_elements = 2 * memory.requests.capacity() / MAX_BYTES_PER_ELEMENT;
+        // Enough to name every partition. Only one such request is admitted at a time.
+        let max_elements = 2 * memory.limits.requests / MAX_BYTES_PER_ELEMENT;
         let elements = match shape::check(api, version, &bytes, max_elements) {
             Err(ShapeError::UnsupportedVersion(ApiKey::ApiVersions, _)) => None,
             checked => Some(checked?),

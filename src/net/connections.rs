@@ -95,7 +95,7 @@ impl Connections {
             last_active: Cell::new(io.now()),
             receiving: Transfer::default(),
             sending: Transfer::default(),
-            holds_memory: Cell::new(false),
+            held_memory: Cell::new(0),
             unanswered: Cell::new(0),
             peer_has_left: Cell::new(false),
             peer_left: Signal::default(),
@@ -116,7 +116,7 @@ impl Connections {
             let holding = if memory_is_wanted() { stall.min(STALL_UNDER_PRESSURE) } else { stall };
             self.open.borrow_mut().retain(|connection| {
                 let Some(connection) = connection.upgrade() else { return false };
-                let receive_limit = if connection.holds_memory.get() { holding } else { stall };
+                let receive_limit = if connection.held_memory.get() > 0 { holding } else { stall };
                 if connection.receiving.has_stalled(now, receive_limit) {
                     connection.abort("its request stopped arriving");
                 } else if connection.sending.has_stalled(now, holding) {
@@ -156,9 +156,11 @@ impl Transfer {
         self.0.set(self.0.get().or_else(|| Some((now(), 0))));
     }
 
-    fn moved(&self, bytes: usize, now: Moment) {
+    /// The more of `held` there is, the faster it has to fill.
+    fn moved(&self, bytes: usize, held: usize, now: Moment) {
+        let step = PROGRESS_BYTES.max(held / 16);
         self.0.set(self.0.get().map(|(since, earlier)| {
-            if earlier + bytes >= PROGRESS_BYTES { (now, 0) } else { (since, earlier + bytes) }
+            if earlier + bytes >= step { (now, 0) } else { (since, earlier + bytes) }
         }));
     }
 
@@ -179,7 +181,7 @@ pub struct Connection {
     last_active: Cell<Moment>,
     receiving: Transfer,
     sending: Transfer,
-    holds_memory: Cell<bool>,
+    held_memory: Cell<usize>,
     unanswered: Cell<usize>,
     peer_has_left: Cell<bool>,
     peer_left: Signal,
@@ -196,7 +198,7 @@ impl Connection {
         let (received, buffer) = self.socket.receive(buffer, from).await;
         let received = received.ok().filter(|&received| received > 0)?;
         self.last_active.set(self.io.now());
-        self.receiving.moved(received, self.last_active.get());
+        self.receiving.moved(received, self.held_memory.get(), self.last_active.get());
         Some((received, buffer))
     }
 
@@ -205,9 +207,9 @@ impl Connection {
         self.receiving.end();
     }
 
-    /// Says whether the request that is arriving has memory that others may want.
-    pub fn set_holds_memory(&self, holds: bool) {
-        self.holds_memory.set(holds);
+    /// Says how much memory, which others may want, the request that is arriving has.
+    pub fn set_held_memory(&self, bytes: usize) {
+        self.held_memory.set(bytes);
     }
 
     /// Sends all of `parts`.
@@ -216,7 +218,7 @@ impl Connection {
         while !parts.is_empty() {
             let sent = self.socket.send(parts).await?;
             self.last_active.set(self.io.now());
-            self.sending.moved(sent, self.last_active.get());
+            self.sending.moved(sent, 0, self.last_active.get());
         }
         self.sending.end();
         Ok(())

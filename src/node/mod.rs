@@ -6,10 +6,10 @@ mod plan;
 mod shard;
 mod view;
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringmq_io::ring::{self, CoreOptions, Doorbell};
 use ringmq_io::{Inbox, InboxSender, inbox, mesh};
@@ -29,6 +29,7 @@ use crate::net::ShardId;
 const CONNECTION_QUEUE: usize = 256;
 /// The kernel lowers this to `net.core.somaxconn`.
 const LISTEN_BACKLOG: i32 = 16 << 10;
+const BIND_PATIENCE: Duration = Duration::from_secs(1);
 /// Stopping only spares the next start its replay, so it is not worth waiting for a hung disk.
 const STOP_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -63,12 +64,8 @@ pub fn serve(settings: Settings) -> Result<(), StartError> {
 
     view.set_serving(true);
     // Nobody may be reading standard output, which is no reason not to serve.
-    let _ = writeln!(
-        std::io::stdout(),
-        "ringmq ready: {} shards={}",
-        addresses.join(" "),
-        plan.cores.len()
-    );
+    let _ =
+        writeln!(io::stdout(), "ringmq ready: {} shards={}", addresses.join(" "), plan.cores.len());
     signals.forever().next();
 
     tracing::info!("stopping");
@@ -97,12 +94,29 @@ fn listen(
     let Some(port) = port else { return Ok(None) };
     let address = SocketAddr::new(settings.host, port);
     let bind = || {
-        let listener = TcpListener::bind(address)?;
+        let listener = bind_patiently(address)?;
         rustix::net::listen(&listener, LISTEN_BACKLOG)?;
         let bound = listener.local_addr()?;
         Ok(Some((listener, bound)))
     };
     bind().map_err(|source| StartError::listening(key, address, source))
+}
+
+/// The kernel takes a ring down after its process has ended, and the ring holds the listener. So
+/// a node that is restarted at once can find its own port still in use.
+fn bind_patiently(address: SocketAddr) -> io::Result<TcpListener> {
+    let started = Instant::now();
+    loop {
+        match TcpListener::bind(address) {
+            Err(error)
+                if error.kind() == io::ErrorKind::AddrInUse
+                    && started.elapsed() < BIND_PATIENCE =>
+            {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            bound => return bound,
+        }
+    }
 }
 
 /// The main thread's hold on the shards: each answers each order with one report.

@@ -134,7 +134,13 @@ fn mutated_requests_are_answered_or_end_their_connection() {
 #[test]
 fn compression_bombs_are_refused_in_little_memory() {
     let limit = "max.decompressed.message.bytes";
-    let node = one_shard().set(limit, "16MiB").set("message.max.bytes", "4MiB").start();
+    // Enough that the snappy bomb fits in a request; the peak must still stay below the bombs.
+    let node = Node::options()
+        .set("shards", 1)
+        .flag("--memory", "96MiB")
+        .set(limit, "16MiB")
+        .set("message.max.bytes", "4MiB")
+        .start();
     let mut healthy = node.client();
     let topic = healthy.new_topic(1);
     for codec in &Codec::ALL[1..] {
@@ -167,7 +173,7 @@ fn a_request_that_trickles_in_is_cut_off() {
 #[test]
 fn large_requests_that_are_announced_and_never_sent_starve_nobody() {
     let node = one_shard().set("connections.max.stall.ms", "1h").start();
-    let announcement = (4 * MIB as i32).to_be_bytes();
+    let announcement = (2 * MIB as i32).to_be_bytes();
     let announced: Vec<_> = (0..200).map(|_| offer(&node, &announcement)).collect();
     node.client().assert_served();
     assert!(!announced.iter().any(Client::has_input), "announcing alone holds nothing");

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::support::observe::{files_in, log_tool};
+use crate::support::requests::{FETCH, fetched};
 use crate::support::{
     Batch, Node, Stop, StoredBatch, Topic, assert_code, assert_says, scratch_dir,
 };
@@ -91,6 +92,14 @@ fn read_victim(node: &Node, topic: &Topic, offset: i64) -> (Vec<String>, i16) {
     }
 }
 
+/// A first batch above the limit makes the other partitions give way, unless it is damaged.
+fn assert_starves_nobody(node: &Node, topic: &Topic, damaged: i64) {
+    let request = topic.fetch_request([(VICTIM, damaged), (OTHERS[0], 0)]).with_max_bytes(10);
+    let results = fetched(node.client().call(FETCH, &request));
+    assert_code!(results[0].error_code, KafkaStorageError);
+    assert_eq!(StoredBatch::all_in(&results[1]).len(), 1);
+}
+
 fn damaged_batch_is_an_error(stop: Stop, offset: i64) {
     type Harm = fn(&Path, u64);
     let harms: [(&str, Harm, u64); 4] = [
@@ -113,6 +122,7 @@ fn damaged_batch_is_an_error(stop: Stop, offset: i64) {
             let (before, error) = read_victim(&node, &topic, 0);
             assert!(before == values(VICTIM, 0..offset), "{} records came first", before.len());
             assert_code!(error, KafkaStorageError);
+            assert_starves_nobody(&node, &topic, offset);
             assert_eq!(
                 node.client().produce(&topic, VICTIM, &Batch::of([value(VICTIM, end)])),
                 end

@@ -1,5 +1,6 @@
 //! The seam between storage code and the machine, which the simulator replaces.
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::io;
 use std::path::Path;
@@ -10,6 +11,9 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::{Access, Buffer, File, Moment, Pool, Sleep, Timers};
+
+/// How long a loop may keep the shard to itself.
+const TIME_SLICE: Duration = Duration::from_micros(500);
 
 /// A disk operation. It may take effect from the moment it is made, polled or not.
 pub type Pending<T> = Pin<Box<dyn Future<Output = io::Result<T>>>>;
@@ -67,12 +71,18 @@ struct Parts {
     platform: Box<dyn Platform>,
     timers: Rc<Timers>,
     pool: Pool,
+    last_shared: Cell<Moment>,
 }
 
 impl Io {
     /// The caller fires `timers` as the platform's clock advances.
     pub fn new(platform: impl Platform + 'static, timers: Rc<Timers>, pool: Pool) -> Self {
-        Self(Rc::new(Parts { platform: Box::new(platform), timers, pool }))
+        Self(Rc::new(Parts {
+            platform: Box::new(platform),
+            timers,
+            pool,
+            last_shared: Cell::default(),
+        }))
     }
 
     pub fn pool(&self) -> &Pool {
@@ -96,6 +106,14 @@ impl Io {
     /// Runs `task` on this shard, after the tasks that are already runnable.
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         self.0.platform.spawn(Box::pin(task));
+    }
+
+    /// For each round of a loop whose length a client chooses: now and then lets other tasks run.
+    pub async fn share_time(&self) {
+        if self.now().since(self.0.last_shared.get()) >= TIME_SLICE {
+            futures_lite::future::yield_now().await;
+            self.0.last_shared.set(self.now());
+        }
     }
 
     pub fn sleep(&self, duration: Duration) -> Sleep {

@@ -57,6 +57,8 @@ pub enum AppendError {
     UnknownReplica,
     #[error("the broker's disk is full")]
     DiskFull,
+    #[error("the broker has no memory for another idempotent producer until others go idle")]
+    TooManyProducers,
     #[error("the producer's epoch is {sent}, and the partition has seen {current}")]
     StaleEpoch { sent: ProducerEpoch, current: ProducerEpoch },
     #[error("the batch has sequence {sent}, and the partition expects {expected}")]

@@ -1,11 +1,16 @@
 //! Idempotence: which batch may come next from each producer, and which are retries.
 
+use std::time::Duration;
+
 use ringmq_log::format::Extent;
 use ringmq_record::{ProducerId, ProducerStamp, Sequence, Timestamp};
 use rustc_hash::FxHashMap;
 
 use crate::AppendError;
 use crate::format::{ProducedBatch, Producer, REMEMBERED_BATCHES};
+
+/// How long a client may go on retrying a batch: Kafka's default `delivery.timeout.ms`.
+pub(crate) const RETRY_WINDOW: Duration = Duration::from_secs(120);
 
 impl Producer {
     fn batches(&self) -> impl Iterator<Item = &ProducedBatch> {
@@ -47,11 +52,13 @@ pub(crate) struct Producers {
     applied: FxHashMap<ProducerId, Producer>,
     /// The producers with batches in flight, as they will be if those commit.
     provisional: FxHashMap<ProducerId, Producer>,
+    /// When a batch of a producer that is not known here was last refused for lack of room.
+    newcomer_refused: Option<Timestamp>,
 }
 
 impl Producers {
     pub fn restore(producers: Vec<(ProducerId, Producer)>) -> Self {
-        Self { applied: producers.into_iter().collect(), provisional: FxHashMap::default() }
+        Self { applied: producers.into_iter().collect(), ..Self::default() }
     }
 
     pub fn snapshot(&self) -> Vec<(ProducerId, Producer)> {
@@ -87,6 +94,31 @@ impl Producers {
         Ok(None)
     }
 
+    /// Decides on the first batch here of a producer, given the `room` for it. After a refusal, the
+    /// batches that were pipelined behind the refused one must not get in ahead of its retry.
+    pub fn admit(
+        &mut self,
+        stamp: ProducerStamp,
+        room: Result<(), AppendError>,
+        now: Timestamp,
+    ) -> Result<(), AppendError> {
+        if room.is_err() {
+            self.newcomer_refused = Some(now);
+        }
+        room?;
+        let (sent, expected) = (stamp.first_sequence, Sequence(0));
+        match self.newcomer_refused {
+            Some(time) if sent != expected && time > now.before(RETRY_WINDOW) => {
+                Err(AppendError::OutOfOrder { sent, expected })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn knows(&self, id: ProducerId) -> bool {
+        self.latest(id).is_some()
+    }
+
     pub fn propose(&mut self, stamp: ProducerStamp, extent: Extent, now: Timestamp) {
         let producer = Producer::with_batch(self.latest(stamp.id), stamp, extent, now);
         self.provisional.insert(stamp.id, producer);
@@ -104,10 +136,6 @@ impl Producers {
 
     pub fn count(&self) -> usize {
         self.applied.len()
-    }
-
-    pub fn last_seen(&self) -> impl Iterator<Item = Timestamp> {
-        self.applied.values().map(|producer| producer.last_seen)
     }
 
     /// Forgets the producers that were last seen at or before `time`.
@@ -144,6 +172,15 @@ mod tests {
         assert!(producers.check(stamp(0, 1), 1).unwrap().is_none());
         assert!(matches!(producers.check(stamp(0, 2), 1), Err(AppendError::OutOfOrder { .. })));
         assert!(producers.snapshot().is_empty());
+    }
+
+    #[test]
+    fn a_newcomers_second_batch_does_not_overtake_its_refused_first() {
+        let (mut producers, now) = (Producers::default(), Timestamp(1));
+        assert!(producers.admit(stamp(0, 0), Err(AppendError::DiskFull), now).is_err());
+        assert!(producers.admit(stamp(0, 1), Ok(()), now).is_err());
+        assert!(producers.admit(stamp(0, 0), Ok(()), now).is_ok());
+        assert!(producers.admit(stamp(0, 1), Ok(()), now.after(RETRY_WINDOW)).is_ok());
     }
 
     #[test]

@@ -29,6 +29,13 @@ pub(crate) struct Replica {
     pub changed: bool,
 }
 
+/// What the node can still take.
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    pub on_disk: bool,
+    pub for_producers: bool,
+}
+
 /// What an accepted batch waits for.
 pub(crate) enum Accepted {
     New(Ticket),
@@ -58,6 +65,7 @@ impl Replica {
         &mut self,
         batch: CheckedBatch,
         urgency: Urgency,
+        room: Room,
         log: &Log,
         now: Timestamp,
     ) -> Result<(Appended, Accepted), AppendError> {
@@ -70,8 +78,15 @@ impl Replica {
             let start = self.state.applied.start;
             return Ok((Appended { base_offset, max_time, start }, Accepted::Retry));
         }
-        if !log.admits(batch.bytes().len()) {
-            return Err(AppendError::DiskFull);
+        let on_disk = room.on_disk && log.admits(batch.bytes().len());
+        let on_disk = on_disk.then_some(()).ok_or(AppendError::DiskFull);
+        match producer.filter(|stamp| !self.state.producers.knows(stamp.id)) {
+            Some(stamp) => {
+                let in_memory =
+                    room.for_producers.then_some(()).ok_or(AppendError::TooManyProducers);
+                self.state.producers.admit(stamp, on_disk.and(in_memory), now)?;
+            }
+            None => on_disk?,
         }
         // A batch without timestamps would otherwise expire at once.
         let max_time = Some(batch.max_timestamp()).filter(|time| time.0 >= 0).unwrap_or(now);
@@ -110,7 +125,7 @@ impl Replica {
         if start <= self.state.applied.start.max(self.cleaning.trimmed_to) {
             return Ok(());
         }
-        // One at a time is enough to get a stuck log going, and bounds its queue.
+        // One at a time is enough to get a stuck log going, and keeps its queue short.
         if is_waiting && log.is_starved() {
             return Err(AppendError::DiskFull);
         }

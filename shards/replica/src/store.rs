@@ -8,20 +8,22 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_lite::future::yield_now;
-use ringmq_io::Io;
 use ringmq_io::sync::{Promise, promise};
+use ringmq_io::{Io, Moment};
 use ringmq_log::format::ReplicaState;
 use ringmq_log::{Directories, Log, LogConfig, Recovery, StorageError, Ticket, Urgency};
 use ringmq_record::{CheckedBatch, Offset, ReplicaId, Term, Timestamp};
 use rustc_hash::FxHashMap;
 
 use crate::keys::Keys;
+use crate::producers::RETRY_WINDOW;
 use crate::replay::replay;
-use crate::replica::{Accepted, Replica};
+use crate::replica::{Accepted, Replica, Room};
 use crate::{AppendError, Appended, Completion, StateMachine, Status, Watch};
 
 /// A checkpoint lets other tasks run after this many replicas.
 const REPLICAS_PER_TURN: usize = 128;
+const EARLY_EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
 
 /// Sizes and intervals of one store.
@@ -30,7 +32,8 @@ pub struct StoreConfig {
     pub log: LogConfig,
     /// An idempotent producer is forgotten in a partition this long after its last batch.
     pub producer_expiry: Duration,
-    /// Beyond this many pairs of producer and partition, the oldest are forgotten early.
+    /// At this many pairs of producer and partition, those that can no longer retry are forgotten
+    /// early, and new ones are refused until then.
     pub max_producers: usize,
 }
 
@@ -49,6 +52,7 @@ struct Shared {
     /// Appends that are answered once they are written, in order.
     awaiting_write: RefCell<VecDeque<(Ticket, Promise<()>)>>,
     producers: Cell<usize>,
+    next_early_expiry: Cell<Moment>,
     /// Counts the deletions and the moves of a start.
     removals: Cell<u64>,
 }
@@ -75,12 +79,13 @@ impl Store {
             deleted: RefCell::default(),
             awaiting_write: RefCell::default(),
             producers: Cell::new(producers),
+            next_early_expiry: Cell::default(),
             removals: Cell::new(0),
         }));
         let shared = Rc::downgrade(&store.0);
         store.log().expect_missing(move |id, offset| {
             let is_wanted = |replica: &mut Replica| {
-                offset >= replica.state.applied.start.max(replica.cleaning.trimmed_to)
+                offset >= replica.state.applied.start
             };
             shared.upgrade().and_then(|shared| Self(shared).with(id, is_wanted)) != Some(true)
         });
@@ -186,9 +191,22 @@ impl Store {
         batch: CheckedBatch,
         urgency: Urgency,
     ) -> Result<(Appended, Completion), AppendError> {
+        self.append_if(true, id, batch, urgency)
+    }
+
+    /// Without `has_room`, a retry is still recognised, and a new batch is refused as on a full disk.
+    pub fn append_if(
+        &self,
+        has_room: bool,
+        id: ReplicaId,
+        batch: CheckedBatch,
+        urgency: Urgency,
+    ) -> Result<(Appended, Completion), AppendError> {
+        let for_producers = batch.producer().is_none() || self.has_room_for_producers();
+        let room = Room { on_disk: has_room, for_producers };
         let mut replicas = self.0.replicas.borrow_mut();
         let replica = replicas.get_mut(&id).ok_or(AppendError::UnknownReplica)?;
-        let (appended, accepted) = replica.append(batch, urgency, &self.0.log, self.now())?;
+        let (appended, accepted) = replica.append(batch, urgency, room, &self.0.log, self.now())?;
         let completion = match accepted {
             Accepted::New(ticket) if urgency == Urgency::Deferred => {
                 let (done, waiting) = promise();
@@ -221,6 +239,21 @@ impl Store {
         self.with(id, trim).ok_or(AppendError::UnknownReplica)?
     }
 
+    /// Makes the trims that wait for room count at once, so that their space can be freed.
+    pub(crate) async fn force_trims(&self) -> Result<(), StorageError> {
+        let starts = self.select(|replica| {
+            Some(replica.cleaning.trimmed_to).filter(|start| *start > replica.state.applied.start)
+        });
+        if !starts.is_empty() {
+            self.0.log.store_starts(&starts).await?;
+            for (id, start) in starts {
+                self.with(id, |replica| replica.state.trim(start));
+            }
+            self.0.removals.set(self.removals() + 1);
+        }
+        Ok(())
+    }
+
     /// The offset below which each of the replica's keys has one record.
     pub fn compacted_until(&self, id: ReplicaId) -> Offset {
         let done = self.0.log.compaction(id).filter(|done| !done.keeps_tombstones);
@@ -249,7 +282,7 @@ impl Store {
     }
 
     fn apply_progress(&self) -> (Ticket, Ticket) {
-        let Shared { log, replicas, awaiting_write, producers, config, .. } = &*self.0;
+        let Shared { log, replicas, awaiting_write, producers, .. } = &*self.0;
         let (written, durable) = log.progress();
         while let Some((_, done)) =
             awaiting_write.borrow_mut().pop_front_if(|(ticket, _)| *ticket <= written)
@@ -271,9 +304,7 @@ impl Store {
                 producers.set(producers.get() + replica.state.producers.count() - before);
             }
         }
-        if producers.get() > config.max_producers {
-            self.forget_oldest_producers();
-        }
+
         (written, durable)
     }
 
@@ -327,18 +358,20 @@ impl Store {
         self.0.producers.set(left);
     }
 
-    fn forget_oldest_producers(&self) {
-        let mut times: Vec<_> = (self.0.replicas.borrow().values())
-            .flat_map(|replica| replica.state.producers.last_seen())
-            .collect();
-        let count = times.len();
-        let until = *times.select_nth_unstable(count / 4).1;
-        tracing::warn!(
-            "{:?} holds {count} pairs of producer and partition, more than its memory allows; \
-             forgetting those idle for {} ms or more, whose retries could now be stored twice",
-            self.0.log.directory(),
-            self.now().0 - until.0
-        );
-        self.expire_producers(until);
+    fn has_room_for_producers(&self) -> bool {
+        let has_room = || self.0.producers.get() < self.0.config.max_producers;
+        if !has_room() && self.0.io.now() >= self.0.next_early_expiry.get() {
+            self.0.next_early_expiry.set(self.0.io.now() + EARLY_EXPIRY_INTERVAL);
+            self.expire_producers(self.now().before(RETRY_WINDOW));
+            if !has_room() {
+                self.0.log.report(format_args!(
+                    "{:?} has the {} pairs of idempotent producer and partition that --memory \
+                     allows: new ones are refused until some have been idle for {RETRY_WINDOW:?}",
+                    self.0.log.directory(),
+                    self.0.config.max_producers,
+                ));
+            }
+        }
+        has_room()
     }
 }

@@ -29,7 +29,7 @@ pub async fn fetch(mut request: Request) -> Answer {
     let topic = find_topic(&metadata, &name)?;
     let listed: Vec<_> = positions.iter().map(|position| position.partition).collect();
     let chosen = choose(topic, Some(&listed))?;
-    let reader = Reader { service, chosen, max_batch_bytes: topic.settings.max_message_bytes };
+    let reader = Reader { service, chosen };
     let partitions = topic.places().len();
     drop(metadata);
 
@@ -44,14 +44,12 @@ pub async fn fetch(mut request: Request) -> Answer {
 struct Reader {
     service: Arc<Service>,
     chosen: Vec<(i32, Target)>,
-    max_batch_bytes: usize,
 }
 
 impl Reader {
     fn plan(&self, positions: &[Position], max_bytes: usize, max_wait: Duration) -> Fetch {
         let plan = |(&(_, target), position): (&(i32, Target), &Position)| {
-            let (from, max_batch_bytes) = (Offset(position.offset), self.max_batch_bytes);
-            Ok(PartitionFetch { target, from, max_bytes, max_batch_bytes })
+            Ok(PartitionFetch { target, from: Offset(position.offset), max_bytes })
         };
         let partitions = self.chosen.iter().zip(positions).map(plan).collect();
         Fetch { partitions, min_bytes: 1, max_bytes, max_wait }

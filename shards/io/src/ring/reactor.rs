@@ -18,6 +18,7 @@ use slab::Slab;
 use super::Statistics;
 use super::limits::report_unregistered;
 use crate::Pool;
+use crate::sync::Budget;
 
 /// Ring sizes to try, as a ring counts against locked memory. A full submission queue is just
 /// submitted early, and the kernel keeps completions that do not fit.
@@ -33,6 +34,8 @@ pub(super) struct Reactor {
     registered_chunks: RefCell<Vec<bool>>,
     may_register: Cell<bool>,
     pub pool: Pool,
+    /// What zero-copy sends may keep alive, which they do until their peers read.
+    pub zero_copy: Budget,
     pub statistics: Arc<Statistics>,
 }
 
@@ -72,6 +75,7 @@ impl Reactor {
             operations: RefCell::default(),
             registered_chunks: RefCell::new(vec![false; pool.chunk_count()]),
             may_register: Cell::new(register),
+            zero_copy: Budget::new(pool.capacity() / 8),
             pool,
             statistics,
         })

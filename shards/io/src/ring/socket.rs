@@ -26,6 +26,8 @@ const NOTIF_USAGE_ZC_COPIED: i32 = 1 << 31;
 
 /// Below this, pinning pages and a second completion cost more than the copy.
 const ZERO_COPY_MIN_BYTES: usize = 32 << 10;
+/// A short part is counted as this much, since it keeps its whole buffer alive.
+const ZERO_COPY_MIN_CHARGE: usize = 256 << 10;
 const MAX_PARTS_PER_SEND: usize = 256;
 
 /// When to send large registered buffers without copying them.
@@ -132,8 +134,9 @@ impl Socket {
     }
 
     fn zero_copy_index(&self, part: &Bytes) -> Option<u16> {
-        let wanted =
-            part.len() >= ZERO_COPY_MIN_BYTES && self.shared.zero_copy.get() != ZeroCopy::Never;
+        let wanted = part.len() >= ZERO_COPY_MIN_BYTES
+            && self.shared.zero_copy.get() != ZeroCopy::Never
+            && self.reactor.zero_copy.available() > 0;
         wanted.then(|| self.reactor.registered_index(part)).flatten()
     }
 
@@ -169,8 +172,9 @@ impl Socket {
             .zc_flags(SEND_ZC_REPORT_USAGE)
             .flags(libc::MSG_NOSIGNAL);
         let (shared, statistics) = (Rc::downgrade(&self.shared), self.reactor.statistics.clone());
+        let pinned = self.reactor.zero_copy.overdraw(part.len().max(ZERO_COPY_MIN_CHARGE));
         let released = move |usage: i32| {
-            drop(part);
+            drop((part, pinned));
             if !matches!(usage, 0 | NOTIF_USAGE_ZC_COPIED) {
                 return;
             }

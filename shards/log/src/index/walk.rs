@@ -107,6 +107,21 @@ impl Log {
         Ok(found)
     }
 
+    /// A little more than the length of the batch that holds `offset`.
+    pub async fn batch_bytes(
+        &self,
+        replica: ReplicaId,
+        offset: Offset,
+    ) -> Result<usize, Unreadable> {
+        let mut bytes = 0;
+        let visit = |_, location: Location| {
+            bytes = location.length as usize;
+            ControlFlow::Break(())
+        };
+        self.walk(replica, offset..offset.after(1), |_| false, visit).await?;
+        Ok(bytes)
+    }
+
     /// The greatest timestamp of the batches with offsets in `range`.
     pub async fn max_time(
         &self,

@@ -197,9 +197,8 @@ impl Cleaner {
                     pass.offsets.end = next;
                     return Ok(keys);
                 }
-                if !(visited && all_fit)
-                    && !std::mem::replace(&mut pass.done.keeps_tombstones, true)
-                {
+                if !(visited && all_fit || pass.done.keeps_tombstones) {
+                    pass.done.keeps_tombstones = true;
                     tracing::warn!(
                         "the batch at offset {next} of replica {} is too large to compact within \
                          the memory budget; that partition now keeps its tombstones",

@@ -39,6 +39,8 @@ const CLOSE: i32 = -1;
 
 /// What a waiting fetch holds for each topic or partition, on this shard and on the owner's.
 const WAITING_BYTES_PER_ITEM: usize = 160;
+/// Such a fetch keeps its admission while it waits. With no wait at all, its client would spin.
+const WAIT_WITHOUT_ROOM: Duration = Duration::from_millis(100);
 
 type Outcome<T> = Result<T, PartitionError>;
 
@@ -75,7 +77,6 @@ impl Wanted {
             target: find_target(topic, self.index, self.leader_epoch)?,
             from: self.from,
             max_bytes: size(self.max_bytes),
-            max_batch_bytes: topic?.settings.max_message_bytes,
         })
     }
 }
@@ -125,10 +126,11 @@ pub async fn fetch(
         let asked = plan(kafka, body, by_id, &mut fetch.partitions);
         let names: usize = asked.iter().map(|topic| topic.name.len()).sum();
         let cost = names + (asked.len() + fetch.partitions.len()) * WAITING_BYTES_PER_ITEM;
-        let waiting = broker.memory().waiting_fetches.try_acquire(cost).ok_or(request.admission);
-        // Without room to wait in, answer now.
+        let room = &broker.memory().waiting_fetches;
+        let waiting = (cost <= room.capacity() / 8).then(|| room.try_acquire(cost)).flatten();
+        let waiting = waiting.ok_or(request.admission);
         if waiting.is_err() {
-            fetch.max_wait = Duration::ZERO;
+            fetch.max_wait = fetch.max_wait.min(WAIT_WITHOUT_ROOM);
         }
         let (outcomes, permit) = broker.fetch(&fetch, connection.abandoned()).await;
         (NO_SESSION, asked, outcomes, permit)
