@@ -20,7 +20,7 @@ fn grow(client: &mut Client, request: &CreatePartitionsRequest) -> i16 {
     only(client.call(3, request).results).error_code
 }
 
-fn delete_records_request(topic: &Topic, partition: i32, offset: i64) -> DeleteRecordsRequest {
+pub fn delete_records_request(topic: &Topic, partition: i32, offset: i64) -> DeleteRecordsRequest {
     let partition = DeleteRecordsPartition::default().with_partition_index(partition);
     let topic = DeleteRecordsTopic::default().with_name(topic.name.clone());
     let request = DeleteRecordsRequest::default().with_timeout_ms(30_000);
@@ -28,7 +28,11 @@ fn delete_records_request(topic: &Topic, partition: i32, offset: i64) -> DeleteR
 }
 
 /// The error code and the new start.
-fn delete_records(client: &mut Client, version: i16, request: &DeleteRecordsRequest) -> (i16, i64) {
+pub fn delete_records(
+    client: &mut Client,
+    version: i16,
+    request: &DeleteRecordsRequest,
+) -> (i16, i64) {
     let result = only(only(client.call(version, request).topics).partitions);
     (result.error_code, result.low_watermark)
 }

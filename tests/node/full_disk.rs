@@ -11,8 +11,12 @@ use crate::support::{Batch, Client, Node, Stop, Topic, assert_code, assert_says,
 const PARTITIONS: i32 = 4;
 const SMALL_DISK: &str = "size=48m";
 
+/// Without a watermark, so that the disk really fills.
 fn options(disk: &Path) -> Options {
-    Node::options().flag("--data-dir", disk.join("data").display()).set("log.segment.bytes", "1MiB")
+    Node::options()
+        .flag("--data-dir", disk.join("data").display())
+        .set("log.segment.bytes", "1MiB")
+        .set("disk.watermark.percent", 100)
 }
 
 /// Writes until the file has `bytes` or the disk is full.

@@ -13,7 +13,7 @@ use crate::support::observe::files_in;
 use crate::support::requests::*;
 use crate::support::{Broker, Client, Node, Stop, assert_code, assert_says, wait_for};
 
-fn commit_with(
+pub fn commit_with(
     client: &mut Client,
     group: &GroupId,
     topic: &Topic,

@@ -58,15 +58,16 @@ impl Record {
         put_field(out, Some(&body));
     }
 
-    fn decode(input: &mut Bytes, base_timestamp: i64, offset_delta: i64) -> Self {
+    /// With its offset delta.
+    fn decode(input: &mut Bytes, base_timestamp: i64) -> (i64, Self) {
         let body = &mut get_field(input).unwrap();
         body.advance(1);
         let timestamp = base_timestamp + get_varint(body);
-        assert_eq!(get_varint(body), offset_delta);
+        let offset_delta = get_varint(body);
         let (key, value) = (get_field(body), get_field(body));
         let count = get_varint(body);
         let headers = (0..count).map(|_| (get_field(body).unwrap(), get_field(body))).collect();
-        Self { timestamp, key, value, headers }
+        (offset_delta, Self { timestamp, key, value, headers })
     }
 }
 
@@ -175,11 +176,24 @@ pub struct StoredBatch {
     pub producer_epoch: i16,
     pub first_sequence: i32,
     pub records: Vec<Record>,
+    /// One for each record.
+    pub offsets: Vec<i64>,
+    /// Where a reader goes on.
+    pub next_offset: i64,
 }
 
 impl StoredBatch {
-    /// The whole batches: the protocol lets a response end in part of one.
+    /// The whole batches, which must have a record at each of their offsets.
     pub fn all_in(data: &PartitionData) -> Vec<Self> {
+        let batches = Self::all_with_gaps_in(data);
+        for batch in &batches {
+            assert!(batch.offsets.iter().copied().eq(batch.base_offset..batch.next_offset));
+        }
+        batches
+    }
+
+    /// The whole batches: the protocol lets a response end in part of one.
+    pub fn all_with_gaps_in(data: &PartitionData) -> Vec<Self> {
         let mut rest = data.records.clone().unwrap_or_default();
         let mut batches = Vec::new();
         while rest.len() >= at::LEADER_EPOCH {
@@ -201,12 +215,12 @@ impl StoredBatch {
         let (base_timestamp, max_timestamp) = (bytes.get_i64(), bytes.get_i64());
         let (producer_id, producer_epoch) = (bytes.get_i64(), bytes.get_i16());
         let (first_sequence, count) = (bytes.get_i32(), bytes.get_i32());
-        assert_eq!(last_offset_delta, count - 1);
         let codec = Codec::ALL[attributes as usize & 7];
         let mut plain = Bytes::from(codec.decompress(&bytes));
-        let records = (0..count)
-            .map(|delta| Record::decode(&mut plain, base_timestamp, delta.into()))
-            .collect();
+        let (offsets, records) = (0..count)
+            .map(|_| Record::decode(&mut plain, base_timestamp))
+            .map(|(delta, record)| (base_offset + delta, record))
+            .unzip();
         assert!(plain.is_empty(), "bytes follow the last record");
         Self {
             base_offset,
@@ -218,6 +232,8 @@ impl StoredBatch {
             producer_epoch,
             first_sequence,
             records,
+            offsets,
+            next_offset: base_offset + i64::from(last_offset_delta) + 1,
         }
     }
 }

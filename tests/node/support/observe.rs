@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -16,7 +17,8 @@ impl Node {
     pub fn get(&self, path: &str) -> (u16, Value) {
         let mut stream = TcpStream::connect(self.http()).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        write!(stream, "GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").unwrap();
+        write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+            .unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();
         let (head, body) = response.split_once("\r\n\r\n").unwrap();
@@ -57,6 +59,11 @@ impl Node {
         peak.strip_suffix(" kB").unwrap().parse::<usize>().unwrap() << 10
     }
 
+    /// What the files of the data directory take on the disk.
+    pub fn disk_bytes(&self) -> u64 {
+        allocated_bytes(&self.data_dir())
+    }
+
     /// Runs `ringmq log` on the node's directory.
     pub fn log_tool(&self, arguments: &[&str]) -> Printed {
         log_tool(&self.data_dir(), arguments)
@@ -79,6 +86,13 @@ impl Client {
 pub fn field(file: &Path, name: &str) -> Option<String> {
     let text = fs::read_to_string(file).ok()?;
     text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into()))
+}
+
+fn allocated_bytes(path: &Path) -> u64 {
+    match fs::metadata(path) {
+        Ok(found) if found.is_dir() => files_in(path).iter().map(|it| allocated_bytes(it)).sum(),
+        found => found.map_or(0, |file| file.blocks() * 512),
+    }
 }
 
 pub fn files_in(directory: &Path) -> Vec<PathBuf> {

@@ -221,6 +221,18 @@ impl Client {
         wait_for("the topic to go", || (self.describe(topic).error_code != 0).then_some(()));
     }
 
+    pub fn alter(&mut self, topic: &Topic, key: &str, value: &str) {
+        use incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+        const TOPIC: i8 = 2;
+        let config = AlterableConfig::default().with_name(text(key)).with_value(Some(text(value)));
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(TOPIC)
+            .with_resource_name(topic.name.0.clone())
+            .with_configs(vec![config]);
+        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+        assert_code!(only(self.call(1, &request).responses).error_code, None);
+    }
+
     /// Never creates the topic.
     pub fn describe(&mut self, topic: &Topic) -> MetadataResponseTopic {
         only(self.call(METADATA, &topic.metadata_request(false)).topics)
@@ -285,6 +297,26 @@ impl Client {
         self.fetch_all(topic, partition).into_iter().flat_map(|batch| batch.records).collect()
     }
 
+    /// Every record from the start to the high watermark, with its offset. There may be gaps.
+    pub fn remaining(&mut self, topic: &Topic, partition: i32) -> Vec<(i64, Record)> {
+        let (mut all, mut next) = (Vec::new(), self.start_offset(topic, partition));
+        loop {
+            let data = self.fetch(topic, partition, next);
+            assert_code!(data.error_code, None, "fetching offset {next}");
+            let batches = StoredBatch::all_with_gaps_in(&data);
+            if batches.is_empty() {
+                assert_eq!(next, data.high_watermark, "a reader is stuck below the watermark");
+                return all;
+            }
+            for batch in batches {
+                assert!(batch.next_offset > next, "a batch lies wholly below offset {next}");
+                let records = batch.offsets.into_iter().zip(batch.records);
+                all.extend(records.filter(|(offset, _)| *offset >= next));
+                next = batch.next_offset;
+            }
+        }
+    }
+
     /// The partition's values, as text.
     pub fn values(&mut self, topic: &Topic, partition: i32) -> Vec<String> {
         self.records(topic, partition).iter().map(Record::text).collect()
@@ -297,6 +329,13 @@ impl Client {
         timestamp: i64,
     ) -> ListOffsetsPartitionResponse {
         listed(self.call(LIST_OFFSETS, &topic.list_offsets_request(partition, timestamp)))
+    }
+
+    #[track_caller]
+    pub fn start_offset(&mut self, topic: &Topic, partition: i32) -> i64 {
+        let result = self.list_offset(topic, partition, EARLIEST);
+        assert_code!(result.error_code, None);
+        result.offset
     }
 
     #[track_caller]
