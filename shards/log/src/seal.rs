@@ -50,7 +50,8 @@ impl Log {
         };
         let checkpoint = Checkpoint { replicas }.encode();
         let number = catalog.new_number();
-        self.persist(async || {
+        let batches = self.0.indexes.recent.borrow().tally(segment);
+        let attempt = async || {
             // 1. The new files, each synced. A crash leaves them unlisted, to be deleted.
             let generation = catalog.segment(segment)?.generation;
             let spans = self.write_index(segment, generation, &self.0.indexes.recent).await?;
@@ -59,12 +60,22 @@ impl Log {
             let bytes = mirrored::write(&self.0.io, &path, &checkpoint).await?;
             // 2. The manifest, which makes all three count at once.
             let change = |manifest: &mut Manifest| {
-                manifest.set_stage(segment, Stage::Sealed { length, directory: number });
+                manifest.set_stage(segment, Stage::Sealed { length, directory: number, batches });
                 directory.list(manifest, |_, _| false);
                 manifest.checkpoints.drain(..replaced.len());
                 manifest.checkpoints.push(CheckpointRecord { number, bytes });
             };
             catalog.commit(change).await
+        };
+        self.persist(async || {
+            let outcome = attempt().await;
+            // The cleaner may need this room for the manifest that frees more.
+            if outcome.is_err() {
+                catalog.discard(FileKind::Index, segment).await;
+                catalog.discard(FileKind::Directory, number).await;
+                catalog.discard(FileKind::Checkpoint, number).await;
+            }
+            outcome
         })
         .await;
         self.0.indexes.recent.borrow_mut().forget(segment);

@@ -18,7 +18,7 @@ use std::task::{Context, Poll};
 use ringmq_io::sync::Promised;
 use ringmq_record::{Offset, ProducerEpoch, Sequence, Term, Timestamp};
 
-pub use self::cleaner::{Cleaner, CleanerConfig, CompactionPolicy, Policy};
+pub use self::cleaner::{Activity, Cleaner, CleanerConfig, CompactionPolicy, Policy};
 pub use self::keys::{Hit, KeyError, KeyIndexing, KeySearch};
 pub use self::replay::replay_into;
 pub use self::state::StateMachine;

@@ -41,6 +41,11 @@ pub(crate) async fn replay(
             }
         }
     }
+    for (&id, replica) in &mut replicas {
+        if let Some(start) = log.stored_start(id) {
+            replica.state.trim(start);
+        }
+    }
     Ok(replicas)
 }
 

@@ -90,21 +90,24 @@ impl State {
                     self.producers.apply(stamp, batch.extent, header.time);
                 }
             }
-            (Body::Trim(start), ..) => {
-                let Applied { start: current, end, terms, .. } = &mut self.applied;
-                // Only lost entries can have left the end below it.
-                (*current, *end) = (start.max(*current), start.max(*end));
-                let ended = terms.partition_point(|(_, first)| first <= current).saturating_sub(1);
-                terms.drain(..ended);
-                if let Some((_, first)) = terms.first_mut() {
-                    *first = (*first).max(*current);
-                }
-            }
+            (Body::Trim(start), ..) => self.trim(start),
             (Body::Command, Some(command), Some(machine)) => machine.apply(command)?,
             (Body::Command, None, _) => self.lost_entries = true,
             _ => {}
         }
         Ok(())
+    }
+
+    /// Raises the start to one that is durable.
+    pub fn trim(&mut self, start: Offset) {
+        let Applied { start: current, end, terms, .. } = &mut self.applied;
+        // Only lost entries can have left the end below it.
+        (*current, *end) = (start.max(*current), start.max(*end));
+        let ended = terms.partition_point(|(_, first)| first <= current).saturating_sub(1);
+        terms.drain(..ended);
+        if let Some((_, first)) = terms.first_mut() {
+            *first = (*first).max(*current);
+        }
     }
 
     /// The greatest known term up to `term`, and where its records end. `None` for a future term.

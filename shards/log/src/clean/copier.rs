@@ -73,7 +73,7 @@ impl Copier {
             EntryHeader { replica, term, index, committed: index, time, body: Body::Copy(extent) };
         self.appender.append(header, batch, Urgency::Deferred);
         self.extents.push_back(extent);
-        if self.appender.queued_bytes() >= WRITE_BYTES {
+        if self.appender.queued_bytes() >= WRITE_BYTES.min(self.log.segment_bytes() / 4) {
             self.write_queue().await?;
         }
         Ok(())
@@ -130,9 +130,12 @@ impl Copier {
     async fn seal(&mut self, blank: Blank, length: u32) -> Result<(), StorageError> {
         let Blank { number, generation, .. } = blank;
         let spans = self.log.write_index(number, generation, &self.rows).await?;
+        let batches = self.rows.get_mut().tally(number);
         self.rows.get_mut().forget(number);
-        let record =
-            SegmentRecord { generation, stage: Stage::Sealed { length, directory: number } };
+        let record = SegmentRecord {
+            generation,
+            stage: Stage::Sealed { length, directory: number, batches },
+        };
         self.finished.push((record, self.log.write_directory(number, &spans).await?));
         self.open = None;
         Ok(())
@@ -159,6 +162,8 @@ impl Copier {
                 directory.list(manifest, |_, _| false);
             }
             manifest.compactions.extend(compactions.iter().cloned());
+            // What was read ahead could outlast the tombstones that delete it.
+            self.log.0.ahead.forget(|replica| compactions.iter().any(|(id, _)| *id == replica));
         };
         self.log.retire(replaced, &change).await?;
         self.numbers.clear();

@@ -1,6 +1,6 @@
 //! Taking segments out of the log, and reusing their files.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -21,11 +21,19 @@ pub(crate) struct Retirement {
     /// Unlisted files of full size, and since when. Their blocks have been written before, which
     /// makes a synced write about twice as fast.
     recycled: RefCell<VecDeque<(FileNumber, Moment)>>,
+    reused: Cell<u64>,
+    pub(super) has_reserve: Cell<bool>,
 }
 
 impl Retirement {
     pub fn new() -> Self {
-        Self { readers: Budget::new(1).into(), turn: Budget::new(1), recycled: RefCell::default() }
+        Self {
+            readers: Budget::new(1).into(),
+            turn: Budget::new(1),
+            recycled: RefCell::default(),
+            reused: Cell::new(0),
+            has_reserve: Cell::new(false),
+        }
     }
 
     /// Keeps the files of the segments that are listed now, for as long as it is held.
@@ -34,7 +42,9 @@ impl Retirement {
     }
 
     pub fn take_recycled(&self) -> Option<FileNumber> {
-        self.recycled.borrow_mut().pop_back().map(|(number, _)| number)
+        let (number, _) = self.recycled.borrow_mut().pop_back()?;
+        self.reused.set(self.reused.get() + 1);
+        Some(number)
     }
 }
 
@@ -47,9 +57,10 @@ impl Log {
     ) -> Result<(), StorageError> {
         let forget = |manifest: &mut Manifest| {
             manifest.compactions.retain(|replica, _| !is_deleted(*replica));
+            manifest.starts.retain(|replica, _| !is_deleted(*replica));
         };
-        match self.retire(segments, &forget).await {
-            // Even a manifest needs room. Nobody reads a dead segment, so it can go first.
+        match self.with_reserve(async || self.retire(segments, &forget).await).await {
+            // Even the reserve was not enough. Nobody reads a dead segment, so it can go first.
             Err(error) if error.is_shortage() => {
                 for &segment in segments {
                     let path = self.0.catalog.path(FileKind::Segment, segment);
@@ -104,6 +115,11 @@ impl Log {
         let path = self.0.catalog.path(FileKind::Segment, segment);
         let length = self.0.io.open(&path, Access::Read).await.and_then(|file| file.length());
         length.is_ok_and(|length| length == self.0.config.segment_bytes as u64)
+    }
+
+    /// How many retired files were taken for new segments since the log was opened.
+    pub fn recycled_segments(&self) -> u64 {
+        self.0.retirement.reused.get()
     }
 
     /// Deletes the files that have waited this long to be reused.

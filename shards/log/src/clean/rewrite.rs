@@ -149,7 +149,12 @@ impl<F: Fn(ReplicaId) -> Fate, P: AsyncFn(usize)> Rewrite<'_, F, P> {
             chunk.drain(..loaded.len());
             for stored in loaded {
                 let batch = stored.detached(self.log.0.io.pool());
-                self.copier.push(replica, stored.extent, batch).await?;
+                // Dead offsets would make a survey take part of the copy for dead, again and again.
+                let Extent { first, end, .. } = stored.extent;
+                let first = first.max((self.fate)(replica).start);
+                if first < end {
+                    self.copier.push(replica, Extent { first, ..stored.extent }, batch).await?;
+                }
             }
             (self.pace)(read_bytes).await;
         }

@@ -9,9 +9,13 @@ use rustc_hash::FxHashMap;
 use super::{Class, Fate};
 use crate::Log;
 use crate::error::StorageError;
-use crate::format::{FileNumber, PAGE_ROWS, Row, Stage};
+use crate::format::{FileNumber, MAX_HEADER_BYTES, PAGE_ROWS, Row, Stage};
 
 const ROWS_PER_TURN: usize = 1024;
+/// At most what the echo repeats of a copy, whose header has few fields.
+const ECHO_BYTES: u64 = MAX_HEADER_BYTES as u64 / 2;
+/// A segment is small if this many like it fit in one.
+const SMALL_SHARE: usize = 16;
 
 /// The sealed segments of a log, as they were when the survey began.
 #[derive(Debug, Default)]
@@ -27,6 +31,10 @@ pub struct SegmentUsage {
     pub live_bytes: u64,
     /// That of some of its live data.
     pub class: Option<Class>,
+    /// What a copy takes for 100 live bytes: small batches have much to repeat in the echo.
+    pub copy_percent: u64,
+    /// Whether it is far from full, both of bytes and of batches.
+    pub is_small: bool,
 }
 
 /// A replica's live data.
@@ -70,8 +78,18 @@ impl Log {
         let directories: Vec<_> = {
             let manifest = self.0.catalog.manifest();
             for (&number, record) in &manifest.segments {
-                if let Stage::Sealed { length, .. } = record.stage {
-                    let usage = SegmentUsage { bytes: length.into(), live_bytes: 0, class: None };
+                if let Stage::Sealed { length, batches, .. } = record.stage {
+                    let config = &self.0.config;
+                    let echo_bytes = u64::from(batches.count) * ECHO_BYTES;
+                    let usage = SegmentUsage {
+                        bytes: length.into(),
+                        live_bytes: 0,
+                        class: None,
+                        copy_percent: 100 + 100 * echo_bytes / u64::from(batches.bytes).max(1),
+                        is_small: length as usize <= config.segment_bytes / SMALL_SHARE
+                            && batches.count as usize
+                                <= config.max_entries_per_segment / SMALL_SHARE,
+                    };
                     survey.segments.insert(number, usage);
                 }
             }

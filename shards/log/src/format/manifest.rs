@@ -10,6 +10,8 @@ use super::Row;
 
 pub(crate) const MANIFEST: &str = "manifest";
 pub(crate) const MANIFEST_DRAFT: &str = "manifest.new";
+/// Holds nothing but room for a manifest.
+pub(crate) const RESERVE: &str = "reserve";
 
 /// Names a file of one log. Numbers rise, and a segment shares its number with its index.
 #[derive(
@@ -78,6 +80,8 @@ pub(crate) struct Manifest {
     /// A full checkpoint, then those that hold only changes.
     pub checkpoints: Vec<CheckpointRecord>,
     pub compactions: BTreeMap<ReplicaId, Compaction>,
+    /// Trims that a full disk kept out of the segments.
+    pub starts: BTreeMap<ReplicaId, Offset>,
 }
 
 /// How far compaction has got with one replica. It is in the manifest because it changes together
@@ -116,7 +120,14 @@ pub(crate) enum Stage {
     /// Durable up to its end, and replayed at start.
     Closed { length: u32 },
     /// Covered by the checkpoints. Its spans are in `directory`, if that is still listed.
-    Sealed { length: u32, directory: FileNumber },
+    Sealed { length: u32, directory: FileNumber, batches: Tally },
+}
+
+/// A segment's batches, dead or live, and the bytes of their entries.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub count: u32,
+    pub bytes: u32,
 }
 
 #[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]

@@ -154,7 +154,9 @@ impl Log {
             match self.spans_of(segment).await {
                 Ok(found) => spans.extend(found),
                 // The segment is gone too: its offsets will read as damaged.
-                Err(error) if error.is_missing() => self.report(error),
+                Err(error) if error.is_missing() && self.is_gone(segment).await => {
+                    self.report(error)
+                }
                 Err(error) => return Err(error),
             }
             if spans.len() >= REBUILD_ROWS || at + 1 == segments.len() {
@@ -167,6 +169,11 @@ impl Log {
             }
         }
         self.retire_directories(&[bad], |_| {}).await
+    }
+
+    /// A segment without spans counts as dead, so a missing index must not pass for this.
+    async fn is_gone(&self, segment: FileNumber) -> bool {
+        self.0.catalog.segment_file(segment).await.is_err_and(|error| error.is_missing())
     }
 
     async fn spans_of(&self, segment: FileNumber) -> Result<Vec<Row>, StorageError> {

@@ -6,7 +6,7 @@ use ringmq_record::{Offset, ReplicaId};
 use rustc_hash::FxHashMap;
 
 use crate::Location;
-use crate::format::{Extent, FileNumber, Row};
+use crate::format::{Extent, FileNumber, Row, Tally};
 
 /// Bounded by the number of unsealed segments, and of entries in each.
 #[derive(Default)]
@@ -46,6 +46,14 @@ impl Recent {
     pub fn all(&self) -> impl Iterator<Item = (FileNumber, ReplicaId, &[Row])> {
         self.segments.iter().flat_map(|(&segment, replicas)| {
             replicas.iter().map(move |(&replica, rows)| (segment, replica, &rows[..]))
+        })
+    }
+
+    pub fn tally(&self, segment: FileNumber) -> Tally {
+        let rows = self.segments.get(&segment).into_iter().flat_map(|rows| rows.values()).flatten();
+        rows.fold(Tally::default(), |sum, row| Tally {
+            count: sum.count + 1,
+            bytes: sum.bytes + row.bytes,
         })
     }
 

@@ -30,6 +30,14 @@ impl ReadAhead {
         window.await.map(|(loaded, _)| loaded).filter(|loaded| !loaded.is_empty())
     }
 
+    pub fn forget(&self, is_stale: impl Fn(ReplicaId) -> bool) {
+        let mut windows = self.windows.borrow_mut();
+        let keys = windows.iter().map(|(key, _)| *key);
+        for key in keys.filter(|(replica, _)| is_stale(*replica)).collect::<Vec<_>>() {
+            windows.pop(&key);
+        }
+    }
+
     /// Drops the oldest windows, whose readers have probably gone, until `bytes` are free.
     fn make_room(&self, bytes: usize) -> Option<Permit> {
         if bytes > self.memory.capacity() / 4 {

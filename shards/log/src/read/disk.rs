@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use ringmq_io::{BLOCK, whole_blocks};
-use ringmq_record::ReplicaId;
+use ringmq_record::{Offset, ReplicaId};
 
 use super::Loaded;
 use crate::error::{AtPath, StorageError};
@@ -82,7 +82,11 @@ impl Log {
             if let Err(error) = contents.and_then(|contents| {
                 self.check_entries(replica, wanted, read, contents, &mut loaded)
             }) {
-                self.report(error);
+                // A full disk may have taken a dead batch from under its reader.
+                let last = Offset(batches[loaded.len()].0.end.0 - 1);
+                if !self.0.is_dead.borrow()(replica, last) {
+                    self.report(error);
+                }
                 break;
             }
         }

@@ -62,7 +62,11 @@ impl Log {
     async fn reuse_file(&self, number: FileNumber) -> bool {
         let Some(old) = self.0.retirement.take_recycled() else { return false };
         let [from, to] = [old, number].map(|file| self.0.catalog.path(FileKind::Segment, file));
-        self.0.io.rename(&from, &to).await.is_ok()
+        let is_renamed = self.0.io.rename(&from, &to).await.is_ok();
+        if !is_renamed {
+            self.0.catalog.discard_path(&from).await;
+        }
+        is_renamed
     }
 
     async fn list(

@@ -54,6 +54,17 @@ impl Pass {
         self.done.end.max(self.offsets.start)..self.offsets.end
     }
 
+    /// Notes a batch that may keep records which a tombstone deletes.
+    fn leave_uncompacted(&mut self, offset: Offset) {
+        if !std::mem::replace(&mut self.done.keeps_tombstones, true) {
+            tracing::warn!(
+                "the batch at offset {offset} of replica {} is too large to compact within the \
+                 memory budget; that partition now keeps its tombstones",
+                self.id
+            );
+        }
+    }
+
     /// Tombstones below this have stayed long enough.
     fn expired_tombstones(&self, now: Timestamp) -> Option<Offset> {
         let cutoff = now.before(self.policy.delete_retention);
@@ -75,6 +86,7 @@ impl Cleaner {
         });
         let mut output = None;
         let outcome = self.compact_those_due(compacted, &mut output).await;
+        self.activity.borrow_mut().is_compacting = false;
         let any = output.is_some();
         if let Some(output) = output {
             output.copier.abandon().await;
@@ -89,6 +101,7 @@ impl Cleaner {
     ) -> Result<(), StorageError> {
         for (id, (policy, usage)) in replicas {
             let Ok(Some(pass)) = self.pass_if_due(id, policy, usage).await else { continue };
+            self.activity.borrow_mut().is_compacting = true;
             let fresh = || Output { copier: self.store.log().copier(), progress: Vec::new() };
             let output = output.get_or_insert_with(fresh);
             match self.run_pass(pass, output).await {
@@ -99,7 +112,7 @@ impl Cleaner {
                 Err(CompactionError::Unreadable(Unreadable(offset))) => {
                     let until = self.store.io().now() + UNREADABLE_PAUSE;
                     self.store.with(id, |replica| {
-                        if offset >= replica.cleaning.trimmed_to.max(replica.state.applied.start) {
+                        if offset >= replica.state.applied.start {
                             replica.cleaning.spared_until = until;
                         }
                     });
@@ -195,15 +208,11 @@ impl Cleaner {
                 });
                 if !all_fit && next > new.start {
                     pass.offsets.end = next;
+                    self.activity.borrow_mut().partial_passes += 1;
                     return Ok(keys);
                 }
-                if !(visited && all_fit || pass.done.keeps_tombstones) {
-                    pass.done.keeps_tombstones = true;
-                    tracing::warn!(
-                        "the batch at offset {next} of replica {} is too large to compact within \
-                         the memory budget; that partition now keeps its tombstones",
-                        pass.id
-                    );
+                if !(visited && all_fit) {
+                    pass.leave_uncompacted(next);
                 }
                 next = stored.extent.end;
             }
@@ -233,6 +242,10 @@ impl Cleaner {
                 next = stored.extent.end;
                 let retained =
                     self.inflate(&stored).await.and_then(|batch| batch.retain(&mut keep).ok());
+                // An old batch too, if the budget was larger when it was new.
+                if retained.is_none() {
+                    pass.leave_uncompacted(stored.extent.first);
+                }
                 let (batch, max_time) = match retained {
                     // The last batch stays even when it is empty, so that readers reach its end.
                     Some(left) if left.max_time.is_none() && next < offsets.end => continue,
@@ -254,10 +267,12 @@ impl Cleaner {
                 }
                 if output.copier.has_filled_segment() {
                     output.commit().await?;
+                    self.activity.borrow_mut().commits_within_passes += 1;
                 }
             }
         }
 
+        self.activity.borrow_mut().passes += 1;
         let mut done = pass.done;
         done.end = offsets.end;
         done.tombstones.retain(|(end, _)| *end > expired.max(offsets.start));

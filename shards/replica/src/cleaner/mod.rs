@@ -4,6 +4,7 @@
 //! which is cheap. A second does the paced copying, so that a long compaction never holds back
 //! space that costs nothing to free.
 
+mod activity;
 mod compaction;
 mod key_map;
 mod pace;
@@ -21,6 +22,7 @@ use ringmq_log::format::FileNumber;
 use ringmq_log::{Fate, ReplicaUsage, RewriteError, StorageError};
 use ringmq_record::{Offset, ReplicaId, Timestamp};
 
+pub use self::activity::Activity;
 use self::pace::Pace;
 use self::plan::Planner;
 pub use self::policy::{CleanerConfig, CompactionPolicy, Policy};
@@ -48,7 +50,7 @@ pub(crate) struct Cleaning {
     sealed: ReplicaUsage,
     /// Since when records have been waiting in the open segment to be compacted.
     unsealed_since: Option<Moment>,
-    /// No batch expires before one of this time would.
+    /// The time of the first batch that had not expired at the last check.
     oldest: Option<Timestamp>,
     next_check: Moment,
     /// The end when the size was last compared with its limit.
@@ -72,7 +74,7 @@ pub struct Cleaner {
     prodded: Cell<bool>,
     prod: Signal,
     soonest_expiry: Cell<Option<Timestamp>>,
-    copying: Cell<bool>,
+    activity: RefCell<Activity>,
     shortest_interval: Cell<Duration>,
 }
 
@@ -95,7 +97,7 @@ impl Cleaner {
             prodded: Cell::new(false),
             prod: Signal::default(),
             soonest_expiry: Cell::new(None),
-            copying: Cell::new(false),
+            activity: RefCell::default(),
             shortest_interval: Cell::new(LONGEST_TICK),
         });
         store.io().spawn(cleaner.clone().watch_forever());
@@ -125,6 +127,10 @@ impl Cleaner {
         }
     }
 
+    pub fn activity(&self) -> Activity {
+        *self.activity.borrow()
+    }
+
     fn is_tight(&self) -> bool {
         self.pace.tight.get() || self.store.log().is_starved()
     }
@@ -132,7 +138,7 @@ impl Cleaner {
     /// Whether space is likely to come back within `time`.
     pub fn expects_to_free(&self, time: Duration) -> bool {
         let planner = self.planner.borrow();
-        self.copying.get()
+        self.activity().is_rewriting
             || self.surveyed.get().is_none_or(|(_, removals)| removals != self.store.removals())
             || !planner.dead().is_empty()
             || planner.next_rewrite(self.store.io().now() + time, true).is_some()
@@ -143,12 +149,10 @@ impl Cleaner {
     }
 
     fn fate(&self, id: ReplicaId) -> Fate {
-        // A log that cannot even write its trims gets out of that by acting on them beforehand.
-        let is_stuck = self.store.log().is_starved();
         let known = self.store.with(id, |replica| {
             let (start, cleaning) = (replica.state.applied.start, &replica.cleaning);
             let class = cleaning.policy.as_deref().copied().unwrap_or_default().class();
-            Fate { start: if is_stuck { start.max(cleaning.trimmed_to) } else { start }, class }
+            Fate { start, class }
         });
         match known {
             Some(fate) => fate,
@@ -161,7 +165,14 @@ impl Cleaner {
         let (io, log) = (self.store.io(), self.store.log());
         let (mut next_survey, mut filling) = (io.now(), None);
         loop {
+            log.keep_reserve().await;
             self.enforce_retention().await;
+            if log.is_starved()
+                && let Err(error) = self.store.force_trims().await
+            {
+                // Without a pause: dead segments may be waiting to make room.
+                log.report(format_args!("the cleaner will try again: {error}"));
+            }
             let state = Some((log.revision(), self.store.removals()));
             if state != self.surveyed.get() && (self.is_tight() || io.now() >= next_survey) {
                 let began = io.now();
@@ -174,10 +185,7 @@ impl Cleaner {
             }
             let dead = self.planner.borrow().dead();
             if !dead.is_empty() {
-                match log.retire_dead(&dead, |id| self.fate(id).is_deleted()).await {
-                    Ok(()) => self.planner.borrow_mut().forget(&dead),
-                    Err(error) => self.pause_after(error).await,
-                }
+                self.retire(&dead).await;
             }
             log.release_recycled(if self.is_tight() { Duration::ZERO } else { RECYCLING_PATIENCE })
                 .await;
@@ -189,6 +197,17 @@ impl Cleaner {
             let prodded = self.prod.until(|| self.prodded.take());
             io.before(io.now() + tick.max(SHORTEST_TICK), prodded).await;
         }
+    }
+
+    async fn retire(&self, dead: &[FileNumber]) {
+        self.activity.borrow_mut().is_retiring = true;
+        let outcome = self.store.log().retire_dead(dead, |id| self.fate(id).is_deleted()).await;
+        self.activity.borrow_mut().is_retiring = false;
+        if let Err(error) = outcome {
+            return self.pause_after(error).await;
+        }
+        self.activity.borrow_mut().retired_segments += dead.len() as u64;
+        self.planner.borrow_mut().forget(dead);
     }
 
     async fn survey(&self) -> Result<(), StorageError> {
@@ -257,10 +276,17 @@ impl Cleaner {
         let Some(segments) = self.planner.borrow().next_rewrite(now, self.is_tight()) else {
             return Ok(false);
         };
-        self.copying.set(true);
+        let is_joining = self.planner.borrow().is_join(&segments);
+        self.activity.replace_with(|was| Activity { is_rewriting: true, is_joining, ..*was });
         let pace = async |bytes| self.pace.spend(bytes).await;
         let outcome = self.store.log().rewrite(&segments, |id| self.fate(id), pace).await;
-        self.copying.set(false);
+        self.activity.replace_with(|was| Activity {
+            is_rewriting: false,
+            is_joining: false,
+            rewrites: was.rewrites + u64::from(outcome.is_ok()),
+            joins: was.joins + u64::from(outcome.is_ok() && is_joining),
+            ..*was
+        });
         match outcome {
             Ok(()) => self.planner.borrow_mut().forget(&segments),
             Err(RewriteError::Unreadable(segment)) => self.planner.borrow_mut().spare(segment, now),

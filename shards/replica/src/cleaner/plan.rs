@@ -27,7 +27,8 @@ struct Known {
 
 impl Known {
     fn live_percent(&self) -> u64 {
-        100 * (self.usage.live_bytes + MIN_COPY_BYTES) / self.usage.bytes.max(1)
+        let SegmentUsage { bytes, live_bytes, copy_percent, .. } = self.usage;
+        (copy_percent * live_bytes + 100 * MIN_COPY_BYTES) / bytes.max(1)
     }
 }
 
@@ -63,6 +64,11 @@ impl Planner {
         dead.map(|(number, _)| *number).collect()
     }
 
+    pub fn is_join(&self, segments: &[FileNumber]) -> bool {
+        let is_small = |number| self.segments.get(number).is_some_and(|known| known.usage.is_small);
+        segments.len() >= JOIN_WIDTH && segments.iter().all(is_small)
+    }
+
     pub fn forget(&mut self, segments: &[FileNumber]) {
         self.segments.retain(|number, _| !segments.contains(number));
     }
@@ -95,9 +101,7 @@ impl Planner {
             return Some(self.fill_one_segment(sparse));
         }
         let mut tiers: BTreeMap<(Option<Class>, u32), Vec<_>> = BTreeMap::new();
-        for (number, known) in
-            usable().filter(|(_, known)| known.usage.bytes <= self.segment_bytes / 16)
-        {
+        for (number, known) in usable().filter(|(_, known)| known.usage.is_small) {
             let tier = (known.usage.bytes / MIN_COPY_BYTES).max(1).ilog(JOIN_WIDTH as u64);
             tiers.entry((known.usage.class, tier)).or_default().push((number, known));
         }
@@ -126,8 +130,13 @@ mod tests {
     const START: Moment = Moment(Duration::ZERO);
 
     fn survey(sizes: &[(u64, u64)]) -> BTreeMap<FileNumber, SegmentUsage> {
-        let usage =
-            |&(bytes, live_bytes)| SegmentUsage { bytes, live_bytes, class: Some(Class(0)) };
+        let usage = |&(bytes, live_bytes)| SegmentUsage {
+            bytes,
+            live_bytes,
+            class: Some(Class(0)),
+            copy_percent: 100,
+            is_small: bytes <= 8 * MIB,
+        };
         (0..).map(FileNumber).zip(sizes.iter().map(usage)).collect()
     }
 

@@ -30,7 +30,8 @@ impl Cleaner {
             let expires = policy.retention.filter(|retention| {
                 let expiry = cleaning.oldest.map(|oldest| oldest.after(*retention));
                 soonest_expiry = expiry.into_iter().chain(soonest_expiry).min();
-                expiry.is_none_or(|expiry| expiry < wall) && (tight || now >= cleaning.next_check)
+                // A trim or compaction may have removed that batch, so it excuses no regular check.
+                now >= cleaning.next_check || tight && expiry.is_none_or(|expiry| expiry < wall)
             });
             if expires.is_some() {
                 cleaning.next_check = now + self.check_interval(policy);
@@ -49,11 +50,20 @@ impl Cleaner {
             if let Some(retention) = retention {
                 start = self.first_unexpired(id, offsets.clone(), wall.before(retention)).await;
             }
+            let mut is_done = true;
             if let Some(limit) = limit {
-                start = self.start_within(id, start..offsets.end, limit).await.unwrap_or(start);
+                let within = self.start_within(id, start..offsets.end, limit).await;
+                (start, is_done) = (within.unwrap_or(start), within.is_some());
             }
             if start > offsets.start {
-                last_trim = self.store.trim(id, start).ok();
+                let trim = self.store.trim(id, start).ok();
+                is_done &= trim.is_some();
+                last_trim = trim.or(last_trim);
+            }
+            if !is_done {
+                self.store.with(id, |replica| {
+                    (replica.cleaning.oldest, replica.cleaning.measured_end) = Default::default();
+                });
             }
             yield_now().await;
         }
@@ -72,21 +82,25 @@ impl Cleaner {
         let oldest = found.ok().flatten().map(|batch| batch.max_time);
         self.store.with(id, |replica| replica.cleaning.oldest = oldest);
         match found {
-            Ok(batch) => batch.map_or(offsets.end, |batch| batch.first),
+            Ok(batch) => batch.map_or(offsets.end, |batch| batch.first.max(offsets.start)),
             // Nothing is known about the age of what was lost, so retention stops there.
             Err(Unreadable(offset)) => offset,
         }
     }
 
-    /// The highest start that leaves at least `limit` bytes.
+    /// The highest start that leaves at least `limit` bytes, unless that cannot be told now.
     async fn start_within(
         &self,
         id: ReplicaId,
         offsets: Range<Offset>,
         limit: u64,
-    ) -> Result<Offset, Unreadable> {
+    ) -> Option<Offset> {
         let log = self.store.log();
-        let (_, bytes) = log.measure(id, offsets.clone(), u64::MAX).await?;
-        Ok(log.measure(id, offsets, bytes.saturating_sub(limit)).await?.0)
+        let (_, bytes) = log.measure(id, offsets.clone(), u64::MAX).await.ok()?;
+        let (start, _) =
+            log.measure(id, offsets.clone(), bytes.saturating_sub(limit)).await.ok()?;
+        // Copying may have shrunk the batches since they were added up.
+        let (_, left) = log.measure(id, start..offsets.end, u64::MAX).await.ok()?;
+        (start == offsets.start || left >= limit).then_some(start)
     }
 }
