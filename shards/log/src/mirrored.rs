@@ -6,7 +6,7 @@
 
 use std::path::Path;
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 use ringmq_io::{Access, BLOCK, Io, whole_blocks};
 use ringmq_record::crc32c;
 
@@ -17,8 +17,7 @@ use crate::format::archive::Stored;
 const MAGIC: u32 = u32::from_le_bytes(*b"RMQ\0");
 const HEADER_BYTES: usize = 16;
 
-/// Writes and syncs the file, but not its directory. Returns the size of one half.
-pub(crate) async fn write(io: &Io, path: &Path, contents: &[u8]) -> Result<u64, StorageError> {
+fn encode_half(io: &Io, contents: &[u8]) -> Bytes {
     let mut half = io.pool().allocate(whole_blocks(HEADER_BYTES + contents.len()));
     let mut rest = &mut half[4..];
     rest.put_u32_le(MAGIC);
@@ -28,14 +27,33 @@ pub(crate) async fn write(io: &Io, path: &Path, contents: &[u8]) -> Result<u64, 
     rest.fill(0);
     let checksum = crc32c(&half[4..HEADER_BYTES + contents.len()]);
     half[..4].copy_from_slice(&checksum.to_le_bytes());
+    half.freeze()
+}
 
-    let half = half.freeze();
+/// Writes and syncs the file, but not its directory. Returns the size of one half.
+pub(crate) async fn write(io: &Io, path: &Path, contents: &[u8]) -> Result<u64, StorageError> {
+    let half = encode_half(io, contents);
     let size = half.len() as u64;
     let file = io.open(path, Access::Create).await.at(path)?;
     file.write(0, half.clone(), false).await.at(path)?;
     file.write(size, half, false).await.at(path)?;
     file.sync().await.at(path)?;
     Ok(size)
+}
+
+/// Replaces the contents of a file without taking any space. One half is whole at all times.
+pub(crate) async fn overwrite(io: &Io, path: &Path, contents: &[u8]) -> Result<(), StorageError> {
+    let file = io.open(path, Access::Modify).await.at(path)?;
+    let (half, middle) = (encode_half(io, contents), file.length().at(path)? / 2);
+    if half.len() as u64 > middle || middle % BLOCK as u64 != 0 {
+        return Err(std::io::Error::from(std::io::ErrorKind::StorageFull)).at(path);
+    }
+    file.sync().await.at(path)?;
+    let first_is_whole = check(&file.read(0, middle as usize).await.at(path)?).is_some();
+    for position in if first_is_whole { [middle, 0] } else { [0, middle] } {
+        file.write(position, half.clone(), true).await.at(path)?;
+    }
+    Ok(())
 }
 
 pub(crate) struct Mirrored<T> {

@@ -49,6 +49,7 @@ impl Recovery {
         if damaged {
             log.report(StorageError::damaged(&path, "one of its two copies fails its checksum"));
         }
+        log.read_reserve().await?;
         Ok(Self { log, unsealed, unused: Vec::new(), is_new })
     }
 
@@ -112,6 +113,7 @@ impl Recovery {
             }
         }
         catalog.sync_names().await?;
+        log.confirm_reserve().await?;
         if self.is_new {
             catalog.commit(|_| {}).await?;
         }
@@ -127,6 +129,8 @@ impl Recovery {
         shared.io.spawn(log.clone().write_forever());
         shared.io.spawn(log.clone().prepare_segments_forever(self.unused));
         shared.io.spawn(log.clone().merge_directories_forever());
+        let cutter = log.clone();
+        shared.io.spawn(async move { cutter.cut_sealed_segments().await });
         Ok(self.log)
     }
 }

@@ -61,6 +61,7 @@ impl Log {
             // 2. The manifest, which makes all three count at once.
             let change = |manifest: &mut Manifest| {
                 manifest.set_stage(segment, Stage::Sealed { length, directory: number, batches });
+                manifest.uncut.push(segment);
                 directory.list(manifest, |_, _| false);
                 manifest.checkpoints.drain(..replaced.len());
                 manifest.checkpoints.push(CheckpointRecord { number, bytes });
@@ -80,18 +81,33 @@ impl Log {
         .await;
         self.0.indexes.recent.borrow_mut().forget(segment);
         self.0.checkpoint_is_damaged.set(false);
-        // The cleaner must not recycle the file while it is being cut.
-        let _held = self.0.retirement.hold();
 
         // 3. What the old manifest still needed.
         for old in replaced {
             catalog.discard(FileKind::Checkpoint, old.number).await;
         }
-        if let Err(error) = self.release_unused_space(segment, length).await {
-            self.report(error);
-        }
+        self.cut_sealed_segments().await;
         self.0.closed.borrow_mut().pop_front();
         self.0.files_changed.notify();
+    }
+
+    /// Gives back what sealed segments do not use, also after a crash or an error came between.
+    pub(crate) async fn cut_sealed_segments(&self) {
+        let catalog = &self.0.catalog;
+        let uncut = catalog.manifest().uncut.clone();
+        for segment in uncut {
+            // The cleaner must not recycle the file while it is being cut.
+            let _held = self.0.retirement.hold();
+            let stage = catalog.manifest().segments.get(&segment).map(|record| record.stage);
+            if let Some(Stage::Sealed { length, .. }) = stage
+                && let Err(error) = self.release_unused_space(segment, length).await
+                && !error.is_missing()
+            {
+                self.report(error);
+                continue;
+            }
+            catalog.note(|manifest| manifest.uncut.retain(|number| *number != segment));
+        }
     }
 
     async fn release_unused_space(
@@ -106,6 +122,6 @@ impl Log {
         if used as u64 + allocated / 32 < allocated {
             file.truncate(used as u64).await.at(&path)?;
         }
-        Ok(())
+        file.sync().await.at(&path)
     }
 }

@@ -8,9 +8,10 @@ use ringmq_io::sync::{Budget, Permit};
 use ringmq_io::{Access, Moment};
 use ringmq_record::ReplicaId;
 
+use super::reserve::raise_starts;
 use crate::Log;
 use crate::error::{AtPath, StorageError};
-use crate::format::{FileKind, FileNumber, Manifest};
+use crate::format::{FileKind, FileNumber, Manifest, Starts};
 
 const MAX_RECYCLED: usize = 32;
 
@@ -23,6 +24,8 @@ pub(crate) struct Retirement {
     recycled: RefCell<VecDeque<(FileNumber, Moment)>>,
     reused: Cell<u64>,
     pub(super) has_reserve: Cell<bool>,
+    /// What the reserve holds, and the manifest does not.
+    pub(super) reserved_starts: RefCell<Starts>,
 }
 
 impl Retirement {
@@ -33,6 +36,7 @@ impl Retirement {
             recycled: RefCell::default(),
             reused: Cell::new(0),
             has_reserve: Cell::new(false),
+            reserved_starts: RefCell::default(),
         }
     }
 
@@ -55,12 +59,14 @@ impl Log {
         segments: &[FileNumber],
         is_deleted: impl Fn(ReplicaId) -> bool,
     ) -> Result<(), StorageError> {
+        let reserved_starts = &self.0.retirement.reserved_starts;
         let forget = |manifest: &mut Manifest| {
+            raise_starts(manifest, &reserved_starts.borrow());
             manifest.compactions.retain(|replica, _| !is_deleted(*replica));
             manifest.starts.retain(|replica, _| !is_deleted(*replica));
         };
-        match self.with_reserve(async || self.retire(segments, &forget).await).await {
-            // Even the reserve was not enough. Nobody reads a dead segment, so it can go first.
+        match self.retire(segments, &forget).await {
+            // Even a manifest needs room. Nobody reads a dead segment, so it can go first.
             Err(error) if error.is_shortage() => {
                 for &segment in segments {
                     let path = self.0.catalog.path(FileKind::Segment, segment);
@@ -68,10 +74,12 @@ impl Log {
                         self.0.io.open(&path, Access::Create).await.at(&path)?;
                     }
                 }
-                self.retire(segments, &forget).await
+                self.retire(segments, &forget).await?;
             }
-            outcome => outcome,
+            outcome => outcome?,
         }
+        reserved_starts.take();
+        Ok(())
     }
 
     /// Unlists `segments` together with `change`, and frees their files.

@@ -10,7 +10,7 @@ use super::Row;
 
 pub(crate) const MANIFEST: &str = "manifest";
 pub(crate) const MANIFEST_DRAFT: &str = "manifest.new";
-/// Holds nothing but room for a manifest.
+/// Holds [`Starts`] when the disk has no room for a new manifest.
 pub(crate) const RESERVE: &str = "reserve";
 
 /// Names a file of one log. Numbers rise, and a segment shares its number with its index.
@@ -80,9 +80,13 @@ pub(crate) struct Manifest {
     /// A full checkpoint, then those that hold only changes.
     pub checkpoints: Vec<CheckpointRecord>,
     pub compactions: BTreeMap<ReplicaId, Compaction>,
-    /// Trims that a full disk kept out of the segments.
-    pub starts: BTreeMap<ReplicaId, Offset>,
+    pub starts: Starts,
+    /// Sealed segments whose files may not have been cut to their length yet.
+    pub uncut: Vec<FileNumber>,
 }
+
+/// Trims that a full disk kept out of the segments.
+pub(crate) type Starts = BTreeMap<ReplicaId, Offset>;
 
 /// How far compaction has got with one replica. It is in the manifest because it changes together
 /// with the segments.

@@ -8,7 +8,7 @@ mod row;
 pub use entry::{BatchInfo, Body, EntryHeader};
 pub(crate) use entry::{Frame, Framing, MAX_HEADER_BYTES, Parsed, echoed, header_bytes};
 pub(crate) use manifest::{
-    Checkpoint, FileKind, Generation, MANIFEST, MANIFEST_DRAFT, RESERVE, Tally,
+    Checkpoint, FileKind, Generation, MANIFEST, MANIFEST_DRAFT, RESERVE, Starts, Tally,
 };
 pub(crate) use manifest::{CheckpointRecord, DirectoryRecord, Manifest, SegmentRecord, Stage};
 pub use manifest::{Compaction, FileNumber, ReplicaState};
