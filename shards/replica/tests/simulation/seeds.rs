@@ -1,11 +1,12 @@
 //! Runs the workload under many seeds.
 
-use std::panic::catch_unwind;
+use std::ops::RangeInclusive;
+use std::panic::{RefUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::{env, thread};
 
 use crate::model::Counts;
-use crate::workload::run;
+use crate::workload::{Outcome, run};
 
 const DEFAULT_SEEDS: u64 = 1000;
 /// Enough for every rare path to be taken many times.
@@ -16,13 +17,23 @@ fn variable(name: &str) -> Option<u64> {
     Some(value.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {value:?}")))
 }
 
+pub fn chosen_seeds(default: u64) -> RangeInclusive<u64> {
+    match variable("SIMULATION_SEED") {
+        Some(seed) => seed..=seed,
+        None => 1..=variable("SIMULATION_SEEDS").unwrap_or(default),
+    }
+}
+
 /// Runs the seeds on every core. Returns the counts of all, and the message of each that failed.
-fn run_all(seeds: impl Iterator<Item = u64> + Send, ignores_syncs: bool) -> (Counts, Vec<String>) {
+pub fn run_all(
+    seeds: RangeInclusive<u64>,
+    run: impl Fn(u64) -> Outcome + Sync + RefUnwindSafe,
+) -> (Counts, Vec<String>) {
     let (seeds, totals) = (Mutex::new(seeds), Mutex::new((Counts::new(), Vec::new())));
     let next = || seeds.lock().unwrap().next();
     let work = || {
         while let Some(seed) = next() {
-            let outcome = catch_unwind(|| run(seed, ignores_syncs));
+            let outcome = catch_unwind(|| run(seed));
             let (counts, failures) = &mut *totals.lock().unwrap();
             match outcome {
                 Ok(outcome) => {
@@ -48,18 +59,14 @@ fn run_all(seeds: impl Iterator<Item = u64> + Send, ignores_syncs: bool) -> (Cou
     totals.into_inner().unwrap()
 }
 
-fn assert_none(failures: &[String]) {
+pub fn assert_none(failures: &[String]) {
     let first = failures[..failures.len().min(20)].join("\n");
     assert!(failures.is_empty(), "{} seeds failed:\n{first}", failures.len());
 }
 
 #[test]
 fn every_seed_keeps_every_promise() {
-    let seeds = match variable("SIMULATION_SEED") {
-        Some(seed) => seed..=seed,
-        None => 1..=variable("SIMULATION_SEEDS").unwrap_or(DEFAULT_SEEDS),
-    };
-    let (counts, failures) = run_all(seeds, false);
+    let (counts, failures) = run_all(chosen_seeds(DEFAULT_SEEDS), |seed| run(seed, false));
     println!("{counts:#?}");
     assert_none(&failures);
 }
@@ -75,7 +82,7 @@ fn a_seed_replays_identically() {
 
 #[test]
 fn the_rare_paths_are_reached() {
-    let (counts, failures) = run_all(1..=COVERAGE_SEEDS, false);
+    let (counts, failures) = run_all(1..=COVERAGE_SEEDS, |seed| run(seed, false));
     assert_none(&failures);
     for what in [
         "acknowledgements",
@@ -115,7 +122,7 @@ fn the_rare_paths_are_reached() {
 
 #[test]
 fn a_disk_that_ignores_syncs_is_caught() {
-    let (_, failures) = run_all(1..=20, true);
+    let (_, failures) = run_all(1..=20, |seed| run(seed, true));
     assert_eq!(failures.len(), 20, "{failures:#?}");
     assert!(failures.iter().any(|failure| failure.contains("promise broken")), "{failures:#?}");
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use ringmq_io::Io;
 use ringmq_io::sim::Disk;
 use ringmq_log::format::archive::{Stored, Undecodable};
@@ -80,6 +81,10 @@ pub fn batch(
         builder.push(Timestamp(time), None, Some(&value), &[]);
         value.truncate(1);
     }
+    checked(builder.finish())
+}
+
+pub fn checked(batch: Bytes) -> CheckedBatch {
     let rules = Rules {
         max_batch_bytes: usize::MAX,
         max_decompressed_bytes: usize::MAX,
@@ -90,7 +95,7 @@ pub fn batch(
         require_keys: false,
         allow_zstd: true,
     };
-    CheckedBatch::check(builder.finish(), &rules).unwrap()
+    CheckedBatch::check(batch, &rules).unwrap()
 }
 
 /// The position and serial number of each tag in a segment.

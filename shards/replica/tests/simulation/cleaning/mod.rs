@@ -1,0 +1,109 @@
+//! Retention, deletion and compaction among faults, compared with a model.
+
+mod clients;
+mod ending;
+mod faults;
+mod model;
+mod world;
+
+use std::time::Duration;
+
+use ringmq_replica::Policy;
+
+use self::faults::Menu;
+use self::world::World;
+use crate::seeds::{assert_none, chosen_seeds, run_all};
+use crate::workload::Outcome;
+
+const OPERATIONS: usize = 600;
+const DEFAULT_SEEDS: u64 = 200;
+
+fn run(seed: u64) -> Outcome {
+    let mut world = World::new(seed);
+    let mut one_in = |cases| world.random.u8(..cases) == 0;
+    let menu = Menu {
+        crashes: !one_in(5),
+        errors: one_in(3),
+        full_disk: one_in(3),
+        lost_indexes: one_in(3),
+        damage: one_in(5),
+    };
+    for _ in 0..OPERATIONS {
+        world.ensure_running();
+        world.request();
+        world.pass_time();
+        world.misfortune(menu);
+    }
+    if menu.full_disk && !menu.damage {
+        world.escape_full_disk();
+    }
+    world.settle_and_verify();
+    outcome(&world)
+}
+
+fn outcome(world: &World) -> Outcome {
+    let counts = std::mem::take(&mut world.model.borrow_mut().counts);
+    Outcome { fingerprint: world.simulation.fingerprint(), counts }
+}
+
+#[test]
+fn the_cleaner_removes_all_that_it_should_and_nothing_else() {
+    let seeds = chosen_seeds(DEFAULT_SEEDS);
+    let (counts, failures) = run_all(seeds.clone(), run);
+    println!("{counts:#?}");
+    assert_none(&failures);
+    if seeds.count() < DEFAULT_SEEDS as usize {
+        return;
+    }
+    for what in [
+        "clean stops",
+        "commits within passes",
+        "crashes in compactions",
+        "crashes in joins",
+        "crashes in retirements",
+        "crashes in rewrites",
+        "damaged reads",
+        "deletions",
+        "directory rebuilds",
+        "escapes from a full disk",
+        "failed reads",
+        "halts",
+        "index rebuilds",
+        "joins",
+        "partial passes",
+        "reads across gaps",
+        "recycled segments",
+        "retired segments",
+        "retries of removed batches",
+        "rewrites",
+        "time lookups",
+        "trims without an entry",
+    ] {
+        assert!(counts.get(what) >= Some(&5), "too few {what}");
+    }
+}
+
+/// Their echoes take much of a segment, and their number closes it while it is still small.
+#[test]
+fn tiny_batches_that_all_live_are_not_copied_for_ever() {
+    let (_, failures) = run_all(1..=16, |seed| {
+        let mut world = World::new(seed);
+        let (clients, id) = (world.clients(), world.replicas()[0]);
+        world.set_policy(id, Policy::default());
+        for _ in 0..20 {
+            (0..200).for_each(|_| assert!(clients.append(id, 3, 1, &mut world.random)));
+            world.simulation.run_for(Duration::from_millis(50));
+        }
+        world.settle_and_verify();
+        outcome(&world)
+    });
+    assert_none(&failures);
+}
+
+#[test]
+fn a_seed_replays_identically() {
+    for seed in 1..=3 {
+        let elsewhere = std::thread::spawn(move || run(seed)).join().unwrap();
+        assert_eq!(run(seed), elsewhere, "seed {seed}");
+    }
+}
