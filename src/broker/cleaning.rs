@@ -40,7 +40,7 @@ impl Broker {
                 roll_after: settings.log_roll,
                 bytes_per_second: settings.log_cleaner_io_max_bytes_per_second,
                 // The tail cache gives way to it.
-                key_map_bytes: (limits.pool / 3 / self.0.stores.len()).min(MAX_KEY_MAP_BYTES),
+                key_map_bytes: (limits.pool / 2 / self.0.stores.len()).min(MAX_KEY_MAP_BYTES),
                 max_inflated_bytes: limits.decoder,
             };
             let start = |store| {

@@ -12,7 +12,8 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 const HASH_BYTES: usize = 12;
 /// Then the offset's distance from the base, plus one; zero marks a free slot.
 const SLOT_BYTES: usize = HASH_BYTES + 4;
-const MAX_LOAD_PERCENT: usize = 85;
+/// Most lookups are of absent keys, which probe nine slots at this load and 23 at 85%.
+const MAX_LOAD_PERCENT: usize = 75;
 const CLEARED_PER_TURN: usize = 256 << 10;
 
 pub(super) struct KeyMap {
