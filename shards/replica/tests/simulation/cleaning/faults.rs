@@ -41,12 +41,11 @@ impl World {
             0..4 if menu.crashes => self.crash(),
             4..6 if menu.crashes => self.stop(),
             6..30 if menu.crashes => {
-                if self.await_job() {
-                    self.crash();
-                }
+                self.await_job();
+                self.crash();
             }
             // The next requests race with the job.
-            30..60 => _ = self.await_job(),
+            30..60 => self.await_job(),
             60..66 if menu.errors => {
                 self.await_job();
                 let rate = self.random.choice([0.003, 0.03, 0.3]).unwrap();
@@ -67,7 +66,7 @@ impl World {
     }
 
     /// Runs to some step of one of the cleaner's jobs, if one comes soon.
-    fn await_job(&mut self) -> bool {
+    fn await_job(&mut self) {
         let (is_at_work, _, steps) = self.random.choice(JOBS).unwrap();
         let cleaner = self.clients().cleaner;
         let began =
@@ -75,7 +74,6 @@ impl World {
         if began {
             self.run_steps(steps);
         }
-        began
     }
 
     pub fn crash(&mut self) {
