@@ -112,6 +112,11 @@ node_settings! {
     /// How soon records written with `flush=async` are synced, and so become readable.
     "flush.async.interval.ms" flush_async_interval: Duration = "10ms", Time(MILLISECOND..=MINUTE);
 
+    /// While requests overlap and keep coming, small writes are spaced up to this far apart, so that
+    /// more share each sync. That steadies latency and spares the disk. A lone producer that waits
+    /// for each answer is not delayed; several are, by a quarter of this. 0 writes at once.
+    "flush.linger.ms" flush_linger: Duration = "1ms", Time(Duration::ZERO..=MINUTE);
+
     /// The size of a commit log's segment files. A commit log is shared by many partitions.
     "log.segment.bytes" log_segment_bytes: usize = "128MiB", Size(MIB..=GIB);
 

@@ -83,11 +83,14 @@ impl Plan {
         let (settings, logs) = (&self.settings, self.logs_of(shard).count());
         let pool_bytes = self.budget.pool / logs;
         StoreConfig {
-            log: LogConfig::new(
-                settings.log_segment_bytes,
-                settings.flush_async_interval,
-                pool_bytes,
-            ),
+            log: LogConfig {
+                linger: settings.flush_linger,
+                ..LogConfig::new(
+                    settings.log_segment_bytes,
+                    settings.flush_async_interval,
+                    pool_bytes,
+                )
+            },
             producer_expiry: settings.producer_id_expiration,
             max_producers: self.budget.producers / logs,
         }

@@ -58,6 +58,8 @@ pub struct LogConfig {
     pub max_entries_per_segment: usize,
     /// How soon a write that nobody waits to be synced is synced.
     pub sync_interval: Duration,
+    /// The longest time between two writes that a small group of entries is held back for.
+    pub linger: Duration,
     /// Writing pauses while this much is written and not yet durable.
     pub max_pending_bytes: usize,
     pub tail_cache_bytes: usize,
@@ -75,6 +77,7 @@ impl LogConfig {
             segment_bytes: whole_blocks(segment_bytes),
             max_entries_per_segment: (pool_bytes / 2048).clamp(4 << 10, 128 << 10),
             sync_interval,
+            linger: Duration::ZERO,
             max_pending_bytes: (pool_bytes / 16).min(16 << 20),
             tail_cache_bytes: pool_bytes / 3,
             page_cache_bytes: pool_bytes / 32,

@@ -36,7 +36,8 @@ pub struct Copier {
 
 impl Log {
     pub fn copier(&self) -> Copier {
-        let config = LogConfig { sync_interval: Duration::MAX, ..self.0.config };
+        let config =
+            LogConfig { sync_interval: Duration::MAX, linger: Duration::ZERO, ..self.0.config };
         Copier {
             log: self.clone(),
             floor: self.0.catalog.new_number(),

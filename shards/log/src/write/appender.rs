@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use ringmq_io::{BLOCK, Moment, Pool, whole_blocks};
 
+use super::linger::Linger;
 use super::pipeline::{Mark, Pipeline};
 use crate::format::{
     Body, EntryHeader, FileNumber, Frame, Framing, Generation, MAX_HEADER_BYTES, echoed,
@@ -87,6 +88,9 @@ pub(crate) struct Appender {
     placed: VecDeque<Placed>,
     segment: Option<Segment>,
     wants_close: bool,
+    linger: Linger,
+    /// The last entry whose arrival has been noted.
+    last_noted: Ticket,
 }
 
 impl Appender {
@@ -100,6 +104,8 @@ impl Appender {
             placed: VecDeque::new(),
             segment: None,
             wants_close: false,
+            linger: Linger::new(config.linger),
+            last_noted: Ticket(0),
         }
     }
 
@@ -193,14 +199,22 @@ impl Appender {
         &mut self.segment.as_mut().expect("a segment closes after its last completion").pipeline
     }
 
-    pub fn deadline(&self) -> Option<Moment> {
+    pub fn deadline(&self, now: Moment) -> Option<Moment> {
         let segment = self.segment.as_ref()?;
         let marker = segment.marker_due.filter(|_| segment.pipeline.is_idle());
-        segment.pipeline.sync_deadline().or(marker)
+        let linger = self.linger.deadline(self.queued_bytes, now);
+        let marker = marker.filter(|_| self.queue.is_empty());
+        [segment.pipeline.sync_deadline(), marker, linger].into_iter().flatten().min()
     }
 
     pub fn next_action(&mut self, now: Moment) -> Option<Action> {
-        let takes_write = self.segment.as_ref()?.pipeline.takes_write(self.queued_bytes);
+        let pipeline = &self.segment.as_ref()?.pipeline;
+        if self.last_noted < self.last_ticket {
+            self.linger.arrived(now, pipeline.written.ticket < self.last_noted);
+            self.last_noted = self.last_ticket;
+        }
+        let takes_write = pipeline.takes_write(self.queued_bytes)
+            && self.linger.deadline(self.queued_bytes, now).is_none();
         let (count, max_bytes) = if takes_write { self.next_group() } else { (0, 0) };
         let segment = self.segment.as_mut()?;
         let must_close = takes_write && count == 0 && (self.wants_close || !self.queue.is_empty());
@@ -211,9 +225,10 @@ impl Appender {
             return Some(Action::Sync { covers });
         }
         if count > 0 {
+            self.linger.wrote(now);
             return Some(self.write(count, max_bytes, now));
         }
-        if !segment.pipeline.is_idle() {
+        if !segment.pipeline.is_idle() || !takes_write {
             return None;
         }
         if segment.closing {

@@ -17,6 +17,8 @@ impl Log {
         let mut alarm: Option<(Moment, _)> = None;
         loop {
             self.0.writer_has_work.set(false);
+            // One reading, so that no deadline can pass between the decision and the alarm.
+            let now = self.0.io.now();
             loop {
                 if open.is_none() {
                     open = self.begin_segment();
@@ -26,7 +28,7 @@ impl Log {
                 if self.0.roll.get() == Some(*segment) && self.0.spare.borrow().is_some() {
                     self.0.appender.borrow_mut().close_segment();
                 }
-                let action = self.0.appender.borrow_mut().next_action(self.0.io.now());
+                let action = self.0.appender.borrow_mut().next_action(now);
                 match action {
                     Some(Action::Write { segment, position, data, held, sync, end }) => {
                         self.0.tail.borrow_mut().push(segment, position, data.clone(), held);
@@ -52,7 +54,7 @@ impl Log {
             }
 
             // An alarm that is too early is kept, which spares a busy log a timer for each write.
-            if let Some(deadline) = self.0.appender.borrow().deadline()
+            if let Some(deadline) = self.0.appender.borrow().deadline(now)
                 && alarm.as_ref().is_none_or(|(set_for, _)| deadline < *set_for)
             {
                 alarm = Some((deadline, self.0.io.sleep_until(deadline)));

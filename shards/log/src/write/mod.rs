@@ -2,6 +2,7 @@
 
 mod appender;
 mod driver;
+mod linger;
 mod pipeline;
 mod spare;
 

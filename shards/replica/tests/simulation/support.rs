@@ -30,6 +30,7 @@ pub fn config() -> StoreConfig {
             segment_bytes: 64 << 10,
             max_entries_per_segment: 256,
             sync_interval: Duration::from_millis(5),
+            linger: Duration::from_millis(1),
             max_pending_bytes: 64 << 10,
             tail_cache_bytes: 0,
             page_cache_bytes: 8 << 10,

@@ -1,0 +1,74 @@
+//! Lets small groups grow. Under steady light load the log would otherwise sync back to back, a
+//! few entries at a time, and a disk that is kept that busy answers unevenly.
+
+use std::time::Duration;
+
+use ringmq_io::Moment;
+
+/// A group this large is worth a write of its own.
+const ENOUGH_BYTES: usize = 48 << 10;
+/// Waiting ends once nothing has come for this part of the longest wait.
+const PAUSES_PER_WAIT: u32 = 4;
+
+pub(super) struct Linger {
+    longest: Duration,
+    last_write: Moment,
+    last_arrival: Moment,
+    /// Whether entries came while others were pending: for the last group, and for this one. A lone
+    /// producer that waits for each answer never does that, and is never delayed.
+    overlapped: [bool; 2],
+}
+
+impl Linger {
+    pub fn new(longest: Duration) -> Self {
+        let start = Moment::default();
+        Self { longest, last_write: start, last_arrival: start, overlapped: [false; 2] }
+    }
+
+    pub fn arrived(&mut self, now: Moment, behind_others: bool) {
+        self.last_arrival = now;
+        self.overlapped[1] |= behind_others;
+    }
+
+    pub fn wrote(&mut self, now: Moment) {
+        (self.last_write, self.overlapped) = (now, [self.overlapped[1], false]);
+    }
+
+    /// Until when `queued_bytes` wait for company, if they do.
+    pub fn deadline(&self, queued_bytes: usize, now: Moment) -> Option<Moment> {
+        let pause_ends = self.last_arrival + self.longest / PAUSES_PER_WAIT;
+        let deadline = pause_ends.min(self.last_write + self.longest);
+        let is_small = (1..ENOUGH_BYTES).contains(&queued_bytes);
+        (is_small && self.overlapped.contains(&true) && now < deadline).then_some(deadline)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(microseconds: u64) -> Moment {
+        Moment(Duration::from_micros(microseconds))
+    }
+
+    #[test]
+    fn a_lone_producer_never_waits() {
+        let mut linger = Linger::new(Duration::from_millis(1));
+        for now in (0..10).map(|round| at(300 * round)) {
+            linger.arrived(now, false);
+            assert_eq!(linger.deadline(100, now), None);
+            linger.wrote(now);
+        }
+    }
+
+    #[test]
+    fn a_small_group_waits_while_entries_keep_coming_but_not_for_ever() {
+        let mut linger = Linger::new(Duration::from_millis(1));
+        linger.arrived(at(100), true);
+        assert_eq!(linger.deadline(100, at(100)), Some(at(350)));
+        assert_eq!(linger.deadline(ENOUGH_BYTES, at(100)), None);
+        linger.arrived(at(900), true);
+        assert_eq!(linger.deadline(100, at(900)), Some(at(1000)));
+        assert_eq!(linger.deadline(100, at(1000)), None);
+    }
+}
