@@ -129,6 +129,7 @@ impl Recovery {
         shared.io.spawn(log.clone().write_forever());
         shared.io.spawn(log.clone().prepare_segments_forever(self.unused));
         shared.io.spawn(log.clone().merge_directories_forever());
+        shared.io.spawn(log.clone().shed_forever());
         let cutter = log.clone();
         shared.io.spawn(async move { cutter.cut_sealed_segments().await });
         Ok(self.log)

@@ -19,6 +19,9 @@ use crate::{Log, LogConfig, Urgency};
 /// Short enough that a producer's write behind it on the disk does not wait long.
 const WRITE_BYTES: usize = 256 << 10;
 
+/// A write that extends its file delays other files' syncs, so space is allocated this far ahead.
+const ALLOCATION_STEP: u64 = 4 << 20;
+
 /// New segments in the making. End it with [`commit`](Self::commit) or
 /// [`abandon`](Self::abandon), the only call left after an error.
 pub struct Copier {
@@ -26,6 +29,8 @@ pub struct Copier {
     floor: FileNumber,
     appender: Appender,
     open: Option<(Blank, File)>,
+    /// How much of the open file is allocated ahead of its writes.
+    allocated: u64,
     /// Of the batches that the appender has not given back yet.
     extents: VecDeque<Extent>,
     rows: RefCell<Recent>,
@@ -43,6 +48,7 @@ impl Log {
             floor: self.0.catalog.new_number(),
             appender: Appender::new(config, self.0.io.pool().clone()),
             open: None,
+            allocated: 0,
             extents: VecDeque::new(),
             rows: RefCell::default(),
             numbers: Vec::new(),
@@ -99,6 +105,12 @@ impl Copier {
             let path = self.log.0.catalog.path(FileKind::Segment, blank.number);
             match action {
                 Action::Write { position, data, sync, end, .. } => {
+                    // A small copy needs none of this, and one that finds no room fails at its write.
+                    let written = u64::from(end.position);
+                    if written > self.allocated.max(ALLOCATION_STEP / 4) {
+                        self.allocated = written + ALLOCATION_STEP;
+                        let _ = file.allocate(self.allocated).await;
+                    }
                     file.write(position.into(), data, sync).await.at(&path)?;
                     self.log.count_copied(u64::from(end.position - position));
                     self.appender.write_completed(end);
@@ -107,7 +119,12 @@ impl Copier {
                     file.sync().await.at(&path)?;
                     self.appender.sync_completed(covers);
                 }
-                Action::Closed { length, .. } => self.seal(*blank, length).await?,
+                Action::Closed { length, .. } => {
+                    if self.allocated > 0 {
+                        file.truncate(length.into()).await.at(&path)?;
+                    }
+                    self.seal(*blank, length).await?;
+                }
             }
             while let Some(placed) = self.appender.take_durable() {
                 let extent = self.extents.pop_front().expect("one for each entry");
@@ -124,7 +141,7 @@ impl Copier {
         let generation = shared.catalog.new_generation();
         let blank = Blank { number, generation, capacity: shared.config.segment_bytes };
         self.appender.begin_segment(blank);
-        self.open = Some((blank, file));
+        (self.open, self.allocated) = (Some((blank, file)), 0);
         Ok(())
     }
 

@@ -13,6 +13,7 @@ mod copier;
 mod reserve;
 mod retire;
 mod rewrite;
+mod shed;
 mod survey;
 
 use ringmq_record::Offset;

@@ -9,6 +9,7 @@ use ringmq_io::{Access, Moment};
 use ringmq_record::ReplicaId;
 
 use super::reserve::raise_starts;
+use super::shed::Shedding;
 use crate::Log;
 use crate::error::{AtPath, StorageError};
 use crate::format::{FileKind, FileNumber, Manifest, Starts};
@@ -23,6 +24,7 @@ pub(crate) struct Retirement {
     /// makes a synced write about twice as fast.
     recycled: RefCell<VecDeque<(FileNumber, Moment)>>,
     reused: Cell<u64>,
+    pub(super) shedding: Shedding,
     pub(super) has_reserve: Cell<bool>,
     /// What the reserve holds, and the manifest does not.
     pub(super) reserved_starts: RefCell<Starts>,
@@ -35,6 +37,7 @@ impl Retirement {
             turn: Budget::new(1),
             recycled: RefCell::default(),
             reused: Cell::new(0),
+            shedding: Shedding::default(),
             has_reserve: Cell::new(false),
             reserved_starts: RefCell::default(),
         }
@@ -112,7 +115,7 @@ impl Log {
             {
                 retirement.recycled.borrow_mut().push_back((segment, self.0.io.now()));
             } else {
-                catalog.discard(FileKind::Segment, segment).await;
+                self.shed(segment).await;
             }
         }
         self.0.files_changed.notify();
@@ -130,13 +133,15 @@ impl Log {
         self.0.retirement.reused.get()
     }
 
-    /// Deletes the files that have waited this long to be reused.
+    /// Deletes the files that have waited this long to be reused. Without any patience, files are
+    /// also deleted as fast as they can be.
     pub async fn release_recycled(&self, patience: Duration) {
+        self.hurry_shedding(patience.is_zero());
         let waited = |(_, since): &mut (_, Moment)| self.0.io.now().since(*since) >= patience;
         while let Some((number, _)) =
             { self.0.retirement.recycled.borrow_mut().pop_front_if(waited) }
         {
-            self.0.catalog.discard(FileKind::Segment, number).await;
+            self.shed(number).await;
         }
     }
 }
