@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_lite::future;
 use tokio::sync::{Semaphore, oneshot};
 
 use super::NodeView;
@@ -15,6 +16,8 @@ pub const MAX_JOBS: usize = 128;
 
 /// How long a shard may take over one job.
 pub(super) const JOB_TIME: Duration = Duration::from_secs(30);
+
+const ABANDONMENT_CHECK: Duration = Duration::from_millis(100);
 
 /// Work for a shard, which calls it with its broker.
 pub type Job = Box<dyn FnOnce(&Broker) + Send>;
@@ -57,6 +60,40 @@ impl Gateway {
             ApiError::new(Code::TimedOut, message)
         };
         tokio::time::timeout(JOB_TIME, answered).await.map_err(late)?.map_err(|_| unavailable())
+    }
+
+    /// For a search, which only reads and may take long: it ends when nobody waits for it any more.
+    pub async fn search<T, F>(
+        &self,
+        work: impl FnOnce(Broker) -> F + Send + 'static,
+    ) -> Result<T, ApiError>
+    where
+        F: Future<Output = T> + 'static,
+        T: Send + 'static,
+    {
+        // A shard's tasks cannot be woken from this thread, so it looks at the count instead.
+        let waiting = Arc::new(());
+        let waiter = Arc::downgrade(&waiting);
+        let watched = async move |broker: Broker| {
+            let io = broker.io().clone();
+            let abandoned = async {
+                while waiter.strong_count() > 0 {
+                    io.sleep(ABANDONMENT_CHECK).await;
+                }
+                None
+            };
+            future::or(async { Some(work(broker).await) }, abandoned).await
+        };
+        let outcome = self.call(watched).await.map_err(|error| match error.code {
+            Code::TimedOut => ApiError::new(
+                Code::TimedOut,
+                format!(
+                    "no answer within {JOB_TIME:?}; ask for a shorter time, or set key.index=true"
+                ),
+            ),
+            _ => error,
+        });
+        Ok(outcome?.expect("this call was still waiting"))
     }
 
     pub async fn metadata(&self) -> Result<Arc<Metadata>, ApiError> {

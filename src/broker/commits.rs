@@ -46,9 +46,10 @@ pub struct Commit {
 }
 
 impl Commit {
-    /// When it expires, if nobody has used it since `abandoned`, or else since it was made.
+    /// When it expires, counting from when its group was `abandoned` or it was made, whichever is later.
     pub fn expiry(&self, abandoned: Option<Timestamp>, retention: Duration) -> Timestamp {
-        self.expires.unwrap_or_else(|| after(abandoned.unwrap_or(self.time), retention))
+        let last_used = abandoned.map_or(self.time, |abandoned| abandoned.max(self.time));
+        self.expires.unwrap_or_else(|| after(last_used, retention))
     }
 
     /// What it counts for. The group's id is shared in memory, but each stored record repeats it.
@@ -132,5 +133,14 @@ mod tests {
         assert_eq!(commit("").expiry(Some(Timestamp(5000)), second), Timestamp(6000));
         let chosen = Commit { expires: Some(Timestamp(1500)), ..commit("") };
         assert_eq!(chosen.expiry(Some(Timestamp(5000)), second), Timestamp(1500));
+    }
+
+    #[test]
+    fn a_commit_to_a_group_that_was_abandoned_long_ago_gets_the_whole_retention() {
+        let (time, retention) = (Timestamp(900), Duration::from_secs(1));
+        let commit =
+            Commit { offset: Offset(0), term: None, metadata: "".into(), time, expires: None };
+        assert_eq!(commit.expiry(Some(Timestamp(0)), retention), Timestamp(1900));
+        assert_eq!(commit.expiry(Some(Timestamp(950)), retention), Timestamp(1950));
     }
 }

@@ -47,7 +47,7 @@ pub enum PartitionError {
     FutureTerm,
     #[error("offset {0} is outside the partition")]
     OutOfRange(Offset),
-    #[error("the records found take more than {0} bytes; ask for fewer, or for a shorter time")]
+    #[error("the newest record found takes more than the {0} bytes that an answer may have")]
     AnswerTooLarge(usize),
     #[error(transparent)]
     Unreadable(#[from] ringmq_log::Unreadable),

@@ -48,9 +48,9 @@ impl Broker {
         self.store(place).index_keys(place.replica, indexing, &self.memory().decoder);
     }
 
-    /// The records that match, newest first, each with the index of its place. It is an error if
-    /// they do not fit in one answer.
-    pub async fn query_key(&self, query: KeyQuery) -> Result<Vec<(usize, Record)>, PartitionError> {
+    /// The records that match, newest first, each with the index of its place. Also says whether older
+    /// ones were left out for their size.
+    pub async fn query_key(&self, query: KeyQuery) -> Outcome<(Vec<(usize, Record)>, bool)> {
         let KeyQuery { places, key, times, limit } = query;
         let search = KeySearch { key, times, limit: limit.min(KeyQuery::MAX_LIMIT) };
         let indexes: BTreeMap<ReplicaId, usize> =
@@ -70,7 +70,13 @@ impl Broker {
         hits.truncate(limit);
 
         let max_bytes = (self.memory().limits.responses / 4).clamp(2 << 20, 16 << 20);
-        if hits.iter().map(|hit| hit.bytes).sum::<usize>() > max_bytes {
+        let (found, mut bytes) = (hits.len(), 0);
+        hits.retain(|hit| {
+            bytes += hit.bytes;
+            bytes <= max_bytes
+        });
+        let has_more = hits.len() < found;
+        if has_more && hits.is_empty() {
             return Err(PartitionError::AnswerTooLarge(max_bytes));
         }
         let load = async move |broker: Broker, place, hits: Vec<Hit>| {
@@ -81,7 +87,8 @@ impl Broker {
         records.sort_unstable_by_key(|(replica, record)| {
             Reverse((record.timestamp, *replica, record.offset))
         });
-        Ok(records.into_iter().map(|(replica, record)| (indexes[&replica], record)).collect())
+        let records = records.into_iter().map(|(replica, record)| (indexes[&replica], record));
+        Ok((records.collect(), has_more))
     }
 
     /// Asks all logs at once, each on its shard, with one of its places and its share of `items`.

@@ -139,13 +139,27 @@ impl TopicCommand {
             }
             Self::Trim { name, before, partition, consent } => {
                 let (path, partitions) = (topic_path(&name), or_all(partition));
-                let question = FindOffsets { at: before, partitions: partitions.clone() };
+                let question = FindOffsets { at: before, partitions };
                 let found: Vec<FoundOffset> = client.post(&format!("{path}/offsets"), &question)?;
                 let messages = found.iter().map(|at| at.offset - at.start).sum::<i64>();
                 consent.ask(&format!("Delete {} from {name}?", counted(messages, "message")))?;
-                let request = DeleteRecords { before, partitions };
-                let starts: Vec<Position> =
-                    client.post(&format!("{path}/delete-records"), &request)?;
+                // What was agreed to is deleted, not what has arrived while the question was open.
+                let mut cuts = BTreeMap::<i64, Vec<i32>>::new();
+                for at in &found {
+                    let offset = if let Point::Offset(given) = before { given } else { at.offset };
+                    cuts.entry(offset).or_default().push(at.partition);
+                }
+                let mut starts = Vec::<Position>::new();
+                for (offset, partitions) in cuts {
+                    let request = DeleteRecords {
+                        before: Point::Offset(offset),
+                        partitions: Some(partitions),
+                    };
+                    let cut: Vec<Position> =
+                        client.post(&format!("{path}/delete-records"), &request)?;
+                    starts.extend(cut);
+                }
+                starts.sort_by_key(|start| start.partition);
                 let row = |at: &Position| [at.partition.to_string(), at.offset.to_string()];
                 session.show(&starts, |it| titled_table(["PARTITION", "START"], it.iter().map(row)))
             }

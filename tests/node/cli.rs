@@ -151,6 +151,8 @@ fn a_group_resumes_and_is_reset() {
         node.command(&format!("group reset 'a/b c' --to {words}")).text();
         assert_eq!(lag(), expected, "{words}");
     }
+    node.command("group reset 'a/b c' --to 1767225600").assert_fails(&["beyond"]);
+    assert_eq!(lag(), 1);
     assert_eq!(read("--group late --from end --to-end"), json!([]));
     client.produce(&topic, 0, &Batch::of(["new"]));
     assert_eq!(read("--group late --from end --to-end"), json!([5]));

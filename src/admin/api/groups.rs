@@ -8,8 +8,8 @@ use super::offsets::resolve;
 use super::{assignment, choose, find_topic};
 use crate::admin::error::{ApiError, Code, quote};
 use crate::admin::model::{
-    Commit, Deleted, GroupDetail, GroupPartition, GroupSummary, Member, MovedOffset, Position,
-    ResetGroup,
+    Commit, Deleted, GroupDetail, GroupPartition, GroupSummary, Member, MovedOffset, Point,
+    Position, ResetGroup,
 };
 use crate::admin::request::{Answer, Reply, Request};
 use crate::broker::Broker;
@@ -131,15 +131,25 @@ async fn move_offsets(
     if topics.is_empty() {
         return Err(ApiError::invalid("there are no offsets to reset; name a topic"));
     }
-    let mut moved = Vec::new();
+    let (mut moved, mut greatest_end) = (Vec::new(), 0);
     for topic in topics {
         let chosen = choose(find_topic(&metadata, &topic)?, partitions.as_deref())?;
-        moved.extend(resolve(broker, &chosen, to).await?.iter().map(|found| MovedOffset {
+        let found = resolve(broker, &chosen, to).await?;
+        greatest_end = found.iter().map(|found| found.end).fold(greatest_end, i64::max);
+        moved.extend(found.iter().map(|found| MovedOffset {
             topic: topic.clone(),
             partition: found.partition,
             previous: previous.get(&(topic.clone(), found.partition)).copied(),
             offset: found.offset,
         }));
+    }
+    // A mistyped offset, or a time in seconds, must not skip the whole backlog.
+    if let Point::Offset(offset) = to
+        && offset > greatest_end
+    {
+        let message =
+            format!("offset {offset} is beyond every partition's end; the last is {greatest_end}");
+        return Err(ApiError::new(Code::OffsetOutOfRange, message));
     }
     if !dry_run {
         let offsets = moved.iter().map(|it| new_offset(&it.topic, it.partition, it.offset));

@@ -27,8 +27,8 @@ pub async fn query(mut request: Request) -> Answer {
 
     let turn = service.memory.read().await;
     let search = async move |broker: Broker| (broker.query_key(query).await, turn);
-    let (found, _turn) = service.gateway.call(search).await?;
-    let (found, mut page) = (found?, Page::new(limit));
+    let (found, _turn) = service.gateway.search(search).await?;
+    let ((found, has_more), mut page) = (found?, Page::new(limit));
     let count = found.len();
     for (place, record) in found {
         if page.is_full() {
@@ -45,5 +45,8 @@ pub async fn query(mut request: Request) -> Answer {
             headers: record.headers.into_iter().map(header).collect(),
         });
     }
-    Ok(Reply::ok(&Matches { truncated: page.records.len() < count, records: page.records }))
+    Ok(Reply::ok(&Matches {
+        truncated: has_more || page.records.len() < count,
+        records: page.records,
+    }))
 }

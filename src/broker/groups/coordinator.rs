@@ -1,6 +1,6 @@
 //! The I/O around one shard's table of groups: loading it, writing its changes, and its one timer.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -29,6 +29,7 @@ pub struct Coordinator {
     /// How the load of each of this shard's partitions ended.
     loads: RefCell<HashMap<i32, Result<(), GroupError>>>,
     loaded: Signal,
+    load_deadline: OnceCell<Moment>,
     /// What the timer task sleeps until.
     alarm: Cell<Option<Moment>>,
     alarm_is_late: Signal,
@@ -40,6 +41,7 @@ impl Coordinator {
             table: RefCell::new(Table::new(bytes)),
             loads: RefCell::default(),
             loaded: Signal::default(),
+            load_deadline: OnceCell::new(),
             alarm: Cell::new(None),
             alarm_is_late: Signal::default(),
         }
@@ -111,7 +113,9 @@ impl Broker {
             return outcome;
         }
         let (io, loaded) = (self.io(), coordinator.loaded.until_some(ended));
-        io.before(io.now() + LOAD_PATIENCE, loaded).await.unwrap_or(Err(GroupError::Loading))
+        // One deadline for all, as requests that take turns would otherwise add up their waits.
+        let deadline = *coordinator.load_deadline.get_or_init(|| io.now() + LOAD_PATIENCE);
+        io.before(deadline, loaded).await.unwrap_or(Err(GroupError::Loading))
     }
 
     async fn load_groups(self) {

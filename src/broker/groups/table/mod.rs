@@ -138,7 +138,12 @@ impl Table {
         input: impl FnOnce(&mut Group, &mut Context) -> T,
     ) -> T {
         let World { settings, now, wall, random, .. } = world;
-        let (room, room_for_newcomers) = (self.budget.available(), self.room_for_newcomers());
+        let room = self.budget.available();
+        // A redeployed consumer is a stranger to its group, and throwaway groups must not lock it out.
+        let room_for_newcomers = match self.commits.of(id).next() {
+            Some(_) => room.saturating_sub(self.budget.capacity() / 16),
+            None => self.room_for_newcomers(),
+        };
         let most = MAX_MEMBERSHIP_BYTES.min(self.budget.capacity() / 2);
         let entry = self.entry(id);
         let own_room = most.saturating_sub(entry.memory.amount());
