@@ -61,7 +61,10 @@ impl Inflated {
     }
 
     /// The batch with the records that `keep` picks, in its own codec.
-    pub fn retain(&self, mut keep: impl FnMut(Candidate<'_>) -> bool) -> Result<Retained, BatchError> {
+    pub fn retain(
+        &self,
+        mut keep: impl FnMut(Candidate<'_>) -> bool,
+    ) -> Result<Retained, BatchError> {
         let header = BatchHeader::parse(&self.batch)?;
         let mut kept = Vec::with_capacity(BATCH_HEADER_BYTES + self.records.len());
         kept.extend_from_slice(&self.batch[..BATCH_HEADER_BYTES]);

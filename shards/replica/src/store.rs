@@ -84,9 +84,7 @@ impl Store {
         }));
         let shared = Rc::downgrade(&store.0);
         store.log().expect_missing(move |id, offset| {
-            let is_wanted = |replica: &mut Replica| {
-                offset >= replica.state.applied.start
-            };
+            let is_wanted = |replica: &mut Replica| offset >= replica.state.applied.start;
             shared.upgrade().and_then(|shared| Self(shared).with(id, is_wanted)) != Some(true)
         });
         io.spawn(store.clone().apply_forever());
