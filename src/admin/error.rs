@@ -6,7 +6,7 @@ use ringmq_replica::AppendError;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::PartitionError;
-use crate::cluster::TopicError;
+use crate::cluster::ChangeError;
 
 /// The most of a client's text that an error repeats.
 const MAX_QUOTED_CHARS: usize = 250;
@@ -88,6 +88,10 @@ impl Code {
         match error {
             AppendError::UnknownReplica => Self::UnknownTopic,
             AppendError::DiskFull => Self::DiskFull,
+            AppendError::NotLeader | AppendError::TooFewCopies { .. } | AppendError::Swamped => {
+                Self::Unavailable
+            }
+            AppendError::Undecided | AppendError::TooFewCopiesAfterAppend => Self::TimedOut,
             AppendError::TooManyProducers
             | AppendError::StaleEpoch { .. }
             | AppendError::OutOfOrder { .. } => Self::Internal,
@@ -122,6 +126,7 @@ impl From<PartitionError> for ApiError {
         let code = match error {
             PartitionError::Unknown | PartitionError::UnknownTopicId => Code::UnknownTopic,
             PartitionError::Internal => Code::NotAllowed,
+            PartitionError::NotLeader => Code::Unavailable,
             PartitionError::AnswerTooLarge(_) => Code::TooLarge,
             PartitionError::OutOfRange(_) => Code::OffsetOutOfRange,
             PartitionError::Unreadable(_) => Code::Unreadable,
@@ -134,19 +139,32 @@ impl From<PartitionError> for ApiError {
     }
 }
 
-impl From<TopicError> for ApiError {
-    fn from(error: TopicError) -> Self {
+impl From<ChangeError> for ApiError {
+    fn from(error: ChangeError) -> Self {
         let code = match error {
-            TopicError::InvalidName(_) => Code::InvalidName,
-            TopicError::Exists(_) => Code::TopicExists,
-            TopicError::Unknown => Code::UnknownTopic,
-            TopicError::InvalidPartitions(_)
-            | TopicError::NoMorePartitions { .. }
-            | TopicError::InvalidReplicas(_) => Code::InvalidRequest,
-            TopicError::TooManyPartitions { .. } => Code::LimitReached,
-            TopicError::Setting(_) | TopicError::LongSetting(_) => Code::InvalidSetting,
-            TopicError::DeletionDisabled | TopicError::Internal => Code::NotAllowed,
-            TopicError::Storage(error) => Code::of_append(error),
+            ChangeError::InvalidName(_) => Code::InvalidName,
+            ChangeError::Exists(_) => Code::TopicExists,
+            ChangeError::Unknown => Code::UnknownTopic,
+            ChangeError::InvalidPartitions(_)
+            | ChangeError::NoMorePartitions { .. }
+            | ChangeError::InvalidReplicas { .. }
+            | ChangeError::InvalidAssignment(_)
+            | ChangeError::NoMove
+            | ChangeError::AlreadyPreferred
+            | ChangeError::NotInSync
+            | ChangeError::UnknownNode(_)
+            | ChangeError::CannotDrain(_) => Code::InvalidRequest,
+            ChangeError::TooManyPartitions { .. } => Code::LimitReached,
+            ChangeError::Setting(_) => Code::InvalidSetting,
+            ChangeError::DeletionDisabled | ChangeError::Internal => Code::NotAllowed,
+            ChangeError::NoController => Code::Unavailable,
+            // Only a node that joins is refused for these.
+            ChangeError::DuplicateId(..)
+            | ChangeError::AddressInUse(..)
+            | ChangeError::Removed(_)
+            | ChangeError::Incompatible(..)
+            | ChangeError::TooManyNodes(_) => Code::Internal,
+            ChangeError::Storage(error) => Code::of_append(error),
         };
         Self::new(code, error)
     }

@@ -1,5 +1,6 @@
 //! Tells each log's cleaner what the topics' settings ask for.
 
+use std::cell::LazyCell;
 use std::future::ready;
 use std::rc::Rc;
 
@@ -54,20 +55,28 @@ impl Broker {
     /// Passes on the settings of the topics that are new or changed since `old`.
     pub(super) fn apply_policies(&self, new: &Metadata, old: &Metadata) {
         self.cleaners();
-        let is_unchanged = |topic: &Topic| {
-            old.topic_by_id(topic.id()).is_some_and(|same| std::ptr::eq(same, topic))
-        };
-        for topic in new.topics().filter(|topic| !is_unchanged(topic)) {
-            let policy = Rc::new(policy_of(&topic.settings));
-            for place in self.own(topic.places()) {
-                self.apply_policy(place, topic, policy.clone());
+        for topic in new.topics() {
+            let (known, policy) = (
+                old.topic_by_id(topic.id()),
+                LazyCell::new(|| Rc::new(policy_of(&topic.settings))),
+            );
+            for (index, partition) in topic.changed_since(known) {
+                let before = known
+                    .filter(|known| known.settings == topic.settings)
+                    .and_then(|known| known.partition(index));
+                let had = |place: &Place| {
+                    before.is_some_and(|it| self.own_places(&it.group).any(|own| own == *place))
+                };
+                for place in self.own_places(&partition.group).filter(|place| !had(place)) {
+                    self.apply_policy(place, topic, Rc::clone(&policy));
+                }
             }
         }
     }
 
     fn apply_policy(&self, place: Place, topic: &Topic, policy: Rc<Policy>) {
         self.apply_key_index(place, topic);
-        self.cleaners()[self.store_number(place)].set_policy(place.replica, policy);
+        self.cleaners()[self.store_number(place.log)].set_policy(place.replica, policy);
     }
 
     /// What each shard's cleaners have written since the node started.

@@ -9,7 +9,7 @@ use futures_util::future::select_all;
 use ringmq_io::sync::Permit;
 use ringmq_log::{Batches, Read};
 use ringmq_record::Offset;
-use ringmq_replica::{Status, Watch};
+use ringmq_replica::{Leader, Status, Watch};
 
 use super::routing::Outcome;
 use super::{Broker, PartitionError, Target};
@@ -220,9 +220,16 @@ impl Broker {
         whole_first_batch: bool,
     ) -> Outcome<Fetched> {
         let PartitionFetch { target, from, max_bytes, .. } = partition;
-        let status = self.status(target)?;
-        if from < status.start || from > status.log_end {
-            return Err(PartitionError::OutOfRange(from));
+        let mut status = self.status(target)?;
+        let is_outside = |status: Status| from < status.start || from > status.log_end;
+        if is_outside(status) && status.leader == Leader::This {
+            // A wrong answer makes a consumer skip or repeat records, and another may lead by now.
+            status = Box::pin(self.settled_status(target)).await?;
+            if is_outside(status) {
+                return Err(PartitionError::OutOfRange(from));
+            }
+        } else if from < status.start {
+            return Err(PartitionError::NotLeader);
         }
         let max_bytes = max_bytes.min(limit);
         if from >= status.end || max_bytes == 0 && !whole_first_batch {

@@ -1,17 +1,22 @@
 //! Topics and partitions as any protocol sees them. Every shard has a [`Broker`], which reaches
 //! any partition by routing to the shard that owns its log. No wire types appear here.
 
+mod changes;
 mod cleaning;
 mod commits;
 mod fetch;
 pub mod groups;
+mod hosting;
 mod inflate;
+mod leaders;
+mod links;
+mod membership;
 mod memory;
 mod offsets;
 mod produce;
 mod query;
 mod routing;
-mod topics;
+
 mod watermark;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -20,16 +25,20 @@ use std::sync::Arc;
 
 use ringmq_io::Io;
 use ringmq_io::sync::Signal;
-use ringmq_record::{BatchError, Offset, Term, Timestamp};
-use ringmq_replica::{AppendError, Cleaner, Status, Store};
+use ringmq_record::{BatchError, LogId, NodeId, Offset, ReplicaId, Term, Timestamp};
+use ringmq_replica::{AppendError, Cleaner, Leader, Status, Store};
+use rustc_hash::FxHashMap;
 
 pub use self::fetch::{Fetch, Fetched, PartitionFetch};
+pub use self::leaders::{Leadership, locate};
+pub use self::membership::ServiceError;
 pub use self::memory::Memory;
 pub use self::offsets::{Found, Position};
-pub use self::produce::PartitionBatch;
+pub use self::produce::{Durability, PartitionBatch};
 pub use self::query::KeyQuery;
-use crate::cluster::{Controller, Metadata, Place};
+use crate::cluster::{Agent, Edition, Endpoints, GroupKey, LocalSites, Metadata, Place, Seats};
 use crate::config::{Settings, ShardBudget};
+use crate::net::peer::{Carrier, Peers};
 use crate::net::{Router, ShardId};
 
 /// Why a partition did not do what was asked.
@@ -39,6 +48,8 @@ pub enum PartitionError {
     Unknown,
     #[error("no topic has that id")]
     UnknownTopicId,
+    #[error("this node does not lead the partition")]
+    NotLeader,
     #[error("the topic is internal: only the node writes to it")]
     Internal,
     #[error("the client's leader epoch is out of date")]
@@ -62,6 +73,15 @@ pub enum PartitionError {
 pub struct Target {
     pub place: Place,
     pub term: Option<Term>,
+    /// Whether a replica that follows may answer.
+    pub accepts_follower: bool,
+}
+
+impl Target {
+    /// The partition's leader, in any term.
+    pub fn of(place: Place) -> Self {
+        Self { place, term: None, accepts_follower: false }
+    }
 }
 
 /// A snapshot of the metadata, behind a count that no other core touches.
@@ -81,23 +101,49 @@ struct Shard {
     cleaners: OnceCell<Vec<Rc<Cleaner>>>,
     watermark: watermark::Watermark,
     metadata: RefCell<MetadataView>,
-    /// Only on the shard that owns the metadata's log.
-    controller: Option<Controller>,
-    /// There, the version of the metadata that every shard has.
-    published: Cell<u64>,
+    /// Notified when that has been replaced.
+    installed: Signal,
+    /// The metadata that the replicas follow, which is a moment ahead of what clients see.
+    hosting: RefCell<Arc<Metadata>>,
+    hosted: RefCell<FxHashMap<ReplicaId, GroupKey>>,
+    node: Cell<NodeId>,
+    site_map: OnceCell<SiteMap>,
+    peers: Rc<Peers>,
+    /// One for each store.
+    carriers: OnceCell<Vec<Rc<Carrier>>>,
+    seats: Seats,
+    /// Only on the shard that owns the seat's log.
+    agent: OnceCell<Rc<Agent>>,
+    /// There, the edition of the metadata that every shard has.
+    published: Cell<Edition>,
     publication: Signal,
     groups: groups::Coordinator,
 }
 
+/// What every shard knows of the node, once its logs are open.
+#[derive(Clone)]
+struct SiteMap {
+    sites: LocalSites,
+    /// The log with the node's seat.
+    home: LogId,
+    endpoints: Endpoints,
+}
+
+/// What one shard's broker is made of.
+pub struct Parts {
+    pub io: Io,
+    pub settings: Arc<Settings>,
+    pub budget: ShardBudget,
+    pub router: Rc<Router<Broker>>,
+    pub peers: Rc<Peers>,
+    /// The stores were opened with its machines.
+    pub seats: Seats,
+    pub stores: Vec<Store>,
+}
+
 impl Broker {
-    pub fn new(
-        io: Io,
-        settings: Arc<Settings>,
-        budget: ShardBudget,
-        router: Rc<Router<Broker>>,
-        stores: Vec<Store>,
-        controller: Option<Controller>,
-    ) -> Self {
+    /// It serves once the node has [entered](Self::enter) its cluster.
+    pub fn new(Parts { io, settings, budget, router, peers, seats, stores }: Parts) -> Self {
         Self(Rc::new(Shard {
             io,
             settings,
@@ -107,11 +153,23 @@ impl Broker {
             cleaners: OnceCell::new(),
             watermark: watermark::Watermark::default(),
             metadata: RefCell::default(),
-            controller,
-            published: Cell::new(0),
+            installed: Signal::default(),
+            hosting: RefCell::default(),
+            hosted: RefCell::default(),
+            node: Cell::default(),
+            site_map: OnceCell::new(),
+            peers,
+            carriers: OnceCell::new(),
+            seats,
+            agent: OnceCell::new(),
+            published: Cell::default(),
             publication: Signal::default(),
             groups: groups::Coordinator::new(budget.groups),
         }))
+    }
+
+    pub fn node_id(&self) -> NodeId {
+        self.0.node.get()
     }
 
     pub fn io(&self) -> &Io {
@@ -134,36 +192,81 @@ impl Broker {
         Timestamp(self.0.io.unix_millis())
     }
 
+    fn site_map(&self) -> &SiteMap {
+        self.0.site_map.get().expect("the node has entered its cluster")
+    }
+
+    fn agent(&self) -> &Agent {
+        self.0.agent.get().expect("this is the seat's shard")
+    }
+
+    fn home_shard(&self) -> ShardId {
+        self.shard_of(self.site_map().home)
+    }
+
+    fn shard_of(&self, log: LogId) -> ShardId {
+        ShardId(log.0 as usize % self.0.router.shards())
+    }
+
     fn owner(&self, place: Place) -> ShardId {
-        ShardId(place.log.0 as usize % self.0.router.shards())
+        self.shard_of(place.log)
     }
 
     /// The store of a place that this shard owns.
     fn store(&self, place: Place) -> &Store {
-        &self.0.stores[self.store_number(place)]
+        self.store_of(place.log)
     }
 
-    fn store_number(&self, place: Place) -> usize {
-        place.log.0 as usize / self.0.router.shards()
+    fn store_of(&self, log: LogId) -> &Store {
+        &self.0.stores[self.store_number(log)]
+    }
+
+    fn store_number(&self, log: LogId) -> usize {
+        log.0 as usize / self.0.router.shards()
+    }
+
+    /// Of the replica here, whatever its role.
+    fn replica_status(&self, Target { place, .. }: Target) -> Result<Status, PartitionError> {
+        let has_topic = || self.0.hosted.borrow().contains_key(&place.replica);
+        let missing =
+            || if has_topic() { PartitionError::NotLeader } else { PartitionError::Unknown };
+        self.store(place).status(place.replica).ok_or_else(missing)
     }
 
     fn status(&self, target: Target) -> Result<Status, PartitionError> {
-        let status = self.store(target.place).status(target.place.replica);
-        let status = status.ok_or(PartitionError::Unknown)?;
+        let status = self.replica_status(target)?;
+        let term = match status.leader {
+            Leader::This => status.term,
+            Leader::Other(_, term) if target.accepts_follower && !status.is_catching_up => term,
+            _ => return Err(PartitionError::NotLeader),
+        };
         match target.term {
-            Some(term) if term < status.term => Err(PartitionError::OldTerm),
-            Some(term) if term > status.term => Err(PartitionError::FutureTerm),
+            Some(known) if known < term => Err(PartitionError::OldTerm),
+            Some(known) if known > term => Err(PartitionError::FutureTerm),
             _ => Ok(status),
         }
     }
 
-    /// With `flush=async`, records are acknowledged a little before they are committed. This is the
-    /// status once all that were acknowledged are in it.
-    async fn settled_status(&self, target: Target) -> Result<Status, PartitionError> {
+    /// Begins to make sure that a leader has applied all that any leader has acknowledged. With
+    /// `flush=async` or `acks=1`, records are acknowledged a little before they are committed.
+    fn confirm(&self, target: Target) -> impl Future<Output = Result<(), PartitionError>> + use<> {
         let store = self.store(target.place);
-        if !store.log().is_starved() {
-            store.settled(target.place.replica).await?;
+        // On a full disk an election cannot end, and an only voter does not need it to.
+        let is_needed = |status: Status| !(status.is_only_voter && store.log().is_starved());
+        let confirming = self
+            .status(target)
+            .map(|it| is_needed(it).then(|| store.settled(target.place.replica)));
+        async move {
+            match confirming? {
+                Some(confirming) => Ok(confirming.await?),
+                None => Ok(()),
+            }
         }
+    }
+
+    /// The status once all that was acknowledged is in it.
+    async fn settled_status(&self, target: Target) -> Result<Status, PartitionError> {
+        self.confirm(target).await?;
         self.status(target)
     }
 

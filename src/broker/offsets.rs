@@ -29,9 +29,13 @@ pub struct Found {
 }
 
 impl Broker {
-    pub async fn statuses(&self, places: impl Iterator<Item = Place>) -> Vec<Outcome<Status>> {
-        let ask = async |broker: &Broker, place| broker.status(Target { place, term: None });
-        self.ask_each(places.map(Ok).collect(), |place| *place, ask).await
+    /// Of the replicas here, whether they lead or not.
+    pub async fn statuses(
+        &self,
+        places: impl Iterator<Item = Outcome<Place>>,
+    ) -> Vec<Outcome<Status>> {
+        let ask = async |broker: &Broker, place| broker.replica_status(Target::of(place));
+        self.ask_each(places.collect(), |place| *place, ask).await
     }
 
     /// For each term, the greatest that the partition had up to it, and where that one ends.
@@ -40,7 +44,8 @@ impl Broker {
         questions: Vec<Outcome<(Target, Option<Term>)>>,
     ) -> Vec<Outcome<Option<(Term, Offset)>>> {
         let ask = async |broker: &Broker, (target, term): (Target, Option<Term>)| {
-            broker.status(target)?;
+            // A low answer would look like a loss of records.
+            broker.settled_status(target).await?;
             Ok(term.and_then(|term| {
                 broker.store(target.place).end_of_term(target.place.replica, term)
             }))
@@ -52,9 +57,24 @@ impl Broker {
         &self,
         questions: Vec<Outcome<(Target, Position)>>,
     ) -> Vec<Outcome<Option<Found>>> {
-        let ask =
-            async |broker: &Broker, (target, position)| broker.find_offset(target, position).await;
-        self.ask_each(questions, |(target, _)| target.place, ask).await
+        let find_all = |broker: &Broker, questions: Vec<(Target, Position)>| {
+            // All are confirmed at once, as each takes a round trip.
+            let confirming: Vec<_> =
+                questions.iter().map(|(target, _)| broker.confirm(*target)).collect();
+            let broker = broker.clone();
+            async move {
+                let mut outcomes = Vec::with_capacity(questions.len());
+                for (confirmed, (target, position)) in confirming.into_iter().zip(questions) {
+                    outcomes.push(match confirmed.await {
+                        Ok(()) => broker.find_offset(target, position).await,
+                        Err(error) => Err(error),
+                    });
+                    broker.io().share_time().await;
+                }
+                outcomes
+            }
+        };
+        self.scatter(questions, |(target, _)| target.place, find_all).await.await
     }
 
     async fn find_offset(&self, target: Target, position: Position) -> Outcome<Option<Found>> {
@@ -72,7 +92,7 @@ impl Broker {
 
     async fn search(&self, target: Target, position: Position) -> Outcome<Option<Found>> {
         let (store, replica) = (self.store(target.place), target.place.replica);
-        let Status { start, end, .. } = self.settled_status(target).await?;
+        let Status { start, end, .. } = self.status(target)?;
         let time = match position {
             Position::Start | Position::End => None,
             Position::Time(time) => Some(time),

@@ -5,8 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use ringmq_log::Urgency;
-use ringmq_record::{BatchError, Check, Checked, CheckedBatch, Rules};
-use ringmq_replica::Appended;
+use ringmq_record::{BatchError, Check, Checked, CheckedBatch, Rules, Term};
+use ringmq_replica::{Acks, Appended, Demands};
 
 use super::Broker;
 use super::routing::Outcome;
@@ -20,6 +20,23 @@ pub struct PartitionBatch {
     urgency: Urgency,
     /// The node's own records may use the room that the watermark keeps.
     is_internal: bool,
+}
+
+/// What a producer waits for.
+#[derive(Clone, Copy, Debug)]
+pub struct Durability {
+    pub acks: Acks,
+    /// How long it waits for other replicas; `None` is for as long as this node leads.
+    pub patience: Option<Duration>,
+    /// The only term in which the batches may be appended.
+    pub term: Option<Term>,
+}
+
+impl Durability {
+    /// `acks=all`.
+    pub fn full(patience: Duration) -> Self {
+        Self { acks: Acks::All, patience: Some(patience), term: None }
+    }
 }
 
 impl Broker {
@@ -69,6 +86,7 @@ impl Broker {
     pub async fn produce(
         &self,
         batches: Vec<Outcome<PartitionBatch>>,
+        Durability { acks, patience, term }: Durability,
     ) -> impl Future<Output = Vec<Outcome<Appended>>> + use<> {
         let is_clients = |batch: &PartitionBatch| !batch.is_internal;
         let watermark = &self.0.watermark;
@@ -76,11 +94,11 @@ impl Broker {
             || watermark.admits().await;
         let append_all = move |broker: &Broker, batches: Vec<PartitionBatch>| {
             let append = |PartitionBatch { place, batch, urgency, is_internal }| {
-                broker.store(place).append_if(
-                    has_room || is_internal,
+                let has_room = has_room || is_internal;
+                broker.store(place).append(
                     place.replica,
                     batch,
-                    urgency,
+                    Demands { acks, urgency, patience, term, has_room },
                 )
             };
             let appends: Vec<_> = batches.into_iter().map(append).collect();

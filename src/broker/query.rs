@@ -10,7 +10,7 @@ use ringmq_record::{LogId, Record, ReplicaId, Timestamp};
 use ringmq_replica::{Hit, KeyError, KeyIndexing, KeySearch};
 
 use super::routing::Outcome;
-use super::{Broker, PartitionError};
+use super::{Broker, PartitionError, Target};
 use crate::cluster::{Place, Topic};
 
 /// A question for the newest records of a key.
@@ -57,12 +57,11 @@ impl Broker {
             places.iter().enumerate().map(|(at, place)| (place.replica, at)).collect();
 
         let (limit, replicas) = (search.limit, places.iter().map(|&place| (place, place.replica)));
-        let find = async move |broker: Broker, place, replicas: Vec<ReplicaId>| {
+        let find = async move |broker: Broker, place: Place, replicas: Vec<ReplicaId>| {
             let store = broker.store(place);
-            // With `flush=async`, records are acknowledged a little before they are committed.
-            if !store.log().is_starved() {
-                try_join_all(replicas.iter().map(|&replica| store.settled(replica))).await?;
-            }
+
+            let confirm = |&replica| broker.confirm(Target::of(Place { replica, ..place }));
+            try_join_all(replicas.iter().map(confirm)).await?;
             Ok(store.find_key(&replicas, &search, &broker.memory().decoder).await?)
         };
         let mut hits: Vec<Hit> = self.ask_logs(replicas, find).await?;

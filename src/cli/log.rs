@@ -13,7 +13,7 @@ use ringmq_record::{LogId, ReplicaId};
 use serde::Serialize;
 
 use super::terminal;
-use crate::cluster::{METADATA, Machine};
+use crate::cluster::{Seats, is_seat};
 use crate::config::Settings;
 use crate::node::DataDirectory;
 
@@ -76,28 +76,33 @@ impl Stored {
         let settings = Arc::new(Settings::default());
         let config =
             LogConfig::new(settings.log_segment_bytes, settings.flush_async_interval, POOL_BYTES);
-        let machine = Machine::new(settings);
+        let seats = Seats::new(settings);
         let (mut logs, mut bad_copies) = (Vec::new(), Vec::new());
         for id in (0..count).map(LogId) {
             let open = async {
                 let mut recovery =
                     Recovery::begin(io, &DataDirectory::log_path(directory, id), config).await?;
-                recovery.checkpoint().await?;
+                let checkpoint = recovery.checkpoint().await?;
                 bad_copies.extend(recovery.log().faults());
-                if id == METADATA.log {
-                    let machines = vec![(METADATA.replica, Box::new(machine.clone()) as _)];
-                    ringmq_replica::replay_into(&mut recovery, machines).await?;
+                if id == LogId(0) || checkpoint.iter().any(|(replica, _)| is_seat(*replica)) {
+                    ringmq_replica::replay_into(&mut recovery, &seats.machines()).await?;
                 }
                 Ok(recovery.log().clone())
             };
             logs.push(open.await);
         }
-        let mut partitions = HashMap::from([(METADATA.replica, "(metadata)".to_owned())]);
-        for topic in machine.current().topics() {
-            let name = |(index, place): (usize, crate::cluster::Place)| {
-                (place.replica, format!("{}/{index}", topic.name()))
-            };
-            partitions.extend(topic.places().enumerate().map(name));
+        let (metadata, mut partitions) = (seats.newest(), HashMap::new());
+        partitions
+            .extend(metadata.seats().members().map(|seat| (seat.replica, "(metadata)".to_owned())));
+        for topic in metadata.topics() {
+            for (index, partition) in topic.partitions().enumerate() {
+                partitions.extend(
+                    partition
+                        .group
+                        .members()
+                        .map(|it| (it.replica, format!("{}/{index}", topic.name()))),
+                );
+            }
         }
         Ok(Self { logs, bad_copies, partitions })
     }
@@ -111,6 +116,11 @@ impl Stored {
             Body::Batch(_) => "batch",
             Body::Trim(_) => "trim",
             Body::Copy(_) => "copy",
+            Body::Members => "members",
+            Body::Carried(_) => "carried",
+            Body::Floor { .. } => "floor",
+            Body::Install => "state",
+            Body::Force => "force",
         };
         let offsets = header.body.extent().map(|extent| (extent.first.0, extent.end.0 - 1));
         EntryRow {

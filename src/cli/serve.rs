@@ -12,6 +12,7 @@ const EXAMPLES: &str = "\
 Examples:
   ringmq serve --data-dir /var/lib/ringmq --cores 0,2-5 --memory 2GiB
   ringmq serve --host 0.0.0.0 --advertise mq.example.com
+  ringmq serve --host 10.0.0.1 --peers 10.0.0.1,10.0.0.2,10.0.0.3
   ringmq serve --config ringmq.toml --set num.partitions=6 --check
 
 `ringmq settings` lists every setting. Each is also a variable, such as RINGMQ_NUM_PARTITIONS.";
@@ -35,10 +36,11 @@ pub struct Serve {
     /// The budget of the whole process, such as 256MiB [default: from the machine or cgroup]
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
-    /// This node's id [default: 1]
+    /// This node's id [default: its place in --peers, from 1, or else a free one]
     #[arg(long, value_name = "N")]
     node_id: Option<String>,
-    #[arg(long, value_name = "HOST[:PORT],...", hide = true)]
+    /// The founding nodes of a cluster, the same list on each; a node not on it joins them
+    #[arg(long, value_name = "HOST[:PORT],...")]
     peers: Option<String>,
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
@@ -72,9 +74,6 @@ impl Serve {
         &self,
         environment: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> Result<Settings, Box<dyn Error>> {
-        if self.peers.is_some() {
-            return Err("--peers is not supported: this version runs a single node".into());
-        }
         let flags = [
             ("--data-dir", "data.dir", &self.data_dir),
             ("--host", "host", &self.host),
@@ -82,6 +81,7 @@ impl Serve {
             ("--cores", "cores", &self.cores),
             ("--memory", "memory", &self.memory),
             ("--node-id", "node.id", &self.node_id),
+            ("--peers", "peers", &self.peers),
         ];
         let given = flags.into_iter().filter_map(|(flag, key, value)| {
             Some(Argument { flag, key: key.to_owned(), value: value.clone()? })
@@ -147,7 +147,7 @@ mod tests {
     #[test]
     fn bad_flags_name_the_cause() {
         for (flags, part) in [
-            ("--peers a,b", "single node"),
+            ("--peers a,b,a", "peers names a:9645 twice"),
             ("--set flush", "expected KEY=VALUE"),
             ("--node-id -1", "--node-id: invalid value \"-1\""),
         ] {

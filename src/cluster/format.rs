@@ -2,65 +2,195 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_record::{LogId, PartitionId, ProducerId, ReplicaId};
+use ringmq_record::{ClusterId, NodeId, PartitionId, ProducerId, ReplicaId, SiteId, Term};
+use ringmq_replica::{Member, Plan, Revision, Standing};
 use rkyv::{Archive, Deserialize, Serialize};
 
+use crate::config::{Endpoint, Version, Versions};
+use crate::net::peer::Era;
+
 /// A topic's identity, which a later topic of the same name does not share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Archive, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Archive, Serialize, Deserialize,
+)]
 pub struct TopicId(pub u128);
 
-/// A replica, and the log that it stays in.
+/// Counts the commands that made a state of the metadata.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize,
+)]
+pub struct Edition(pub u64);
+
+/// Where a node's listeners are reached, unless they are off.
+#[derive(Clone, Debug, Default, PartialEq, Archive, Serialize, Deserialize)]
+pub struct Endpoints {
+    pub peer: Option<Endpoint>,
+    pub kafka: Option<Endpoint>,
+    pub external_kafka: Option<Endpoint>,
+    pub http: Option<Endpoint>,
+}
+
+/// What a node says of itself each time that it starts.
+#[derive(Clone, Debug, PartialEq, Archive, Serialize, Deserialize)]
+pub struct Profile {
+    pub endpoints: Endpoints,
+    pub rack: Option<String>,
+    pub sites: Vec<SiteId>,
+    /// Ids that damaged logs have given up, each with the one that its log has now.
+    pub former_sites: Vec<(SiteId, SiteId)>,
+    pub versions: Versions,
+    /// How many replicas its memory allows.
+    pub capacity: u32,
+}
+
+/// What the controller does with a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
-pub struct Place {
-    pub log: LogId,
-    pub replica: ReplicaId,
+pub enum Duty {
+    /// It is being given its share.
+    Filling,
+    Serving,
+    /// Its replicas move away, and it gets no new ones.
+    Draining,
+    /// It drains, and is then forgotten.
+    Leaving,
 }
 
-#[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]
-pub struct PartitionRecord {
-    pub id: PartitionId,
-    pub place: Place,
+#[derive(Clone, Debug, PartialEq, Archive, Serialize, Deserialize)]
+pub struct Node {
+    pub id: NodeId,
+    pub profile: Profile,
+    pub duty: Duty,
+    pub is_up: bool,
 }
 
+/// Where a group's replicas are, or are to be.
+#[derive(Clone, Debug, Default, PartialEq, Archive, Serialize, Deserialize)]
+pub struct Assignment {
+    pub plan: Plan,
+    /// The first is the preferred leader.
+    pub members: Vec<Member>,
+    /// How many there are to be. `None` follows the default, as far as there are nodes.
+    pub copies: Option<u8>,
+    /// Whether an operator chose the nodes, so that balancing leaves them alone.
+    pub is_pinned: bool,
+}
+
+/// An assignment that a group has not reached yet.
+#[derive(Clone, Debug, PartialEq, Archive, Serialize, Deserialize)]
+pub struct Change {
+    pub target: Assignment,
+    /// Replicas of earlier targets, which the group may still count on.
+    pub abandoned: Vec<Member>,
+}
+
+/// Makes the one member of a group go on without the others.
+#[derive(Clone, Copy, Debug, PartialEq, Archive, Serialize, Deserialize)]
+pub struct Force {
+    pub fence: ReplicaId,
+    pub after_term: Term,
+}
+
+/// A Raft group: a partition's, or the metadata's own.
+#[derive(Clone, Debug, Default, PartialEq, Archive, Serialize, Deserialize)]
+pub struct Group {
+    pub settled: Assignment,
+    pub change: Option<Box<Change>>,
+    /// Until the member has led.
+    pub force: Option<Box<Force>>,
+    /// The last standing that a leader reported.
+    pub leader: Option<ReplicaId>,
+    pub revision: Revision,
+    pub in_sync: Vec<ReplicaId>,
+    /// Members that have asked to be replaced.
+    pub unfit: Vec<ReplicaId>,
+    /// Until the preferred leader has taken over, as an operator asked.
+    pub wants_preferred: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize)]
+pub enum GroupKey {
+    /// The metadata's group, in which every node has a seat.
+    Seats,
+    Partition(TopicId, i32),
+}
+
+/// What a replica tells the controller.
 #[derive(Clone, Debug, Archive, Serialize, Deserialize)]
-pub struct TopicRecord {
-    pub id: TopicId,
-    pub name: String,
-    pub overrides: BTreeMap<String, String>,
-    pub partitions: Vec<PartitionRecord>,
+pub enum Report {
+    Leads(Standing),
+    IsUnfit(ReplicaId),
+}
+
+/// One change to one group.
+#[derive(Clone, Debug, Archive, Serialize, Deserialize)]
+pub enum GroupEdit {
+    Report(Report),
+    Aim(Assignment),
+    Force(Assignment, Force),
+    Prefer,
 }
 
 #[derive(Debug, Archive, Serialize, Deserialize)]
 pub enum Command {
-    FoundCluster {
-        id: u128,
+    Found {
+        cluster: ClusterId,
+        version: Version,
     },
-    CreateTopic(TopicRecord),
-    DeleteTopic(TopicId),
-    /// No producer id below this is given out after a restart.
-    ReserveProducerIds {
-        end: ProducerId,
+    SetNode(Node),
+    RemoveNode(NodeId),
+    CreateTopic {
+        id: TopicId,
+        name: String,
+        overrides: BTreeMap<String, String>,
+    },
+    AddPartitions {
+        topic: TopicId,
+        partitions: Vec<(PartitionId, Assignment)>,
     },
     /// Replaces all of a topic's overrides.
     SetOverrides {
         topic: TopicId,
         overrides: BTreeMap<String, String>,
     },
-    AddPartitions {
-        topic: TopicId,
-        partitions: Vec<PartitionRecord>,
+    DeleteTopic(TopicId),
+    EditGroup(GroupKey, GroupEdit),
+    /// The producer ids below this have been given to nodes.
+    ReserveProducerIds {
+        end: ProducerId,
     },
+    RaiseVersion(Version),
+    SetMoveRate(Option<u64>),
+    /// The metadata goes on from a copy that may have missed commands, and the ids that they used.
+    BeginEra(Era),
 }
 
 /// All of the metadata but the topics.
 #[derive(Clone, Debug, Default, Archive, Serialize, Deserialize)]
 pub struct Ledger {
-    pub cluster_id: Option<u128>,
+    pub cluster: Option<ClusterId>,
+    pub era: Era,
+    pub version: Version,
+    pub edition: Edition,
+    /// In the order of their ids.
+    pub nodes: Vec<Node>,
+    pub seats: Group,
     pub last_partition: PartitionId,
     pub last_replica: ReplicaId,
+    pub last_seat: ReplicaId,
+    pub last_plan: Plan,
     pub reserved_producer_ids: ProducerId,
+    /// The bytes a second at which each node copies replicas that move to it, if not its own setting.
+    pub move_rate: Option<u64>,
     /// The first and last ids of runs of deleted replicas, in order. Only these lose their data.
     pub tombstones: Vec<(ReplicaId, ReplicaId)>,
+}
+
+#[derive(Debug, Archive, Serialize, Deserialize)]
+pub struct TopicRecord {
+    pub id: TopicId,
+    pub name: String,
+    pub overrides: BTreeMap<String, String>,
+    pub partitions: Vec<(PartitionId, Group)>,
 }
 
 #[derive(Debug, Archive, Serialize, Deserialize)]

@@ -1,80 +1,104 @@
 //! The state that the metadata group's commands build. Shards get it as immutable snapshots.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Bound;
-use std::rc::Rc;
 use std::sync::Arc;
 
-use ringmq_io::sync::Signal;
-use ringmq_log::format::archive::{Stored, Undecodable};
-use ringmq_record::ReplicaId;
-use ringmq_replica::StateMachine;
+use ringmq_record::{ClusterId, NodeId, ReplicaId, SiteId};
+use ringmq_replica::Member;
 use rustc_hash::FxHashMap;
 
-use super::format::{Command, Ledger, Place, Snapshot, TopicId, TopicRecord};
-use crate::config::{Settings, TopicSettings};
+use super::format::{
+    Assignment, Command, Duty, Edition, Group, GroupEdit, GroupKey, Ledger, Node, Report, Snapshot,
+    TopicId, TopicRecord,
+};
+use super::topic::{LocalSites, Partition, Topic};
+use super::{FIRST_SEAT, is_seat};
+use crate::config::{Settings, TopicSettings, Version};
+use crate::net::peer::Era;
 
-/// Where groups keep their offsets.
-pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-
-/// Whether this name is reserved for a topic that the node itself writes.
-pub fn is_internal_topic(name: &str) -> bool {
-    name == OFFSETS_TOPIC
-}
-
-#[derive(Debug)]
-pub struct Topic {
-    record: TopicRecord,
-    pub settings: TopicSettings,
-}
-
-impl Topic {
-    pub fn id(&self) -> TopicId {
-        self.record.id
-    }
-
-    pub fn name(&self) -> &str {
-        &self.record.name
-    }
-
-    /// Clients can read an internal topic, and do nothing else to it.
-    pub fn is_internal(&self) -> bool {
-        is_internal_topic(self.name())
-    }
-
-    /// The settings that were given for this topic.
-    pub fn overrides(&self) -> &BTreeMap<String, String> {
-        &self.record.overrides
-    }
-
-    pub fn place(&self, partition: i32) -> Option<Place> {
-        Some(self.record.partitions.get(usize::try_from(partition).ok()?)?.place)
-    }
-
-    /// Each partition's place, in order.
-    pub fn places(&self) -> impl ExactSizeIterator<Item = Place> {
-        self.record.partitions.iter().map(|partition| partition.place)
-    }
-}
+/// More of any id than the commands that a copy of the metadata has missed can have used.
+const ERA_GAP: u64 = 1 << 32;
 
 #[derive(Clone, Debug, Default)]
 pub struct Metadata {
-    /// Rises with each change since this process started.
-    pub version: u64,
-    pub(super) ledger: Ledger,
-    by_name: BTreeMap<Arc<str>, Arc<Topic>>,
+    pub(super) ledger: Arc<Ledger>,
+    /// The last edition that changed more than leaders and the replicas in sync.
+    pub(super) layout: Edition,
+    sites: LocalSites,
+    by_name: Arc<BTreeMap<Arc<str>, TopicId>>,
     by_id: FxHashMap<TopicId, Arc<Topic>>,
     partitions: usize,
 }
 
+impl Node {
+    /// Whether it may be given replicas.
+    pub fn is_open(&self) -> bool {
+        matches!(self.duty, Duty::Filling | Duty::Serving)
+    }
+}
+
 impl Metadata {
-    pub fn cluster_id(&self) -> u128 {
-        self.ledger.cluster_id.unwrap_or_default()
+    pub fn cluster_id(&self) -> ClusterId {
+        self.ledger.cluster.unwrap_or_default()
+    }
+
+    pub fn edition(&self) -> Edition {
+        self.ledger.edition
+    }
+
+    pub fn era(&self) -> Era {
+        self.ledger.era
+    }
+
+    /// The version that all nodes work at.
+    pub fn version(&self) -> Version {
+        self.ledger.version
+    }
+
+    pub fn move_rate(&self) -> Option<u64> {
+        self.ledger.move_rate
+    }
+
+    /// In the order of their ids.
+    pub fn nodes(&self) -> &[Node] {
+        &self.ledger.nodes
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&Node> {
+        self.nodes().binary_search_by_key(&id, |node| node.id).ok().map(|at| &self.nodes()[at])
+    }
+
+    pub fn node_with(&self, site: SiteId) -> Option<&Node> {
+        self.nodes().iter().find(|node| node.profile.sites.contains(&site))
+    }
+
+    /// Whether this is a cluster of one node.
+    pub fn is_alone(&self) -> bool {
+        self.nodes().len() <= 1
+    }
+
+    /// Whether the log that a replica was put in is gone, or has given up its promises.
+    pub fn is_lost(&self, member: &Member) -> bool {
+        self.node(member.node).is_none_or(|node| !node.profile.sites.contains(&member.site))
+    }
+
+    /// Whether a replica is there, on a node that is up.
+    pub fn is_online(&self, member: &Member) -> bool {
+        !self.is_lost(member) && self.node(member.node).is_some_and(|node| node.is_up)
+    }
+
+    /// The metadata's own group. Its leader is the controller.
+    pub fn seats(&self) -> &Group {
+        &self.ledger.seats
+    }
+
+    pub fn local_sites(&self) -> &LocalSites {
+        &self.sites
     }
 
     pub fn topic(&self, name: &str) -> Option<&Topic> {
-        self.by_name.get(name).map(|topic| &**topic)
+        self.topic_by_id(*self.by_name.get(name)?)
     }
 
     pub fn topic_by_id(&self, id: TopicId) -> Option<&Topic> {
@@ -83,17 +107,34 @@ impl Metadata {
 
     /// In the order of their names.
     pub fn topics(&self) -> impl Iterator<Item = &Topic> {
-        self.by_name.values().map(|topic| &**topic)
+        self.topics_from("")
     }
 
     /// The topics whose names are not before `name`, in order.
     pub fn topics_from(&self, name: &str) -> impl Iterator<Item = &Topic> + use<'_> {
         let names = (Bound::Included(name), Bound::Unbounded);
-        self.by_name.range::<str, _>(names).map(|(_, topic)| &**topic)
+        self.by_name.range::<str, _>(names).map(|(_, id)| &*self.by_id[id])
     }
 
     pub fn partition_count(&self) -> usize {
         self.partitions
+    }
+
+    pub fn group(&self, key: GroupKey) -> Option<&Group> {
+        match key {
+            GroupKey::Seats => Some(self.seats()),
+            GroupKey::Partition(topic, index) => {
+                Some(&self.topic_by_id(topic)?.partition(index)?.group)
+            }
+        }
+    }
+
+    /// Every partition's group.
+    pub fn groups(&self) -> impl Iterator<Item = (GroupKey, &Group)> {
+        self.topics().flat_map(|topic| {
+            let groups = (0..).zip(topic.partitions());
+            groups.map(|(index, it)| (GroupKey::Partition(topic.id(), index), &it.group))
+        })
     }
 
     pub fn is_deleted(&self, replica: ReplicaId) -> bool {
@@ -102,51 +143,141 @@ impl Metadata {
         run.is_some_and(|(first, _)| *first <= replica)
     }
 
-    fn apply(&mut self, command: Command, node: &Settings) {
-        self.version += 1;
+    pub fn has_deletions_since(&self, old: &Self) -> bool {
+        self.ledger.tombstones != old.ledger.tombstones
+    }
+
+    fn ledger_mut(&mut self) -> &mut Ledger {
+        Arc::make_mut(&mut self.ledger)
+    }
+
+    /// Applies commands that were committed together.
+    pub(super) fn apply(&mut self, commands: Vec<Command>, node: &Settings) {
+        let (mut deleted, mut is_reshaped) = (Vec::new(), false);
+        for command in commands {
+            is_reshaped |= !matches!(
+                command,
+                Command::EditGroup(_, GroupEdit::Report(Report::Leads(_)))
+                    | Command::ReserveProducerIds { .. }
+            );
+            self.apply_one(command, node, &mut deleted);
+        }
+        self.ledger_mut().edition.0 += 1;
+        if is_reshaped || !deleted.is_empty() || self.layout == Edition::default() {
+            self.layout = self.edition();
+        }
+        self.bury(deleted);
+    }
+
+    fn apply_one(&mut self, command: Command, node: &Settings, deleted: &mut Vec<ReplicaId>) {
+        let ledger = self.ledger_mut();
         match command {
-            Command::FoundCluster { id } => self.ledger.cluster_id = Some(id),
-            Command::CreateTopic(record) => self.insert(record, node),
-            Command::DeleteTopic(id) => self.delete(id),
-            Command::ReserveProducerIds { end } => self.ledger.reserved_producer_ids = end,
-            Command::SetOverrides { topic, overrides } => {
-                self.update(topic, node, |record| record.overrides = overrides);
+            Command::Found { cluster, version } => {
+                (ledger.cluster, ledger.version) = (Some(cluster), version)
+            }
+            Command::SetNode(node) => match ledger.nodes.binary_search_by_key(&node.id, |it| it.id)
+            {
+                Ok(at) => ledger.nodes[at] = node,
+                Err(at) => ledger.nodes.insert(at, node),
+            },
+            Command::RemoveNode(id) => ledger.nodes.retain(|node| node.id != id),
+            Command::CreateTopic { id, name, overrides } => {
+                self.insert(TopicRecord { id, name, overrides, partitions: Vec::new() }, node);
             }
             Command::AddPartitions { topic, partitions } => {
-                self.update(topic, node, |record| record.partitions.extend(partitions));
+                for (id, settled) in partitions {
+                    let ledger = self.ledger_mut();
+                    ledger.last_partition = ledger.last_partition.max(id);
+                    ledger.note(&settled);
+                    let partition =
+                        Partition::new(id, Group { settled, ..Group::default() }, &self.sites);
+                    if let Some(topic) = self.by_id.get_mut(&topic) {
+                        Arc::make_mut(topic).partitions.push(partition.into());
+                        self.partitions += 1;
+                    }
+                }
+            }
+            Command::SetOverrides { topic, overrides } => {
+                if let Some(topic) = self.by_id.get_mut(&topic).map(Arc::make_mut) {
+                    topic.settings = resolve(&topic.name, &overrides, node);
+                    topic.overrides = overrides.into();
+                }
+            }
+            Command::DeleteTopic(id) => {
+                let Some(topic) = self.by_id.remove(&id) else { return };
+                Arc::make_mut(&mut self.by_name).remove(topic.name());
+                self.partitions -= topic.partition_count();
+                let members = topic.partitions().flat_map(|partition| partition.group.members());
+                deleted.extend(members.map(|member| member.replica));
+            }
+            Command::EditGroup(key, edit) => deleted.extend(self.edit_group(key, edit)),
+            Command::ReserveProducerIds { end } => ledger.reserved_producer_ids = end,
+            Command::RaiseVersion(version) => ledger.version = version,
+            Command::SetMoveRate(rate) => ledger.move_rate = rate,
+            Command::BeginEra(era) => {
+                ledger.era = era;
+                ledger.reserved_producer_ids.0 += ERA_GAP as i64;
+                let Ledger { edition, last_partition, last_replica, last_plan, .. } = ledger;
+                for count in
+                    [&mut edition.0, &mut last_partition.0, &mut last_replica.0, &mut last_plan.0]
+                {
+                    *count += ERA_GAP;
+                }
             }
         }
     }
 
-    fn update(&mut self, id: TopicId, node: &Settings, change: impl FnOnce(&mut TopicRecord)) {
-        let Some(topic) = self.by_id.get(&id) else { return };
-        let mut record = topic.record.clone();
-        self.partitions -= record.partitions.len();
-        change(&mut record);
-        self.insert(record, node);
+    fn edit_group(&mut self, key: GroupKey, edit: GroupEdit) -> Vec<ReplicaId> {
+        if let GroupEdit::Aim(assignment) | GroupEdit::Force(assignment, _) = &edit {
+            self.ledger_mut().note(assignment);
+        }
+        let was_changing = self.group(key).is_some_and(|group| group.change.is_some());
+        let gone = match key {
+            GroupKey::Seats => {
+                let ledger = self.ledger_mut();
+                if let GroupEdit::Force(_, force) = &edit {
+                    ledger.last_seat = ledger.last_seat.max(force.fence);
+                }
+                // A node deletes its old seat by itself, once it has a new one.
+                ledger.seats.edit(edit);
+                Vec::new()
+            }
+            GroupKey::Partition(topic, index) => {
+                let topic = self.by_id.get_mut(&topic).map(Arc::make_mut);
+                let partition = topic.and_then(|topic| topic.partitions.get_mut(index as usize));
+                let Some(partition) = partition.map(Arc::make_mut) else { return Vec::new() };
+                let gone = partition.group.edit(edit);
+                partition.locate(&self.sites);
+                gone
+            }
+        };
+        if was_changing && self.group(key).is_some_and(|group| group.change.is_none()) {
+            self.layout = Edition::default();
+        }
+        gone
     }
 
     fn insert(&mut self, record: TopicRecord, node: &Settings) {
-        for partition in &record.partitions {
-            self.ledger.last_partition = self.ledger.last_partition.max(partition.id);
-            self.ledger.last_replica = self.ledger.last_replica.max(partition.place.replica);
-        }
-        let settings = TopicSettings::resolve(node, &record.overrides).unwrap_or_else(|error| {
-            tracing::error!("topic {:?} uses the node's settings: {error}", record.name);
-            TopicSettings::from(node)
-        });
-        self.partitions += record.partitions.len();
-        let topic = Arc::new(Topic { record, settings });
-        self.by_id.insert(topic.id(), topic.clone());
-        self.by_name.insert(topic.name().into(), topic);
+        let TopicRecord { id, name, overrides, partitions } = record;
+        let partition = |(id, group)| Arc::new(Partition::new(id, group, &self.sites));
+        let topic = Topic {
+            id,
+            settings: resolve(&name, &overrides, node),
+            name: name.into(),
+            overrides: overrides.into(),
+            partitions: partitions.into_iter().map(partition).collect(),
+        };
+        self.partitions += topic.partition_count();
+        Arc::make_mut(&mut self.by_name).insert(topic.name.clone(), id);
+        self.by_id.insert(id, topic.into());
     }
 
-    fn delete(&mut self, id: TopicId) {
-        let Some(topic) = self.by_id.remove(&id) else { return };
-        self.by_name.remove(topic.name());
-        self.partitions -= topic.places().len();
-        let tombstones = &mut self.ledger.tombstones;
-        tombstones.extend(topic.places().map(|place| (place.replica, place.replica)));
+    fn bury(&mut self, replicas: Vec<ReplicaId>) {
+        if replicas.is_empty() {
+            return;
+        }
+        let tombstones = &mut self.ledger_mut().tombstones;
+        tombstones.extend(replicas.into_iter().map(|replica| (replica, replica)));
         tombstones.sort();
         // Joining neighbours leaves no more runs than there are live replicas between them.
         tombstones.dedup_by(|next, run| {
@@ -157,55 +288,58 @@ impl Metadata {
             joins
         });
     }
-}
 
-/// The metadata group's state machine, shared with the controller that reads it.
-#[derive(Clone)]
-pub struct Machine(Rc<Shared>);
-
-struct Shared {
-    node: Arc<Settings>,
-    metadata: RefCell<Arc<Metadata>>,
-    changed: Signal,
-}
-
-impl Machine {
-    pub fn new(node: Arc<Settings>) -> Self {
-        Self(Rc::new(Shared { node, metadata: RefCell::default(), changed: Signal::default() }))
-    }
-
-    pub fn current(&self) -> Arc<Metadata> {
-        self.0.metadata.borrow().clone()
-    }
-
-    /// Waits for a version above `version`.
-    pub async fn newer_than(&self, version: u64) -> Arc<Metadata> {
-        self.0.changed.until(|| self.0.metadata.borrow().version > version).await;
-        self.current()
-    }
-}
-
-impl StateMachine for Machine {
-    fn apply(&mut self, command: &[u8]) -> Result<(), Undecodable> {
-        let command = Command::decode(command)?;
-        Arc::make_mut(&mut self.0.metadata.borrow_mut()).apply(command, &self.0.node);
-        self.0.changed.notify();
-        Ok(())
-    }
-
-    fn snapshot(&self) -> Vec<u8> {
-        let metadata = self.current();
-        let topics = metadata.topics().map(|topic| topic.record.clone()).collect();
-        Snapshot { ledger: metadata.ledger.clone(), topics }.encode()
-    }
-
-    fn restore(&mut self, snapshot: &[u8]) -> Result<(), Undecodable> {
-        let Snapshot { ledger, topics } = Snapshot::decode(snapshot)?;
-        let mut metadata = Metadata { version: 1, ledger, ..Metadata::default() };
-        for topic in topics {
-            metadata.insert(topic, &self.0.node);
+    /// Says which replicas are this node's.
+    pub(super) fn localize(&mut self, sites: LocalSites) {
+        for topic in self.by_id.values_mut().map(Arc::make_mut) {
+            topic
+                .partitions
+                .iter_mut()
+                .for_each(|partition| Arc::make_mut(partition).locate(&sites));
         }
-        self.0.metadata.replace(Arc::new(metadata));
-        Ok(())
+        self.sites = sites;
     }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        let record = |topic: &Topic| TopicRecord {
+            id: topic.id,
+            name: topic.name().to_owned(),
+            overrides: topic.overrides().clone(),
+            partitions: topic.partitions().map(|it| (it.id, it.group.clone())).collect(),
+        };
+        Snapshot { ledger: (*self.ledger).clone(), topics: self.topics().map(record).collect() }
+    }
+
+    pub(super) fn restore(&mut self, Snapshot { ledger, topics }: Snapshot, node: &Settings) {
+        let (layout, sites) = (ledger.edition, self.sites.clone());
+        *self = Self { ledger: ledger.into(), layout, sites, ..Self::default() };
+        topics.into_iter().for_each(|topic| self.insert(topic, node));
+    }
+}
+
+impl Ledger {
+    /// Counts the ids in an assignment as used.
+    fn note(&mut self, assignment: &Assignment) {
+        self.last_plan = self.last_plan.max(assignment.plan);
+        for &Member { replica, .. } in &assignment.members {
+            let last = if is_seat(replica) { &mut self.last_seat } else { &mut self.last_replica };
+            *last = replica.max(*last);
+        }
+    }
+
+    pub(super) fn next_seat(&self) -> ReplicaId {
+        ReplicaId(self.last_seat.0 + 1).max(FIRST_SEAT)
+    }
+
+    /// An id above that of every seat, also of those that this copy has not heard of.
+    pub(super) fn seat_fence(&self) -> ReplicaId {
+        ReplicaId(self.next_seat().0 + ERA_GAP)
+    }
+}
+
+fn resolve(topic: &str, overrides: &BTreeMap<String, String>, node: &Settings) -> TopicSettings {
+    TopicSettings::resolve(node, overrides).unwrap_or_else(|error| {
+        tracing::error!("topic {topic:?} uses the node's settings: {error}");
+        TopicSettings::from(node)
+    })
 }

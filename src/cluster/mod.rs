@@ -1,14 +1,37 @@
-//! The metadata, which is one more Raft group, and the controller that changes it.
+//! The metadata, which is one more Raft group, the controller that changes it, and each node's
+//! agent. `docs/cluster.md` says what operators see of them.
 
+mod agent;
 mod controller;
 mod format;
+mod group;
+mod machine;
 mod metadata;
+mod placement;
+mod planner;
+mod request;
+mod topic;
 
-pub use controller::{Controller, NewTopic, TopicError, check_topic_name};
-pub use format::{Place, TopicId};
-pub use metadata::{Machine, Metadata, OFFSETS_TOPIC, Topic, is_internal_topic};
+use ringmq_record::ReplicaId;
 
-use ringmq_record::{LogId, ReplicaId};
+pub use self::agent::{Agent, CLUSTER_CALL, EntryError};
+pub use self::controller::check_topic_name;
+pub use self::format::{
+    Assignment, Duty, Edition, Endpoints, Group, GroupKey, Node, Profile, Report, TopicId,
+};
+pub use self::machine::Seats;
+pub use self::metadata::Metadata;
+pub use self::request::{
+    Admission, Application, ChangeError, Created, NewTopic, Order, Reply, Request, Response,
+};
+pub use self::topic::{LocalSites, OFFSETS_TOPIC, Partition, Place, Topic, is_internal_topic};
 
-/// Where the metadata group's replica is.
-pub const METADATA: Place = Place { log: LogId(0), replica: ReplicaId(1) };
+/// The most replicas of one partition.
+pub const MAX_REPLICAS: usize = 9;
+
+/// A seat is a node's replica of the metadata. Their ids lie above those of partitions' replicas.
+const FIRST_SEAT: ReplicaId = ReplicaId(1 << 62);
+
+pub fn is_seat(replica: ReplicaId) -> bool {
+    replica >= FIRST_SEAT
+}

@@ -1,7 +1,7 @@
 //! How the memory budget is divided. `docs/limits.md` gives the same shares to operators.
 
 use super::Settings;
-use super::units::{KIB, MIB};
+use super::units::{GIB, KIB, MIB};
 
 /// The program itself, its threads' stacks, rings and the HTTP listener.
 const BASE_BYTES: usize = 16 * MIB;
@@ -12,6 +12,8 @@ const MIN_SHARD_BYTES: usize = 24 * MIB;
 const CONNECTION_BYTES: usize = 10 * KIB;
 /// A partition's replica, Raft group, metadata and part of a checkpoint.
 const PARTITION_BYTES: usize = 4 * KIB;
+/// This much of the memory above 1 GiB is for partitions alone, so that 1.5 GiB holds 100,000.
+const MORE_PARTITION_BYTES: usize = 320 * MIB;
 /// One producer in one partition, with the slack of a hash table and its part of a checkpoint.
 const PRODUCER_BYTES: usize = 512;
 
@@ -52,7 +54,8 @@ impl ShardBudget {
 
     /// The shares leave 3% for the indexes of unsealed segments, which the log sizes by its pool.
     pub fn new(memory: usize, shards: usize) -> Self {
-        let percent = (memory - BASE_BYTES) / shards / 100;
+        let for_partitions = memory.saturating_sub(GIB).min(MORE_PARTITION_BYTES);
+        let percent = (memory - BASE_BYTES - for_partitions) / shards / 100;
         let pool = 50 * percent;
         Self {
             pool,
@@ -64,7 +67,7 @@ impl ShardBudget {
             decoder: (6 * percent).max(10 * MIB),
             groups: 5 * percent,
             connections: 10 * percent / CONNECTION_BYTES,
-            partitions: 12 * percent / PARTITION_BYTES,
+            partitions: (12 * percent + for_partitions / shards) / PARTITION_BYTES,
             producers: 4 * percent / PRODUCER_BYTES,
         }
     }

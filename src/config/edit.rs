@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rkyv::{Archive, Deserialize, Serialize};
+
 use super::error::SettingError;
 use super::format::Kind;
 use super::{Settings, TopicSettings};
 
 /// What to do with one setting.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub enum Edit {
     Set(String),
     /// Go back to the node's value.
@@ -18,7 +20,7 @@ pub enum Edit {
 }
 
 /// Edits that are made together or not at all.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Archive, Serialize, Deserialize)]
 pub struct Alteration {
     /// Whether overrides that `edits` does not name are dropped.
     pub replace: bool,

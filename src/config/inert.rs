@@ -69,7 +69,6 @@ pub(super) const DECLARATIONS: &[Declaration] = &[
     fixed!("leader.replication.throttled.replicas" = "", List, ONE_REPLICA),
     fixed!("local.retention.bytes" = "-2", Long, LOCAL),
     fixed!("local.retention.ms" = "-2", Long, LOCAL),
-    fixed!("min.insync.replicas" = "1", Int, ONE_REPLICA),
     ignored!("preallocate" = "false", BOOLEAN, SEGMENTS),
     fixed!("remote.log.copy.disable" = "false", Boolean, LOCAL),
     fixed!("remote.log.delete.on.disable" = "false", Boolean, LOCAL),

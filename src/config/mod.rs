@@ -3,6 +3,7 @@
 //! Each is declared once, in `node.rs` or `topic.rs`. Parsing, variables, defaults and the
 //! reference page all follow from that declaration.
 
+mod address;
 mod budget;
 mod cleanup;
 mod edit;
@@ -22,6 +23,7 @@ mod units;
 #[cfg(test)]
 mod tests;
 
+pub use address::{Endpoint, HostAndPort, Version, Versions};
 pub use budget::ShardBudget;
 pub use cleanup::{CleanupPolicy, Ratio};
 pub use edit::{Alteration, Edit};

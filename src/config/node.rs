@@ -7,6 +7,9 @@ use std::time::Duration;
 use ringmq_record::NodeId;
 use tracing::Level;
 
+use super::address::{
+    Endpoint, HostAndPort, PeerList, RackName, Reachable, VersionRange, Versions,
+};
 use super::cleanup::{CleanupPolicy, Fraction, Policies, Ratio, SizeLimit, TimeLimit};
 use super::error::SettingError;
 use super::format::{
@@ -96,13 +99,39 @@ node_settings! {
     /// three quarters of the cgroup's limit, whichever is less, and at least 64MiB.
     "memory" memory: Option<usize> = "auto", Or("auto", Size(memory::MIN_BUDGET..=64 * TIB));
 
-    /// This node's id, which Kafka clients see as the broker id.
-    "node.id" node_id: NodeId = "1", NodeNumber;
+    /// This node's id, which Kafka clients see as the broker id. `auto` is the id that the node has
+    /// had, or else its place in `peers`, from 1, or else a free one.
+    "node.id" node_id: Option<NodeId> = "auto", Or("auto", NodeNumber);
+
+    /// The nodes that found a cluster, the same list on each. A node that is not on it joins them.
+    /// An entry without a port has this node's `peer.port`.
+    "peers" peers: Option<Vec<HostAndPort>> = "none", Or("none", PeerList);
+
+    /// The port for other nodes, which must be the only ones that can reach it. 0 is any free port.
+    "peer.port" peer_port: Option<u16> = "9645", PORT;
+
+    /// Where other nodes reach this one. `auto` is `host`, or `advertise` if that is a wildcard.
+    "peer.advertise" peer_advertise: Option<HostAndPort> = "auto", Or("auto", Reachable);
+
+    /// A node that has been silent for this long is taken for dead, and others take over from it.
+    /// One whose process has ended is noticed at once.
+    "peer.timeout.ms" peer_timeout: Duration = "1s", Time(Duration::from_millis(400)..=MINUTE);
+
+    /// The rack or zone of this node. A partition's replicas are spread over racks, and a consumer
+    /// with `client.rack` reads from a replica in its own.
+    "broker.rack" broker_rack: Option<String> = "none", Or("none", RackName);
 
     /// The port for Kafka clients. 0 is any free port.
     "kafka.port" kafka_port: Option<u16> = "9092", PORT;
 
-    /// The port for `/health` and the JSON API. 0 is any free port.
+    /// A second port for Kafka clients, which are given other addresses than those on the first.
+    "kafka.external.port" kafka_external_port: Option<u16> = "off", PORT;
+
+    /// Where the clients of `kafka.external.port` are told to connect. `auto` is `advertise`.
+    "kafka.external.advertise" kafka_external_advertise: Option<HostAndPort> = "auto",
+        Or("auto", Reachable);
+
+/// The port for `/health` and the JSON API. 0 is any free port.
     "http.port" http_port: Option<u16> = "9644", PORT;
 
     /// When a producer is answered: `sync` once its records are on stable storage, `async` once
@@ -178,7 +207,30 @@ node_settings! {
     /// The partitions of a topic that is created without a count.
     "num.partitions" num_partitions: u32 = "1", Count(1..=KAFKA_MAX as u32);
 
-    /// Whether a topic is created when a client first asks for it.
+    /// The replicas of a topic that is created without a count, and of internal topics. With fewer
+    /// nodes they have one on each, and get more as nodes join.
+    "default.replication.factor" default_replication_factor: u8 = "3", Count(1..=9u8);
+
+    /// How many replicas must have synced a record that is sent with `acks=all`. A majority always
+    /// must. A partition with fewer replicas than this needs all that it has, as in Kafka 4.
+    "min.insync.replicas" min_insync_replicas: u16 = "1", Count(1..=i16::MAX as u16);
+
+    /// A replica that has not caught up with its leader for this long is out of sync. One on a dead
+    /// node is at once.
+    "replica.lag.time.max.ms" replica_lag_time_max: Duration = "30s",
+        Time(Duration::from_millis(200)..=YEAR);
+
+    /// How fast a node copies the replicas that are moved to it or made anew on it, unless Kafka's
+    /// reassignment tool has set a throttle.
+    "replica.move.bytes.per.second" replica_move_rate: usize = "64MiB", Size(KIB..=TIB);
+
+    /// Whether each partition's first replica takes the lead back by itself.
+    "auto.leader.rebalance.enable" auto_leader_rebalance: bool = "true", BOOLEAN;
+
+    /// How long a node must have been back before it is given its leaderships again.
+    "leader.rebalance.delay.ms" leader_rebalance_delay: Duration = "5s", Time(Duration::ZERO..=YEAR);
+
+/// Whether a topic is created when a client first asks for it.
     "auto.create.topics.enable" auto_create_topics_enable: bool = "true", BOOLEAN;
 
     /// Whether topics can be deleted.
@@ -265,7 +317,10 @@ node_settings! {
     "zero.copy" zero_copy: ZeroCopy = "auto",
         Choice(&[("auto", ZeroCopy::Auto), ("always", ZeroCopy::Always), ("never", ZeroCopy::Never)]);
 
-    /// The least severe messages that are written to standard error.
+    /// For tests of upgrades: the node claims to work at these versions of the cluster.
+    "pretend.versions" pretend_versions: Option<Versions> = "none", Or("none", VersionRange);
+
+/// The least severe messages that are written to standard error.
     "log.level" log_level: Level = "info",
         Choice(&[
             ("error", Level::ERROR),
@@ -317,6 +372,12 @@ impl Settings {
         self.advertise.clone().unwrap_or_else(|| self.host.to_string())
     }
 
+    /// `peers`, for a node whose own peer listener is at `own`.
+    pub fn peer_list(&self, own: &Option<Endpoint>) -> Vec<Endpoint> {
+        let port = self.peer_port.filter(|port| *port != 0).or(own.as_ref().map(|own| own.port));
+        self.peers.iter().flatten().map(|peer| peer.or_port(port.unwrap_or_default())).collect()
+    }
+
     /// The bytes that the whole process may use. Reads `/proc` and `/sys` unless `memory` is set.
     pub fn memory_budget(&self) -> usize {
         self.memory.unwrap_or_else(memory::default_budget)
@@ -361,11 +422,32 @@ impl Settings {
                 self.host
             )));
         }
-        match self.kafka_port {
-            Some(port) if port != 0 && self.http_port == Some(port) => Err(SettingError::Conflict(
-                format!("kafka.port and http.port are both {port}; change one, or set it to off"),
-            )),
-            _ => Ok(()),
+        let peers = self.peer_list(&None);
+        if let Some((_, twice)) =
+            peers.iter().enumerate().find(|(at, it)| peers[..*at].contains(it))
+        {
+            return Err(SettingError::Conflict(format!("peers names {twice} twice")));
         }
+        if self.kafka_external_advertise.is_some() && self.kafka_external_port.is_none() {
+            return Err(SettingError::Conflict(
+                "kafka.external.advertise needs a kafka.external.port".to_owned(),
+            ));
+        }
+        let ports = [
+            ("kafka.port", self.kafka_port),
+            ("kafka.external.port", self.kafka_external_port),
+            ("http.port", self.http_port),
+            ("peer.port", self.peer_port),
+        ];
+        for (at, &(key, port)) in ports.iter().enumerate() {
+            if let Some(port) = port.filter(|port| *port != 0)
+                && let Some((other, _)) = ports[..at].iter().find(|(_, it)| *it == Some(port))
+            {
+                return Err(SettingError::Conflict(format!(
+                    "{other} and {key} are both {port}; change one, or set it to off"
+                )));
+            }
+        }
+        Ok(())
     }
 }

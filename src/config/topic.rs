@@ -56,6 +56,7 @@ topic_settings! {
     "segment.ms" roll: Duration = log_roll;
     "segment.bytes" roll_bytes: usize = log_cleaner_roll_bytes;
     "key.index" key_index: bool = log_key_index;
+    "min.insync.replicas" min_insync_replicas: u16 = min_insync_replicas;
 }
 
 /// Topic settings that Kafka 4 no longer has.

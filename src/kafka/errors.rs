@@ -6,7 +6,7 @@ use ringmq_replica::AppendError;
 
 use super::shape::ShapeError;
 use crate::broker::PartitionError;
-use crate::cluster::TopicError;
+use crate::cluster::ChangeError;
 
 /// Why the node ends a connection, where the protocol has no answer.
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +32,7 @@ pub fn of_partition(error: PartitionError) -> ResponseError {
     match error {
         PartitionError::Unknown => ResponseError::UnknownTopicOrPartition,
         PartitionError::UnknownTopicId => ResponseError::UnknownTopicId,
+        PartitionError::NotLeader => ResponseError::NotLeaderOrFollower,
         PartitionError::Internal => ResponseError::InvalidTopicException,
         PartitionError::OldTerm => ResponseError::FencedLeaderEpoch,
         PartitionError::FutureTerm => ResponseError::UnknownLeaderEpoch,
@@ -64,24 +65,41 @@ fn of_append(error: AppendError) -> ResponseError {
     match error {
         AppendError::UnknownReplica => ResponseError::UnknownTopicOrPartition,
         AppendError::DiskFull | AppendError::TooManyProducers => ResponseError::KafkaStorageError,
+        AppendError::NotLeader => ResponseError::NotLeaderOrFollower,
+        AppendError::Undecided => ResponseError::RequestTimedOut,
+        AppendError::TooFewCopies { .. } | AppendError::Swamped => ResponseError::NotEnoughReplicas,
+        AppendError::TooFewCopiesAfterAppend => ResponseError::NotEnoughReplicasAfterAppend,
         AppendError::StaleEpoch { .. } => ResponseError::InvalidProducerEpoch,
         AppendError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
     }
 }
 
-pub fn of_topic(error: &TopicError) -> ResponseError {
+pub fn of_change(error: &ChangeError) -> ResponseError {
     match error {
-        TopicError::InvalidName(_) => ResponseError::InvalidTopicException,
-        TopicError::Exists(_) => ResponseError::TopicAlreadyExists,
-        TopicError::Unknown => ResponseError::UnknownTopicOrPartition,
-        TopicError::Internal => ResponseError::InvalidRequest,
-        TopicError::InvalidPartitions(_) | TopicError::NoMorePartitions { .. } => {
+        ChangeError::InvalidName(_) => ResponseError::InvalidTopicException,
+        ChangeError::Exists(_) => ResponseError::TopicAlreadyExists,
+        ChangeError::Unknown => ResponseError::UnknownTopicOrPartition,
+        ChangeError::Internal => ResponseError::InvalidRequest,
+        ChangeError::InvalidPartitions(_) | ChangeError::NoMorePartitions { .. } => {
             ResponseError::InvalidPartitions
         }
-        TopicError::TooManyPartitions { .. } => ResponseError::PolicyViolation,
-        TopicError::InvalidReplicas(_) => ResponseError::InvalidReplicationFactor,
-        TopicError::Setting(_) | TopicError::LongSetting(_) => ResponseError::InvalidConfig,
-        TopicError::DeletionDisabled => ResponseError::TopicDeletionDisabled,
-        TopicError::Storage(error) => of_append(*error),
+        ChangeError::TooManyPartitions { .. } => ResponseError::PolicyViolation,
+        ChangeError::InvalidReplicas { .. } => ResponseError::InvalidReplicationFactor,
+        ChangeError::Setting(_) => ResponseError::InvalidConfig,
+        ChangeError::DeletionDisabled => ResponseError::TopicDeletionDisabled,
+        ChangeError::InvalidAssignment(_) => ResponseError::InvalidReplicaAssignment,
+        ChangeError::NoMove => ResponseError::NoReassignmentInProgress,
+        ChangeError::AlreadyPreferred => ResponseError::ElectionNotNeeded,
+        ChangeError::NotInSync => ResponseError::PreferredLeaderNotAvailable,
+        ChangeError::NoController => ResponseError::RequestTimedOut,
+        // Kafka's requests do not change nodes.
+        ChangeError::UnknownNode(_)
+        | ChangeError::CannotDrain(_)
+        | ChangeError::DuplicateId(..)
+        | ChangeError::AddressInUse(..)
+        | ChangeError::Removed(_)
+        | ChangeError::Incompatible(..)
+        | ChangeError::TooManyNodes(_) => ResponseError::InvalidRequest,
+        ChangeError::Storage(error) => of_append(*error),
     }
 }

@@ -10,27 +10,45 @@ pub mod shape;
 use std::rc::Rc;
 
 use kafka_protocol::messages::BrokerId;
-use kafka_protocol::protocol::StrBytes;
+use ringmq_record::NodeId;
 
 use crate::broker::Broker;
-use crate::net::Connection;
+use crate::cluster::Node;
+use crate::config::Endpoint;
+use crate::net::{Audience, Connection};
 
-/// One shard's Kafka front end.
+/// One shard's Kafka front end, for the clients of one listener.
 pub struct Kafka {
     broker: Broker,
-    /// This node, as clients are told to reach it.
-    id: BrokerId,
-    host: StrBytes,
-    port: i32,
-    sessions: api::Sessions,
+    audience: Audience,
+    sessions: Rc<api::Sessions>,
+}
+
+fn broker_id(node: NodeId) -> BrokerId {
+    BrokerId(node.0)
 }
 
 impl Kafka {
-    pub fn new(broker: Broker, port: u16) -> Rc<Self> {
-        let settings = broker.settings();
-        let (id, host) = (BrokerId(settings.node_id.0), settings.advertised_host().into());
-        let sessions = api::Sessions::new(broker.memory().limits.fetch_sessions);
-        Rc::new(Self { broker, id, host, port: port.into(), sessions })
+    /// In the order of [`Audience`].
+    pub fn for_each_audience(broker: &Broker) -> [Rc<Self>; 2] {
+        let sessions = Rc::new(api::Sessions::new(broker.memory().limits.fetch_sessions));
+        let front_end = |audience| {
+            Rc::new(Self { broker: broker.clone(), audience, sessions: sessions.clone() })
+        };
+        [Audience::Internal, Audience::External].map(front_end)
+    }
+
+    fn id(&self) -> BrokerId {
+        broker_id(self.broker.node_id())
+    }
+
+    /// Where this listener's clients reach a node, if they can.
+    fn endpoint<'a>(&'a self, node: &'a Node) -> Option<&'a Endpoint> {
+        let endpoints = self.broker.endpoints(node);
+        match self.audience {
+            Audience::Internal => endpoints.kafka.as_ref(),
+            Audience::External => endpoints.external_kafka.as_ref(),
+        }
     }
 
     /// Serves a client until either side ends the connection.

@@ -23,14 +23,28 @@ const LONG_WAIT: Duration = Duration::from_secs(1);
 const PATROL_INTERVAL: Duration = Duration::from_millis(250);
 const ACCEPT_RETRY: Duration = Duration::from_millis(20);
 
+/// Which listener a client came through, and so which addresses it is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    Internal,
+    External,
+}
+
 /// Hands each connection to the next shard in turn.
-pub async fn accept_forever(io: Io, listener: Listener, shards: Vec<InboxSender<TcpStream>>) {
+pub async fn accept_forever(
+    io: Io,
+    listener: Listener,
+    audience: Audience,
+    shards: Rc<[InboxSender<(TcpStream, Audience)>]>,
+) {
     let mut failing = false;
     for shard in shards.iter().cycle() {
         match listener.accept().await {
             Ok(mut stream) => {
                 failing = false;
-                while let Err(TrySendError::Full(returned)) = shard.try_send(stream) {
+                while let Err(TrySendError::Full((returned, _))) =
+                    shard.try_send((stream, audience))
+                {
                     stream = returned;
                     io.sleep(ACCEPT_RETRY).await;
                 }

@@ -1,7 +1,8 @@
-//! Getting work to where it belongs, and client connections to a shard.
+//! Getting work to the shard or node where it belongs, and client connections to a shard.
 
 mod connections;
+pub mod peer;
 mod router;
 
-pub use connections::{Connection, ConnectionLimits, Connections, accept_forever};
+pub use connections::{Audience, Connection, ConnectionLimits, Connections, accept_forever};
 pub use router::{Call, Message, Router, ShardId};

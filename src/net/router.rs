@@ -36,7 +36,8 @@ pub struct Router<S> {
     io: Io,
     here: ShardId,
     shards: usize,
-    mailbox: Mailbox<Message<S>>,
+    /// `None` on a node that has one shard and no ring, as in the simulator.
+    mailbox: Option<Mailbox<Message<S>>>,
     next_call: Cell<u64>,
     awaited: RefCell<FxHashMap<CallId, Promise<Outcome>>>,
     /// Dropping one of these cancels the work.
@@ -45,15 +46,26 @@ pub struct Router<S> {
 
 impl<S: 'static> Router<S> {
     pub fn new(core: &Core, here: ShardId, shards: usize, wiring: Wiring<Message<S>>) -> Rc<Self> {
-        Rc::new(Self {
-            io: core.io().clone(),
-            here,
-            shards,
-            mailbox: Mailbox::new(core.clone(), wiring),
-            next_call: Cell::new(0),
-            awaited: RefCell::default(),
-            serving: RefCell::default(),
-        })
+        Self::with(core.io().clone(), here, shards, Some(Mailbox::new(core.clone(), wiring)))
+    }
+
+    /// For a node of one shard, which has nobody to call.
+    pub fn alone(io: Io) -> Rc<Self> {
+        Self::with(io, ShardId(0), 1, None)
+    }
+
+    fn with(
+        io: Io,
+        here: ShardId,
+        shards: usize,
+        mailbox: Option<Mailbox<Message<S>>>,
+    ) -> Rc<Self> {
+        let (next_call, awaited, serving) = Default::default();
+        Rc::new(Self { io, here, shards, mailbox, next_call, awaited, serving })
+    }
+
+    fn mailbox(&self) -> &Mailbox<Message<S>> {
+        self.mailbox.as_ref().expect("there is another shard")
     }
 
     pub fn here(&self) -> ShardId {
@@ -76,7 +88,7 @@ impl<S: 'static> Router<S> {
     where
         F: Future<Output: Send + 'static> + 'static,
     {
-        self.mailbox.room(to.0).await;
+        self.mailbox().room(to.0).await;
         let id = CallId(self.next_call.replace(self.next_call.get() + 1));
         let (reply, replied) = promise();
         self.awaited.borrow_mut().insert(id, reply);
@@ -84,7 +96,7 @@ impl<S: 'static> Router<S> {
             let working = work(state);
             Box::pin(async { Box::new(working.await) as Outcome })
         });
-        self.mailbox.send(to.0, Message(id, Content::Request(work)));
+        self.mailbox().send(to.0, Message(id, Content::Request(work)));
         Call { router: self.clone(), to, id, replied, output: PhantomData }
     }
 
@@ -102,7 +114,7 @@ impl<S: 'static> Router<S> {
                         future::or(async { Some(working.await) }, cancelled).await
                     {
                         router.serving.borrow_mut().remove(&(from, id));
-                        router.mailbox.send(from, Message(id, Content::Reply(outcome)));
+                        router.mailbox().send(from, Message(id, Content::Reply(outcome)));
                     }
                 });
             }
@@ -113,13 +125,13 @@ impl<S: 'static> Router<S> {
             }
             Content::Cancel => drop(self.serving.borrow_mut().remove(&(from, id))),
         };
-        self.mailbox.run(receive).await;
+        self.mailbox().run(receive).await;
     }
 }
 
 /// The result of work on another shard.
 #[must_use]
-pub struct Call<S, T> {
+pub struct Call<S: 'static, T> {
     router: Rc<Router<S>>,
     to: ShardId,
     id: CallId,
@@ -127,7 +139,7 @@ pub struct Call<S, T> {
     output: PhantomData<fn() -> T>,
 }
 
-impl<S, T: 'static> Future for Call<S, T> {
+impl<S: 'static, T: 'static> Future for Call<S, T> {
     type Output = T;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
@@ -138,10 +150,10 @@ impl<S, T: 'static> Future for Call<S, T> {
     }
 }
 
-impl<S, T> Drop for Call<S, T> {
+impl<S: 'static, T> Drop for Call<S, T> {
     fn drop(&mut self) {
         if self.router.awaited.borrow_mut().remove(&self.id).is_some() {
-            self.router.mailbox.send(self.to.0, Message(self.id, Content::Cancel));
+            self.router.mailbox().send(self.to.0, Message(self.id, Content::Cancel));
         }
     }
 }

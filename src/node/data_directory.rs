@@ -1,11 +1,11 @@
-//! The data directory: its lock, and the record of whose it is and how many logs it has.
+//! The data directory: its lock, and the record of how many logs it has.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use ringmq_log::Directories;
-use ringmq_record::{LogId, NodeId};
+use ringmq_record::LogId;
 use serde::{Deserialize, Serialize};
 
 use super::StartError;
@@ -17,14 +17,12 @@ const IDENTITY: &str = "node.toml";
 /// Without the count, a log that was lost would be made anew, empty.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 struct Identity {
-    node_id: i32,
     logs: u32,
 }
 
 /// A data directory that this process has to itself.
 pub struct DataDirectory {
     path: PathBuf,
-    node_id: NodeId,
     recorded: Option<Identity>,
     locks: Vec<File>,
 }
@@ -39,7 +37,7 @@ fn sync_directory(path: &Path) -> io::Result<()> {
 
 impl DataDirectory {
     /// Creates the directory if it is missing, and locks it.
-    pub fn lock(path: &Path, node_id: NodeId) -> Result<Self, StartError> {
+    pub fn lock(path: &Path) -> Result<Self, StartError> {
         let absolute = std::path::absolute(path).map_err(at(path))?;
         let missing = absolute.ancestors().take_while(|ancestor| !ancestor.exists()).count();
         fs::create_dir_all(path).map_err(at(path))?;
@@ -49,13 +47,8 @@ impl DataDirectory {
 
         let locks = vec![lock(path)?];
         let recorded = read_identity(path)?;
-        if let Some(stored) = recorded.map(|recorded| NodeId(recorded.node_id))
-            && stored != node_id
-        {
-            return Err(StartError::OtherNode { stored, given: node_id });
-        }
         check_logs(path, recorded)?;
-        Ok(Self { path: path.to_owned(), node_id, recorded, locks })
+        Ok(Self { path: path.to_owned(), recorded, locks })
     }
 
     /// For looking at a node's files: returns the number of logs, unless the node is running.
@@ -109,7 +102,7 @@ impl DataDirectory {
 
     /// Call it once the logs have their manifests, and before they are given partitions.
     pub fn record_logs(&self, logs: u32) -> Result<(), StartError> {
-        let identity = Identity { node_id: self.node_id.0, logs };
+        let identity = Identity { logs };
         if self.recorded == Some(identity) {
             return Ok(());
         }

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use ringmq_io::ring::SetupError;
 use ringmq_log::StorageError;
-use ringmq_record::NodeId;
+
+use crate::broker::ServiceError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -22,8 +23,6 @@ pub enum StartError {
     DataDirectory { path: PathBuf, source: io::Error },
     #[error("{path:?} is unreadable: {reason}. Restore it, or delete it to have it made anew")]
     Identity { path: PathBuf, reason: String },
-    #[error("the data directory belongs to node {stored}, not {given}. Use --node-id {stored}")]
-    OtherNode { stored: NodeId, given: NodeId },
     #[error("{0:?} is missing, and its partitions with it. Restore it from a backup")]
     MissingLog(PathBuf),
     #[error("index.dir {0:?} is another node's data directory. Give it a directory of its own")]
@@ -56,6 +55,8 @@ pub enum StartError {
     DiskFull,
     #[error(transparent)]
     Shard(#[from] SetupError),
+    #[error(transparent)]
+    Service(#[from] ServiceError),
     #[error("cannot open the log: {0}")]
     Storage(#[from] StorageError),
     #[error("cannot set up the process: {0}")]

@@ -2,14 +2,14 @@
 
 mod data_directory;
 mod error;
+mod listeners;
 mod plan;
 mod shard;
 mod view;
 
 use std::io::{self, Write};
-use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ringmq_io::ring::{self, CoreOptions, Doorbell};
 use ringmq_io::{Inbox, InboxSender, inbox, mesh};
@@ -18,32 +18,35 @@ use signal_hook::iterator::Signals;
 
 pub use self::data_directory::DataDirectory;
 pub use self::error::StartError;
+use self::listeners::Listeners;
 use self::plan::Plan;
-use self::shard::{Order, Report, Wiring};
+pub use self::plan::store_config;
+use self::shard::{Acceptor, Order, Wiring};
 use self::view::View;
 use crate::admin::{self, Job};
+use crate::cluster::Endpoints;
 use crate::config::Settings;
-use crate::net::ShardId;
+use crate::net::{Audience, ShardId};
 
 /// Accepted connections that one shard has not taken yet.
 const CONNECTION_QUEUE: usize = 256;
-/// The kernel lowers this to `net.core.somaxconn`.
-const LISTEN_BACKLOG: i32 = 16 << 10;
-const BIND_PATIENCE: Duration = Duration::from_secs(1);
 /// Stopping only spares the next start its replay, so it is not worth waiting for a hung disk.
 const STOP_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What the main thread waits for.
+enum Event {
+    Report(Result<(), StartError>),
+    Signal,
+}
 
 /// Runs a node until SIGTERM or SIGINT. The process is expected to end when this returns.
 pub fn serve(settings: Settings) -> Result<(), StartError> {
     abort_on_panic();
-    let mut signals = Signals::new([SIGTERM, SIGINT]).map_err(StartError::Process)?;
-    let mut directory = DataDirectory::lock(&settings.data_dir, settings.node_id)?;
+    let signals = Signals::new([SIGTERM, SIGINT]).map_err(StartError::Process)?;
+    let mut directory = DataDirectory::lock(&settings.data_dir)?;
     let plan = Arc::new(Plan::new(settings, &directory)?);
-    let kafka = listen(&plan.settings, "kafka.port", plan.settings.kafka_port)?;
-    let http = listen(&plan.settings, "http.port", plan.settings.http_port)?;
-    let addresses = [("kafka", &kafka), ("http", &http)].map(|(name, listener)| {
-        listener.as_ref().map_or(format!("{name}=off"), |(_, address)| format!("{name}={address}"))
-    });
+    let mut listeners = Listeners::bind(&plan.settings)?;
+    let (endpoints, addresses) = (listeners.endpoints(&plan.settings), listeners.describe());
 
     directory.create_logs(plan.logs)?;
     if let Some(path) = &plan.settings.index_dir {
@@ -54,27 +57,32 @@ pub fn serve(settings: Settings) -> Result<(), StartError> {
     let (inboxes, jobs) =
         doorbells.iter().map(|doorbell| inbox(doorbell.clone(), admin::MAX_JOBS)).unzip();
     let view = Arc::new(View::new(&plan.cores, inboxes));
-    let http =
-        http.map(|(listener, _)| admin::start(listener, view.clone(), plan.settings.clone()));
+    let http = listeners
+        .http
+        .take()
+        .map(|listener| admin::start(listener, view.clone(), plan.settings.clone()));
     let _http = http.transpose().map_err(StartError::Process)?;
-    let shards = Shards::spawn(&plan, &view, &doorbells, jobs, kafka)?;
+    let shards = Shards::spawn(&plan, &view, &doorbells, jobs, listeners, endpoints)?;
+    // The shards' threads end with the process, and until then the directory stays locked.
+    let directory = std::mem::ManuallyDrop::new(directory);
     shards.await_reports()?;
     directory.record_logs(plan.logs)?;
-    shards.order(Order::Serve)?;
+    shards.forward(signals)?;
+    // That may wait for other nodes for ever, and what it has written so far is durable.
+    if !shards.serve()? {
+        return Ok(());
+    }
 
     view.set_serving(true);
     // Nobody may be reading standard output, which is no reason not to serve.
-    let _ =
-        writeln!(io::stdout(), "ringmq ready: {} shards={}", addresses.join(" "), plan.cores.len());
-    signals.forever().next();
+    let _ = writeln!(io::stdout(), "ringmq ready: {addresses} shards={}", plan.cores.len());
+    shards.events.recv().ok();
 
     tracing::info!("stopping");
     view.set_serving(false);
-    shards.order(Order::Drain)?;
-    shards.order(Order::Stop)?;
-    // The shards' threads end with the process, and until then the directory stays locked.
-    std::mem::forget(directory);
-    Ok(())
+    [Order::HandOver, Order::Drain, Order::Stop]
+        .into_iter()
+        .try_for_each(|order| shards.wind_down(order))
 }
 
 /// A panic on one shard must not leave the others serving.
@@ -86,43 +94,11 @@ fn abort_on_panic() {
     }));
 }
 
-fn listen(
-    settings: &Settings,
-    key: &'static str,
-    port: Option<u16>,
-) -> Result<Option<(TcpListener, SocketAddr)>, StartError> {
-    let Some(port) = port else { return Ok(None) };
-    let address = SocketAddr::new(settings.host, port);
-    let bind = || {
-        let listener = bind_patiently(address)?;
-        rustix::net::listen(&listener, LISTEN_BACKLOG)?;
-        let bound = listener.local_addr()?;
-        Ok(Some((listener, bound)))
-    };
-    bind().map_err(|source| StartError::listening(key, address, source))
-}
-
-/// The kernel takes a ring down after its process has ended, and the ring holds the listener. So
-/// a node that is restarted at once can find its own port still in use.
-fn bind_patiently(address: SocketAddr) -> io::Result<TcpListener> {
-    let started = Instant::now();
-    loop {
-        match TcpListener::bind(address) {
-            Err(error)
-                if error.kind() == io::ErrorKind::AddrInUse
-                    && started.elapsed() < BIND_PATIENCE =>
-            {
-                std::thread::sleep(Duration::from_millis(5));
-            }
-            bound => return bound,
-        }
-    }
-}
-
 /// The main thread's hold on the shards: each answers each order with one report.
 struct Shards {
     orders: Vec<InboxSender<Order>>,
-    reports: mpsc::Receiver<Report>,
+    sender: mpsc::SyncSender<Event>,
+    events: mpsc::Receiver<Event>,
 }
 
 impl Shards {
@@ -131,17 +107,27 @@ impl Shards {
         view: &View,
         doorbells: &[Doorbell],
         jobs: Vec<Inbox<Job>>,
-        kafka: Option<(TcpListener, SocketAddr)>,
+        listeners: Listeners,
+        endpoints: Endpoints,
     ) -> Result<Self, StartError> {
-        let (handoffs, connections): (Vec<_>, Vec<_>) =
+        let (connections, accepted): (Vec<_>, Vec<_>) =
             doorbells.iter().map(|doorbell| inbox(doorbell.clone(), CONNECTION_QUEUE)).unzip();
-        let kafka_port = kafka.as_ref().map_or(0, |(_, address)| address.port());
-        let mut acceptor = kafka.map(|(listener, _)| (listener, handoffs));
-        let (report, reports) = mpsc::sync_channel(doorbells.len());
-        let mut shards = Self { orders: Vec::new(), reports };
+        let (links, linked): (Vec<_>, Vec<_>) =
+            doorbells.iter().map(|doorbell| inbox(doorbell.clone(), CONNECTION_QUEUE)).unzip();
+        let kafka =
+            [(listeners.kafka, Audience::Internal), (listeners.external_kafka, Audience::External)];
+        let kafka = kafka
+            .into_iter()
+            .filter_map(|(listener, audience)| Some((listener?, audience)))
+            .collect();
+        let mut acceptor =
+            Some(Acceptor { endpoints, kafka, connections, peer: listeners.peer, links });
+        let (sender, events) = mpsc::sync_channel(doorbells.len() + 1);
+        let mut shards = Self { orders: Vec::new(), sender, events };
 
-        for (number, ((mailbox, connections), jobs)) in
-            mesh(doorbells).into_iter().zip(connections).zip(jobs).enumerate()
+        let inboxes = accepted.into_iter().zip(linked).zip(jobs);
+        for (number, (mailbox, ((connections, links), jobs))) in
+            mesh(doorbells).into_iter().zip(inboxes).enumerate()
         {
             let (order, orders) = inbox(doorbells[number].clone(), 1);
             shards.orders.push(order);
@@ -157,18 +143,18 @@ impl Shards {
                 plan: plan.clone(),
                 mailbox,
                 orders,
-                report: report.clone(),
+                events: shards.sender.clone(),
                 connections,
+                links,
                 jobs,
                 acceptor: acceptor.take(),
-                kafka_port,
             };
-            let report = report.clone();
+            let events = shards.sender.clone();
             let thread = std::thread::Builder::new().name(format!("shard-{number}"));
             let run = move || {
                 if let Err(error) = ring::run(options, |core| shard::run(core, wiring)) {
                     // The main thread has gone only if another shard failed first.
-                    let _ = report.send(Err(error.into()));
+                    let _ = events.send(Event::Report(Err(error.into())));
                 }
             };
             thread.spawn(run).map_err(StartError::Process)?;
@@ -176,19 +162,42 @@ impl Shards {
         Ok(shards)
     }
 
-    fn await_reports(&self) -> Result<(), StartError> {
-        self.reports.iter().take(self.orders.len()).collect()
+    /// Makes the first signal an event.
+    fn forward(&self, mut signals: Signals) -> Result<(), StartError> {
+        let (sender, thread) =
+            (self.sender.clone(), std::thread::Builder::new().name("signals".to_owned()));
+        let forward =
+            move || signals.forever().take(1).try_for_each(|_| sender.send(Event::Signal).ok());
+        thread.spawn(forward).map(drop).map_err(StartError::Process)
     }
 
-    fn order(&self, order: Order) -> Result<(), StartError> {
+    /// Says whether all came before a signal.
+    fn await_reports(&self) -> Result<bool, StartError> {
+        for event in self.events.iter().take(self.orders.len()) {
+            match event {
+                Event::Report(outcome) => outcome?,
+                Event::Signal => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    fn order(&self, order: Order) {
         for shard in &self.orders {
             shard.try_send(order).expect("the shard has taken its last order");
         }
-        if order == Order::Serve {
-            return self.await_reports();
-        }
-        let report =
-            |_| self.reports.recv_timeout(STOP_PATIENCE).unwrap_or(Err(StartError::StopTimedOut));
-        self.orders.iter().try_for_each(report)
+    }
+
+    fn serve(&self) -> Result<bool, StartError> {
+        self.order(Order::Serve);
+        self.await_reports()
+    }
+
+    fn wind_down(&self, order: Order) -> Result<(), StartError> {
+        self.order(order);
+        self.orders.iter().try_for_each(|_| match self.events.recv_timeout(STOP_PATIENCE) {
+            Ok(Event::Report(outcome)) => outcome,
+            _ => Err(StartError::StopTimedOut),
+        })
     }
 }

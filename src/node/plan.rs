@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ringmq_io::ring;
 use ringmq_log::{LogConfig, MAX_OPEN_FILES};
 use ringmq_record::LogId;
-use ringmq_replica::StoreConfig;
+use ringmq_replica::{ReplicationConfig, StoreConfig};
 use rustix::process::{Resource, getrlimit};
 
 use super::{DataDirectory, StartError};
@@ -44,7 +44,8 @@ impl Plan {
         let spare = spare.ok_or(StartError::TooFewDescriptors { limit, needed })? as usize;
         let count = match settings.max_connections {
             Some(count) => (count as usize).div_ceil(shards),
-            None => budget.connections.min(spare / shards),
+            // Clients must leave some descriptors for the links to other nodes.
+            None => budget.connections.min((spare - spare / 8) / shards).max(1),
         };
         let connections = ConnectionLimits {
             count,
@@ -80,20 +81,28 @@ impl Plan {
 
     /// A shard's logs divide its memory equally.
     pub fn store_config(&self, shard: ShardId) -> StoreConfig {
-        let (settings, logs) = (&self.settings, self.logs_of(shard).count());
-        let pool_bytes = self.budget.pool / logs;
-        StoreConfig {
-            log: LogConfig {
-                linger: settings.flush_linger,
-                ..LogConfig::new(
-                    settings.log_segment_bytes,
-                    settings.flush_async_interval,
-                    pool_bytes,
-                )
-            },
-            producer_expiry: settings.producer_id_expiration,
-            max_producers: self.budget.producers / logs,
-        }
+        store_config(&self.settings, self.budget, self.logs_of(shard).count())
+    }
+}
+
+/// For each of the `logs` of a shard with this `budget`.
+pub fn store_config(settings: &Settings, budget: ShardBudget, logs: usize) -> StoreConfig {
+    let pool_bytes = budget.pool / logs;
+    StoreConfig {
+        log: LogConfig {
+            linger: settings.flush_linger,
+            ..LogConfig::new(settings.log_segment_bytes, settings.flush_async_interval, pool_bytes)
+        },
+        replication: ReplicationConfig {
+            peer_timeout: settings.peer_timeout,
+            max_lag: settings.replica_lag_time_max,
+            rebalance_after: settings
+                .auto_leader_rebalance
+                .then_some(settings.leader_rebalance_delay),
+            ..ReplicationConfig::new(pool_bytes)
+        },
+        producer_expiry: settings.producer_id_expiration,
+        max_producers: budget.producers / logs,
     }
 }
 

@@ -1,4 +1,4 @@
-//! One shard's life: open its logs, serve, drain its connections, seal its logs.
+//! One shard's life: open its logs, serve, hand over, drain its connections, seal its logs.
 
 use std::net::{TcpListener, TcpStream};
 use std::rc::Rc;
@@ -6,29 +6,42 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use ringmq_io::ring::Listener;
+use ringmq_io::sync::Budget;
 use ringmq_io::{Core, Inbox, InboxSender};
-use ringmq_replica::{StateMachine, Store};
+use ringmq_replica::{AppendError, Store};
 
 use super::plan::Plan;
-use super::{DataDirectory, StartError};
+use super::{DataDirectory, Event, StartError};
 use crate::admin::Job;
-use crate::broker::Broker;
-use crate::cluster::{Controller, METADATA, Machine};
+use crate::broker::{Broker, Parts, ServiceError};
+use crate::cluster::{ChangeError, Endpoints, EntryError, Seats};
 use crate::kafka::Kafka;
-use crate::net::{Connections, Message, Router, ShardId, accept_forever};
+use crate::net::peer::Peers;
+use crate::net::peer::tcp::Tcp;
+use crate::net::{Audience, Connections, Message, Router, ShardId, accept_forever};
 
 /// Enough for the produces in flight to be answered, so that their clients need not repeat them.
 const DRAIN_PATIENCE: Duration = Duration::from_millis(500);
+/// The links from other nodes that one shard serves at a time.
+const MAX_LINKS: usize = 4096;
 
 /// Given to all shards, each after all have reported on the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Order {
     Serve,
+    HandOver,
     Drain,
     Stop,
 }
 
-pub(super) type Report = Result<(), StartError>;
+/// The listeners, for the first shard, which accepts for all.
+pub(super) struct Acceptor {
+    pub endpoints: Endpoints,
+    pub kafka: Vec<(TcpListener, Audience)>,
+    pub connections: Vec<InboxSender<(TcpStream, Audience)>>,
+    pub peer: Option<TcpListener>,
+    pub links: Vec<InboxSender<TcpStream>>,
+}
 
 /// What a shard's thread is started with.
 pub(super) struct Wiring {
@@ -36,12 +49,11 @@ pub(super) struct Wiring {
     pub plan: Arc<Plan>,
     pub mailbox: ringmq_io::Wiring<Message<Broker>>,
     pub orders: Inbox<Order>,
-    pub report: mpsc::SyncSender<Report>,
-    pub connections: Inbox<TcpStream>,
+    pub events: mpsc::SyncSender<Event>,
+    pub connections: Inbox<(TcpStream, Audience)>,
+    pub links: Inbox<TcpStream>,
     pub jobs: Inbox<Job>,
-    /// For the first shard, which accepts for all.
-    pub acceptor: Option<(TcpListener, Vec<InboxSender<TcpStream>>)>,
-    pub kafka_port: u16,
+    pub acceptor: Option<Acceptor>,
 }
 
 pub(super) async fn run(core: Core, wiring: Wiring) {
@@ -50,17 +62,20 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
         plan,
         mailbox,
         orders,
-        report,
+        events,
         connections: accepted,
+        links,
         jobs,
         mut acceptor,
-        kafka_port,
     } = wiring;
     // There is room for one report from each shard. Nobody is left to read it after a failure.
-    let report = |outcome: Report| drop(report.try_send(outcome));
+    let report = |outcome| drop(events.try_send(Event::Report(outcome)));
     let io = core.io();
     let router = Router::new(&core, id, plan.cores.len(), mailbox);
-    let broker = match open(&core, &plan, router.clone()).await {
+    let tcp =
+        Tcp { core: core.clone(), host: plan.settings.host, zero_copy: plan.connections.zero_copy };
+    let peers = Peers::new(io.clone(), tcp.clone());
+    let broker = match open(&core, &plan, router.clone(), peers.clone()).await {
         Ok(broker) => broker,
         Err(error) => {
             report(Err(error));
@@ -72,21 +87,26 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     let connections = Connections::new(&core, plan.connections);
     let patrolled = broker.clone();
     io.spawn(connections.clone().patrol_forever(move || patrolled.memory().is_wanted()));
-    let kafka = Kafka::new(broker.clone(), kafka_port);
-    io.spawn(serve_connections(core.clone(), accepted, connections.clone(), kafka));
+    io.spawn(serve_connections(core.clone(), accepted, connections.clone(), broker.clone()));
+    io.spawn(serve_links(tcp.clone(), links, broker.clone()));
     io.spawn(serve_jobs(core.clone(), jobs, broker.clone()));
     report(Ok(()));
 
     loop {
         let mut outcome = Ok(());
         match orders.receive(&core).await {
-            Order::Serve if id == ShardId(0) => {
-                outcome = broker.start_controller().await.or(Err(StartError::DiskFull));
-                if let Some((listener, shards)) = acceptor.take().filter(|_| outcome.is_ok()) {
-                    io.spawn(accept_forever(io.clone(), Listener::new(&core, listener), shards));
+            Order::Serve => {
+                if let Some(acceptor) = acceptor.take() {
+                    outcome =
+                        serve(&tcp, &peers, &broker, acceptor).await.map_err(|error| match error {
+                            ServiceError::Entry(EntryError::NotAdmitted(ChangeError::Storage(
+                                AppendError::DiskFull,
+                            ))) => StartError::DiskFull,
+                            error => error.into(),
+                        });
                 }
             }
-            Order::Serve => {}
+            Order::HandOver => broker.leave().await,
             Order::Drain => connections.drain(DRAIN_PATIENCE).await,
             Order::Stop => broker.stop().await,
         }
@@ -94,25 +114,47 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     }
 }
 
-async fn open(core: &Core, plan: &Plan, router: Rc<Router<Broker>>) -> Result<Broker, StartError> {
-    let (io, settings, id) = (core.io(), &plan.settings, router.here());
-    let (mut stores, mut controller) = (Vec::new(), None);
+async fn open(
+    core: &Core,
+    plan: &Plan,
+    router: Rc<Router<Broker>>,
+    peers: Rc<Peers>,
+) -> Result<Broker, StartError> {
+    let (io, settings, id) = (core.io().clone(), plan.settings.clone(), router.here());
+    let (mut stores, seats) = (Vec::new(), Seats::new(settings.clone()));
     for log in plan.logs_of(id) {
-        let machine = (log == METADATA.log).then(|| Machine::new(settings.clone()));
-        let boxed = |machine: &Machine| {
-            (METADATA.replica, Box::new(machine.clone()) as Box<dyn StateMachine>)
-        };
-        let directories = DataDirectory::log_directories(settings, log);
-        let machines = machine.iter().map(boxed).collect();
-        let store = Store::open(io, directories, plan.store_config(id), machines).await?;
-        if let Some(machine) = machine {
-            let partitions = plan.budget.partitions * plan.cores.len();
-            let (io, store, settings) = (io.clone(), store.clone(), settings.clone());
-            controller = Some(Controller::new(io, store, machine, settings, plan.logs, partitions));
-        }
-        stores.push(store);
+        let directories = DataDirectory::log_directories(&settings, log);
+        stores.push(Store::open(&io, directories, plan.store_config(id), seats.machines()).await?);
     }
-    Ok(Broker::new(io.clone(), settings.clone(), plan.budget, router, stores, controller))
+    Ok(Broker::new(Parts { io, settings, budget: plan.budget, router, peers, seats, stores }))
+}
+
+async fn serve(
+    tcp: &Tcp,
+    peers: &Rc<Peers>,
+    broker: &Broker,
+    acceptor: Acceptor,
+) -> Result<(), ServiceError> {
+    let (Acceptor { endpoints, kafka, connections, peer, links }, core) = (acceptor, &tcp.core);
+    if let Some(listener) = peer {
+        let broker = broker.clone();
+        // A node whose link is dropped dials again.
+        let hand_over = move |stream, site| {
+            drop(broker.shard_for_link(site).map(|it| links[it.0].try_send(stream)))
+        };
+        core.io().spawn(tcp.clone().accept_forever(
+            Listener::new(core, listener),
+            peers.clone(),
+            hand_over,
+        ));
+    }
+    broker.enter(endpoints).await?;
+    let connections = Rc::<[_]>::from(connections);
+    for (listener, audience) in kafka {
+        let listener = Listener::new(core, listener);
+        core.io().spawn(accept_forever(core.io().clone(), listener, audience, connections.clone()));
+    }
+    broker.until_ready().await
 }
 
 async fn serve_jobs(core: Core, jobs: Inbox<Job>, broker: Broker) {
@@ -121,15 +163,31 @@ async fn serve_jobs(core: Core, jobs: Inbox<Job>, broker: Broker) {
     }
 }
 
+async fn serve_links(tcp: Tcp, links: Inbox<TcpStream>, broker: Broker) {
+    let seats = Budget::new(MAX_LINKS);
+    loop {
+        let stream = links.receive(&tcp.core).await;
+        if let Some((seat, link)) = seats.try_acquire(1).zip(tcp.adopt(stream).ok()) {
+            let serving = broker.clone().serve_link(link);
+            tcp.core.io().spawn(async move {
+                serving.await;
+                drop(seat);
+            });
+        }
+    }
+}
+
 async fn serve_connections(
     core: Core,
-    accepted: Inbox<TcpStream>,
+    accepted: Inbox<(TcpStream, Audience)>,
     connections: Rc<Connections>,
-    kafka: Rc<Kafka>,
+    broker: Broker,
 ) {
+    let front_ends = Kafka::for_each_audience(&broker);
     loop {
-        if let Some(connection) = connections.admit(accepted.receive(&core).await) {
-            core.io().spawn(kafka.clone().serve(connection));
+        let (stream, audience) = accepted.receive(&core).await;
+        if let Some(connection) = connections.admit(stream) {
+            core.io().spawn(front_ends[audience as usize].clone().serve(connection));
         }
     }
 }

@@ -29,13 +29,14 @@ use bytes::Bytes;
 use ringmq_io::sync::{Budget, Signal};
 use ringmq_io::{File, Io, whole_blocks};
 use ringmq_record::{Offset, ReplicaId};
+use rkyv::{Archive, Deserialize, Serialize};
 
 use self::catalog::Catalog;
 pub use self::catalog::Directories;
 use self::clean::Retirement;
 pub use self::clean::{Class, Copier, Fate, ReplicaUsage, RewriteError, SegmentUsage, Survey};
 pub use self::error::{StorageError, Unreadable};
-use self::format::{EntryHeader, Extent, FileKind, FileNumber};
+use self::format::{EntryHeader, Extent, FileKind, FileNumber, Identity, Manifest};
 use self::index::Indexes;
 pub use self::inspect::SegmentSummary;
 pub use self::keys::{Horizon, KeyHash, KeyIndex, Lookup, Posting};
@@ -100,7 +101,7 @@ pub enum Urgency {
 }
 
 /// Where an entry is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub struct Location {
     pub segment: FileNumber,
     pub position: u32,
@@ -111,7 +112,7 @@ pub struct Location {
 #[derive(Clone, Copy, Debug)]
 pub struct Placed {
     pub ticket: Ticket,
-    pub replica: ReplicaId,
+    pub header: EntryHeader,
     pub location: Location,
 }
 
@@ -136,6 +137,10 @@ struct Shared {
     /// Segments that wait to be sealed, oldest first.
     closed: RefCell<VecDeque<FileNumber>>,
     checkpoint_is_damaged: Cell<bool>,
+    /// Batches in segments below this can no longer be published.
+    first_unsealed: Cell<FileNumber>,
+    /// Whether the owner has given up sealing, so that stopping need not wait.
+    leaves_unsealed: Cell<bool>,
     /// Each task that waits for disk space holds a permit.
     shortages: Budget,
     stopping: Cell<bool>,
@@ -170,6 +175,8 @@ impl Log {
             spare: RefCell::new(None),
             closed: RefCell::default(),
             checkpoint_is_damaged: Cell::new(false),
+            first_unsealed: Cell::default(),
+            leaves_unsealed: Cell::new(false),
             shortages: Budget::new(1),
             stopping: Cell::new(false),
             roll: Cell::new(None),
@@ -268,12 +275,57 @@ impl Log {
 
     /// The next entry that has become durable.
     pub fn take_durable(&self) -> Option<Placed> {
-        self.0.appender.borrow_mut().take_durable()
+        let placed = self.0.appender.borrow_mut().take_durable()?;
+        self.0.indexes.recent.borrow_mut().note_written(&placed.header, placed.location);
+        Some(placed)
     }
 
     /// Makes a committed batch readable. A replica's batches come in the order of their offsets.
     pub fn publish(&self, replica: ReplicaId, extent: Extent, location: Location) {
-        self.0.indexes.recent.borrow_mut().add(replica, extent, location);
+        if location.segment >= self.0.first_unsealed.get() {
+            self.0.indexes.recent.borrow_mut().add(replica, extent, location);
+        }
+    }
+
+    /// A replica's published batches in the segments after `closed`.
+    pub fn published_after(&self, replica: ReplicaId, closed: &Closed) -> Vec<(Extent, Location)> {
+        self.0.indexes.recent.borrow().batches_after(replica, closed.segment())
+    }
+
+    /// The last entry that was appended.
+    pub fn last_ticket(&self) -> Ticket {
+        self.0.appender.borrow().last_ticket()
+    }
+
+    /// The bytes that wait to be written.
+    pub fn queued_bytes(&self) -> usize {
+        self.0.appender.borrow().queued_bytes()
+    }
+
+    pub async fn until_durable(&self, ticket: Ticket) {
+        self.0.progressed.until(|| self.progress().1 >= ticket).await;
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.0.catalog.manifest().identity.clone()
+    }
+
+    /// Stores a change of identity, which only one task may make at a time.
+    pub async fn set_identity(&self, identity: Identity) -> Result<(), StorageError> {
+        if identity == self.identity() {
+            return Ok(());
+        }
+        self.0.catalog.commit(|manifest: &mut Manifest| manifest.identity = identity.clone()).await
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.0.stopping.get()
+    }
+
+    /// Lets [`stop`](Self::stop) end although a segment is not sealed. The next start replays it.
+    pub fn leave_unsealed(&self) {
+        self.0.leaves_unsealed.set(true);
+        self.0.files_changed.notify();
     }
 
     /// Writes what is queued and closes the open segment, then waits until the owner has sealed
@@ -283,7 +335,10 @@ impl Log {
         shared.stopping.set(true);
         shared.appender.borrow_mut().close_segment();
         self.wake_writer();
-        let sealed = || shared.appender.borrow().is_drained() && shared.closed.borrow().is_empty();
+        let sealed = || {
+            shared.appender.borrow().is_drained()
+                && (shared.closed.borrow().is_empty() || shared.leaves_unsealed.get())
+        };
         shared.files_changed.until(|| sealed() || self.is_starved()).await;
     }
 }

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use ringmq_io::{Access, File, Io};
-use ringmq_record::ReplicaId;
+use ringmq_record::{ReplicaId, SiteId};
 
 use crate::catalog::{Catalog, Directories};
 use crate::error::{AtPath, StorageError};
-use crate::format::{Checkpoint, FileKind, FileNumber, MANIFEST, Manifest, SegmentRecord, Stage};
+use crate::format::{
+    Checkpoint, FileKind, FileNumber, Identity, MANIFEST, Manifest, SegmentRecord, Stage,
+};
 use crate::scan::{End, Scan, ScannedEntry, scan, was_written};
 use crate::{Log, LogConfig, mirrored};
 
@@ -39,13 +41,17 @@ impl Recovery {
                     let reason = "it is missing, although the log has other files";
                     return Err(StorageError::damaged(&path, reason));
                 }
-                (Manifest::default(), true, false)
+                let identity = Identity { site: SiteId(io.random()), ..Identity::default() };
+                (Manifest { identity, ..Manifest::default() }, true, false)
             }
             Err(error) => return Err(error),
         };
         let unsealed = manifest.segments.keys().copied();
-        let unsealed = unsealed.filter(|&number| manifest.directory_of(number).is_none()).collect();
+        let unsealed: VecDeque<_> =
+            unsealed.filter(|&number| manifest.directory_of(number).is_none()).collect();
+        let first_unsealed = unsealed.front().copied().unwrap_or(manifest.next_number);
         let log = Log::new(io.clone(), config, Catalog::new(io.clone(), directories, manifest));
+        log.0.first_unsealed.set(first_unsealed);
         if damaged {
             log.report(StorageError::damaged(&path, "one of its two copies fails its checksum"));
         }
@@ -81,11 +87,22 @@ impl Recovery {
         Ok(replicas)
     }
 
+    /// Notes that entries were lost. That is stored before sealing can hide it.
+    pub fn doubt(&self) {
+        self.log.0.catalog.note(|manifest| manifest.identity.is_doubtful = true);
+    }
+
     /// The entries of the next unsealed segment. The checkpoint may already reflect some.
     pub async fn next_segment(&mut self) -> Result<Option<Vec<ScannedEntry>>, StorageError> {
         let Some(segment) = self.unsealed.pop_front() else { return Ok(None) };
         let found = self.log.scan_segment(segment).await?;
         let shared = &self.log.0;
+        if found.may_have_lost_entries {
+            self.doubt();
+        }
+        for entry in &found.entries {
+            shared.indexes.recent.borrow_mut().note_written(&entry.header, entry.location);
+        }
         let was_open =
             matches!(shared.catalog.manifest().segments[&segment].stage, Stage::Open { .. });
         if was_open && found.entries.is_empty() && found.damage.is_empty() {
@@ -178,6 +195,7 @@ impl Log {
         if present < expected.into() && found.damage.last().is_none_or(|last| last.end < expected) {
             found.damage.push(present as u32..expected);
         }
+        found.may_have_lost_entries |= present < expected.into();
         self.report_damage(segment, &found);
         Ok(found)
     }

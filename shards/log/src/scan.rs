@@ -1,7 +1,7 @@
 //! Reads one segment from its start, and tells a torn tail from damage. Recovery, the rebuilding
 //! of indexes and `ringmq log` all see a segment through this.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 
@@ -10,7 +10,7 @@ use ringmq_io::{BLOCK, File, whole_blocks};
 
 use crate::Location;
 use crate::format::{
-    Body, EntryHeader, FileNumber, Frame, Framing, Generation, MAX_HEADER_BYTES, Parsed,
+    EntryHeader, FileNumber, Frame, Framing, Generation, MAX_HEADER_BYTES, Parsed,
 };
 
 const WINDOW_BYTES: usize = 2 << 20;
@@ -23,7 +23,7 @@ pub struct ScannedEntry {
     pub location: Location,
     /// Whether the entry's own bytes are whole.
     pub intact: bool,
-    /// A command's payload, from whichever copy is whole.
+    /// A payload that holds state, from whichever copy is whole.
     pub command: Option<Bytes>,
 }
 
@@ -36,6 +36,8 @@ pub struct Scan {
     pub length: u32,
     /// Bytes that were durable and are now wrong.
     pub damage: Vec<Range<u32>>,
+    /// Whether the damage could have taken an entry together with its echo.
+    pub may_have_lost_entries: bool,
 }
 
 /// What is known about a segment's end before it is read.
@@ -222,8 +224,34 @@ impl Scanner<'_> {
             self.scan.entries.extend(self.echoed.into_values());
             self.scan.entries.sort_by_key(|entry| entry.location.position);
         }
+        self.scan.may_have_lost_entries = may_have_lost_entries(&self.scan);
         self.scan
     }
+}
+
+/// An entry and its echo are in different blocks, so losing both leaves damage that no known entry
+/// accounts for in two blocks at least.
+fn may_have_lost_entries(scan: &Scan) -> bool {
+    let mut blocks = BTreeSet::new();
+    let mut unexplained = |bytes: Range<u32>| {
+        if !bytes.is_empty() {
+            blocks.extend([bytes.start, bytes.end - 1].map(|position| position as usize / BLOCK));
+        }
+    };
+    for damage in &scan.damage {
+        let first = scan.entries.partition_point(|entry| entry.location.position < damage.start);
+        let mut from = damage.start;
+        for Location { position, length, .. } in scan.entries[first..].iter().map(|it| it.location)
+        {
+            if position >= damage.end {
+                break;
+            }
+            unexplained(from..position);
+            from = position + length;
+        }
+        unexplained(from..damage.end);
+    }
+    blocks.len() > 1
 }
 
 fn scanned(
@@ -234,7 +262,7 @@ fn scanned(
     intact: bool,
 ) -> Option<ScannedEntry> {
     let Frame::Entry(header) = parsed.frame else { return None };
-    let command = (header.body == Body::Command && parsed.payload_is_intact(whole))
+    let command = (header.body.holds_state() && parsed.payload_is_intact(whole))
         .then(|| Bytes::copy_from_slice(&whole[parsed.header_bytes..parsed.total_bytes()]));
     let location = Location { segment, position, length: parsed.total_bytes() as u32 };
     Some(ScannedEntry { header, location, intact, command })

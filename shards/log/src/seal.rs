@@ -20,6 +20,12 @@ pub struct Closed {
     pub needs_all_replicas: bool,
 }
 
+impl Closed {
+    pub fn segment(&self) -> FileNumber {
+        self.segment
+    }
+}
+
 impl Log {
     /// Waits for the oldest closed segment.
     pub async fn next_closed(&self) -> Closed {
@@ -36,8 +42,8 @@ impl Log {
         Closed { segment, needs_all_replicas }
     }
 
-    /// Seals a segment. Each of its committed batches must have been published, and `replicas`
-    /// must reflect all its entries. Waits for as long as the disk is full.
+    /// Seals a segment. Each of its batches that is still needed must have been published or
+    /// carried on, and `replicas` must reflect all its entries. Waits for as long as the disk is full.
     pub async fn seal(&self, closed: Closed, replicas: Vec<ReplicaState>) {
         let Closed { segment, needs_all_replicas } = closed;
         let catalog = &self.0.catalog;
@@ -51,6 +57,8 @@ impl Log {
         let checkpoint = Checkpoint { replicas }.encode();
         let number = catalog.new_number();
         let batches = self.0.indexes.recent.borrow().tally(segment);
+        let void = self.0.indexes.recent.borrow().void(segment);
+        self.0.first_unsealed.set(FileNumber(segment.0 + 1));
         let attempt = async || {
             // 1. The new files, each synced. A crash leaves them unlisted, to be deleted.
             let generation = catalog.segment(segment)?.generation;
@@ -62,6 +70,9 @@ impl Log {
             let change = |manifest: &mut Manifest| {
                 manifest.set_stage(segment, Stage::Sealed { length, directory: number, batches });
                 manifest.uncut.push(segment);
+                if !void.is_empty() {
+                    manifest.void.insert(segment, void.clone());
+                }
                 directory.list(manifest, |_, _| false);
                 manifest.checkpoints.drain(..replaced.len());
                 manifest.checkpoints.push(CheckpointRecord { number, bytes });

@@ -46,6 +46,18 @@ number! {
     LogId(u32)
 }
 number! {
+    /// One commit log among those of all nodes. Random, so a disk that was wiped has new ones.
+    SiteId(u64)
+}
+number! {
+    /// One run of a process. Random.
+    BootId(u64)
+}
+number! {
+    /// A cluster, from its founding on.
+    ClusterId(u128)
+}
+number! {
     /// A node of the cluster.
     NodeId(i32)
 }
@@ -103,7 +115,7 @@ impl Sequence {
 }
 
 /// What an idempotent producer writes on each batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub struct ProducerStamp {
     pub id: ProducerId,
     pub epoch: ProducerEpoch,

@@ -1,17 +1,41 @@
-//! What a checkpoint holds for one replica. A released type is never edited: add a new one.
+//! What a replica stores. A released type is never edited: add a new one.
 
+use ringmq_log::Location;
+use ringmq_log::format::{EntryHeader, Extent};
 use ringmq_record::{
-    Offset, ProducerEpoch, ProducerId, RaftIndex, ReplicaId, Sequence, Term, Timestamp,
+    NodeId, Offset, ProducerEpoch, ProducerId, RaftIndex, ReplicaId, Sequence, SiteId, Term,
+    Timestamp,
 };
 use rkyv::{Archive, Deserialize, Serialize};
 
+/// A replica as its entries up to the one at `seen` left it.
 #[derive(Archive, Serialize, Deserialize)]
 pub(crate) struct ReplicaCheckpoint {
+    pub seen: Option<Location>,
     pub vote: Vote,
+    pub snapshot: Snapshot,
+    pub holdings: Holdings,
+    pub unapplied: Vec<UnappliedEntry>,
+    /// Its committed batches in the segments that were not sealed yet.
+    pub published: Vec<(Extent, Location)>,
+}
+
+/// What is the same on every replica that has applied as much.
+#[derive(Archive, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
     pub applied: Applied,
+    pub membership: Membership,
     pub producers: Vec<(ProducerId, Producer)>,
     /// The state machine's snapshot, for a group that has one.
     pub machine: Option<Vec<u8>>,
+}
+
+#[derive(Archive, Serialize, Deserialize)]
+pub(crate) struct UnappliedEntry {
+    pub header: EntryHeader,
+    pub location: Location,
+    /// A payload that holds state.
+    pub state: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Archive, Serialize, Deserialize)]
@@ -29,6 +53,44 @@ pub(crate) struct Applied {
     pub end: Offset,
     /// Where each term's records begin. Terms without records are left out, but for the last.
     pub terms: Vec<(Term, Offset)>,
+    /// Whether a producer that is unknown may yet have written here.
+    pub forgot_producers: bool,
+}
+
+/// The committed batches that one replica has, from its start on.
+#[derive(Clone, Copy, Default, Archive, Serialize, Deserialize)]
+pub(crate) struct Holdings {
+    /// Above the applied end while batches come from another replica.
+    pub end: Offset,
+    /// The replica that they came from had dropped the tombstones below this.
+    pub horizon: Offset,
+}
+
+/// One replica of a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Member {
+    pub replica: ReplicaId,
+    pub node: NodeId,
+    pub site: SiteId,
+    /// Otherwise it is a learner: it copies, but neither votes nor counts for a majority.
+    pub votes: bool,
+}
+
+/// Numbers the memberships that a group is asked to reach. Its founders are the first.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize,
+)]
+pub struct Plan(pub u64);
+
+/// Who is in a group.
+#[derive(Clone, Debug, Default, PartialEq, Archive, Serialize, Deserialize)]
+pub struct Membership {
+    /// The plan that made this one. A leader ignores earlier plans.
+    pub plan: Plan,
+    /// Other replicas with lower ids were thrown out by force, and are not listened to.
+    pub fence: ReplicaId,
+    /// Voters campaign in this order.
+    pub members: Vec<Member>,
 }
 
 /// How many of a producer's batches can be retried: Kafka's clients keep five in flight.

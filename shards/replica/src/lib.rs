@@ -1,35 +1,63 @@
-//! Partitions as Raft groups over a shared commit log: offsets, terms and idempotent producers.
+//! Partitions as Raft groups over a shared commit log: offsets, terms, idempotent producers and
+//! replication. `docs/replication.md` describes how groups elect, sleep, catch up and change.
 
 mod cleaner;
+mod entries;
 mod format;
 mod group;
 mod keys;
+mod membership;
+mod message;
+mod pace;
+pub mod planted;
 mod producers;
 mod replay;
 mod replica;
+mod sites;
 mod state;
 mod store;
-mod unapplied;
 mod watch;
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use ringmq_io::sync::Promised;
-use ringmq_record::{Offset, ProducerEpoch, Sequence, Term, Timestamp};
+use ringmq_log::Urgency;
+use ringmq_record::{Offset, ProducerEpoch, RaftIndex, ReplicaId, Sequence, Term, Timestamp};
+use rkyv::{Archive, Deserialize, Serialize};
 
 pub use self::cleaner::{Activity, Cleaner, CleanerConfig, CompactionPolicy, Policy};
+pub use self::format::{Member, Membership, Plan};
 pub use self::keys::{Hit, KeyError, KeyIndexing, KeySearch};
+pub use self::membership::Goal;
+pub use self::message::MalformedFrame;
 pub use self::replay::replay_into;
 pub use self::state::StateMachine;
-pub use self::store::{Store, StoreConfig};
+pub use self::store::{ReplicationConfig, Store, StoreConfig};
 pub use self::watch::Watch;
+
+/// Gives a new state machine for each replica that has one.
+pub type Machines = dyn Fn(ReplicaId) -> Option<Box<dyn StateMachine>>;
+
+/// Who a replica takes for its leader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leader {
+    This,
+    Other(ReplicaId, Term),
+    Unknown,
+}
 
 /// A started replica's offsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
-    /// Whether the first entry of its term is applied. Reads need not wait for that.
+    pub leader: Leader,
+    /// Whether it leads, and the first entry of its term is applied. Reads need not wait for that.
     pub is_elected: bool,
+    /// Whether it is copying batches that its leader no longer has as entries.
+    pub is_catching_up: bool,
+    /// Whether no other replica can lead in its place.
+    pub is_only_voter: bool,
     /// The term of the last applied entry.
     pub term: Term,
     pub start: Offset,
@@ -41,6 +69,64 @@ pub struct Status {
     pub bytes: u64,
 }
 
+/// Orders what a group's leaders have said of it.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize,
+)]
+pub struct Revision {
+    pub term: Term,
+    pub serial: u32,
+}
+
+/// What a leader says of its group.
+#[derive(Clone, Debug, PartialEq, Archive, Serialize, Deserialize)]
+pub struct Standing {
+    pub leader: ReplicaId,
+    pub revision: Revision,
+    pub in_sync: Vec<ReplicaId>,
+    /// The plan whose membership the group has, if it is the latest that the leader knows.
+    pub reached: Option<Plan>,
+}
+
+/// How much a replica holds, started or not. The greatest of a group loses least if it alone goes on.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize,
+)]
+pub struct Reach {
+    pub last_term: Term,
+    pub last_index: RaftIndex,
+    pub end: Offset,
+    pub bytes: u64,
+}
+
+/// Whom a batch waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    Leader,
+    Majority,
+    /// A majority, the group's least number of copies, and a slave that is in sync.
+    All,
+}
+
+/// The terms on which a batch is appended.
+#[derive(Clone, Copy, Debug)]
+pub struct Demands {
+    pub acks: Acks,
+    pub urgency: Urgency,
+    /// How long to wait for followers; `None` is for as long as the replica leads.
+    pub patience: Option<Duration>,
+    /// The only term in which it may be appended.
+    pub term: Option<Term>,
+    /// Without it, a retry is still recognised, and a new batch is refused as on a full disk.
+    pub has_room: bool,
+}
+
+impl From<Urgency> for Demands {
+    fn from(urgency: Urgency) -> Self {
+        Self { acks: Acks::All, urgency, patience: None, term: None, has_room: true }
+    }
+}
+
 /// Where a batch was put; for a retry, the first time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
@@ -50,11 +136,21 @@ pub struct Appended {
     pub start: Offset,
 }
 
-/// Why something was not appended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+/// Why something was not acknowledged. Unless it says otherwise, nothing was appended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Archive, Serialize, Deserialize)]
 pub enum AppendError {
     #[error("the partition does not exist")]
     UnknownReplica,
+    #[error("this node does not lead the partition")]
+    NotLeader,
+    #[error("no majority confirmed the write in time; it may or may not be kept")]
+    Undecided,
+    #[error("{in_sync} replicas are in sync, and min.insync.replicas is {needed}")]
+    TooFewCopies { in_sync: usize, needed: usize },
+    #[error("the write is kept, but on fewer replicas than min.insync.replicas")]
+    TooFewCopiesAfterAppend,
+    #[error("too many writes wait for replicas that do not answer")]
+    Swamped,
     #[error("the broker's disk is full")]
     DiskFull,
     #[error("the broker has no memory for another idempotent producer until others go idle")]
@@ -67,15 +163,24 @@ pub enum AppendError {
 
 /// The wait for an accepted entry. Dropping it does not withdraw the entry.
 #[must_use]
-pub struct Completion(Option<Promised<()>>);
+pub struct Completion(Wait);
+
+enum Wait {
+    Over(Result<(), AppendError>),
+    For(Promised<Result<(), AppendError>>),
+}
 
 impl Completion {
     fn done() -> Self {
-        Self(None)
+        Self(Wait::Over(Ok(())))
     }
 
-    fn after(waiting: Promised<()>) -> Self {
-        Self(Some(waiting))
+    fn failed(error: AppendError) -> Self {
+        Self(Wait::Over(Err(error)))
+    }
+
+    fn after(waiting: Promised<Result<(), AppendError>>) -> Self {
+        Self(Wait::For(waiting))
     }
 }
 
@@ -83,7 +188,11 @@ impl Future for Completion {
     type Output = Result<(), AppendError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let Some(waiting) = &mut self.0 else { return Poll::Ready(Ok(())) };
-        Pin::new(waiting).poll(context).map(|kept| kept.ok_or(AppendError::UnknownReplica))
+        match &mut self.0 {
+            Wait::Over(outcome) => Poll::Ready(*outcome),
+            Wait::For(waiting) => Pin::new(waiting)
+                .poll(context)
+                .map(|kept| kept.unwrap_or(Err(AppendError::UnknownReplica))),
+        }
     }
 }

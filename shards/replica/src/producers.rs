@@ -115,6 +115,16 @@ impl Producers {
         }
     }
 
+    /// Notes that a newcomer's first batch may have been turned away, here or by the last leader.
+    pub fn suspect_gaps(&mut self, now: Timestamp) {
+        self.newcomer_refused = Some(now);
+    }
+
+    /// Forgets the batches in flight, which a leader that steps down no longer answers for.
+    pub fn withdraw(&mut self) {
+        self.provisional = FxHashMap::default();
+    }
+
     pub fn knows(&self, id: ProducerId) -> bool {
         self.latest(id).is_some()
     }

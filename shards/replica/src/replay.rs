@@ -1,58 +1,49 @@
 //! Rebuilding replicas from what a log holds.
 
-use ringmq_log::format::Body;
 use ringmq_log::{Recovery, StorageError};
 use ringmq_record::ReplicaId;
 use rustc_hash::FxHashMap;
 
-use crate::StateMachine;
+use crate::Machines;
 use crate::replica::Replica;
+
+pub(crate) type Replicas = FxHashMap<ReplicaId, Box<Replica>>;
 
 /// Rebuilds every replica's state from the checkpoint and the unsealed segments.
 pub(crate) async fn replay(
     recovery: &mut Recovery,
-    machines: Vec<(ReplicaId, Box<dyn StateMachine>)>,
-) -> Result<FxHashMap<ReplicaId, Box<Replica>>, StorageError> {
+    machines: &Machines,
+) -> Result<Replicas, StorageError> {
     let log = recovery.log().clone();
     let undecodable =
         |id, error| StorageError::damaged(log.directory(), format!("replica {id}: {error}"));
-    let mut replicas = FxHashMap::<ReplicaId, Box<Replica>>::default();
-    for (id, machine) in machines {
-        replicas.entry(id).or_default().state.machine = Some(machine);
-    }
-    for (id, state) in recovery.checkpoint().await? {
-        replicas
-            .entry(id)
-            .or_default()
-            .state
-            .restore(&state)
-            .map_err(|error| undecodable(id, error))?;
+    let mut replicas = Replicas::default();
+    for (id, checkpoint) in recovery.checkpoint().await? {
+        let mut replica = Replica::new(id, machines(id));
+        replica.restore(&checkpoint, &log).map_err(|error| undecodable(id, error))?;
+        replicas.insert(id, replica);
     }
     while let Some(entries) = recovery.next_segment().await? {
         for entry in entries {
             let id = entry.header.replica;
-            let replica = replicas.entry(id).or_default();
-            replica.changed = true;
-            // The only voter's durable entries are on a majority, and no other leader can follow.
-            let applied = replica.state.apply(&entry.header, entry.command.as_deref());
-            applied.map_err(|error| undecodable(id, error))?;
-            if let Body::Batch(batch) = entry.header.body {
-                log.publish(id, batch.extent, entry.location);
-            }
+            let replica = replicas.entry(id).or_insert_with(|| Replica::new(id, machines(id)));
+            let replayed = replica.replay(entry.header, entry.location, entry.command, &log);
+            replayed.map_err(|error| undecodable(id, error))?;
         }
     }
     for (&id, replica) in &mut replicas {
+        replica.commit_if_alone(&log).map_err(|error| undecodable(id, error))?;
         if let Some(start) = log.stored_start(id) {
             replica.state.trim(start);
+        }
+        if replica.state.lost_entries {
+            recovery.doubt();
         }
     }
     Ok(replicas)
 }
 
-/// Brings `machines` up to date from a log that is only looked at.
-pub async fn replay_into(
-    recovery: &mut Recovery,
-    machines: Vec<(ReplicaId, Box<dyn StateMachine>)>,
-) -> Result<(), StorageError> {
+/// Brings the state machines up to date from a log that is only looked at.
+pub async fn replay_into(recovery: &mut Recovery, machines: &Machines) -> Result<(), StorageError> {
     replay(recovery, machines).await.map(drop)
 }

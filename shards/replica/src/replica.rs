@@ -1,174 +1,247 @@
-//! One replica: its applied state, its Raft group, and who waits for them.
+//! One replica: what its durable entries add up to. Replay and a running store take the same path.
 
-use std::collections::VecDeque;
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use bytes::Bytes;
-use ringmq_io::sync::{Promise, promise};
-use ringmq_log::format::{BatchInfo, Body, Extent};
-use ringmq_log::{Log, Ticket, Urgency};
-use ringmq_record::{CheckedBatch, Offset, RaftIndex, ReplicaId, Timestamp};
+use ringmq_log::format::archive::{Stored, Undecodable};
+use ringmq_log::format::{Body, EntryHeader, Extent};
+use ringmq_log::{Closed, Location, Log, Ticket, Urgency};
+use ringmq_record::{RaftIndex, ReplicaId, Timestamp};
 
 use crate::cleaner::Cleaning;
-use crate::group::{Content, Group};
+use crate::entries::{Entries, Slot};
+use crate::format::{Holdings, ReplicaCheckpoint, Snapshot, UnappliedEntry, Vote};
+use crate::group::Group;
+use crate::message::EntryId;
 use crate::state::State;
 use crate::watch::Watches;
-use crate::{AppendError, Appended, Completion, Status};
+use crate::{Goal, StateMachine};
 
 #[derive(Default)]
 pub(crate) struct Replica {
+    pub id: ReplicaId,
     pub state: State,
+    pub vote: Vote,
+    pub holdings: Holdings,
+    pub entries: Rc<RefCell<Entries>>,
+    /// Its last record that is durable.
+    pub seen: Option<Location>,
+    /// Its last record, and the last that replaced entries.
+    pub last_ticket: Ticket,
+    pub last_truncation: Ticket,
     /// `None` for a replica that was found on disk, until the metadata says that it is ours.
     pub group: Option<Group>,
-    /// The offset after the last batch that was proposed.
-    log_end: Offset,
-    /// In the order of their indexes.
-    waiting: VecDeque<(RaftIndex, Promise<()>)>,
+    pub goal: Goal,
+    /// Set while records from outside Raft are being written: nothing is appended or applied, so
+    /// that they meet the same state in a replay. With the payload of one that holds state.
+    pub intake: Option<(Ticket, Option<Bytes>)>,
+    pub is_catching_up: bool,
+    /// Whether it can only be mended by making a new replica in its place.
+    pub is_unfit: bool,
     pub watches: Watches,
     pub cleaning: Cleaning,
     /// Whether the last checkpoint is out of date.
     pub changed: bool,
 }
 
-/// What the node can still take.
-#[derive(Clone, Copy)]
-pub(crate) struct Room {
-    pub on_disk: bool,
-    pub for_producers: bool,
-}
-
-/// What an accepted batch waits for.
-pub(crate) enum Accepted {
-    New(Ticket),
-    Retry,
-}
-
 impl Replica {
-    pub fn start(&mut self, id: ReplicaId, log: &Log, now: Timestamp) {
-        self.group = Some(Group::elect(id, &mut self.state, log, now));
-        self.log_end = self.state.applied.end;
-        self.changed = true;
+    pub fn new(id: ReplicaId, machine: Option<Box<dyn StateMachine>>) -> Box<Self> {
+        Box::new(Self { id, state: State { machine, ..State::default() }, ..Self::default() })
     }
 
-    pub fn status(&self) -> Option<Status> {
-        let applied = &self.state.applied;
-        Some(Status {
-            is_elected: self.group.as_ref()?.term() == self.state.term(),
-            term: self.state.term(),
-            start: applied.start,
-            end: applied.end,
-            log_end: self.log_end,
-            bytes: if applied.start < applied.end { self.cleaning.bytes } else { 0 },
-        })
-    }
-
-    pub fn append(
-        &mut self,
-        batch: CheckedBatch,
-        urgency: Urgency,
-        room: Room,
-        log: &Log,
-        now: Timestamp,
-    ) -> Result<(Appended, Accepted), AppendError> {
-        let group = self.group.as_mut().ok_or(AppendError::UnknownReplica)?;
-        let (producer, records) = (batch.producer(), batch.record_count());
-        if let Some(stamp) = producer
-            && let Some(original) = self.state.producers.check(stamp, records)?
-        {
-            let (base_offset, max_time) = (original.base_offset, original.max_time);
-            let start = self.state.applied.start;
-            return Ok((Appended { base_offset, max_time, start }, Accepted::Retry));
+    pub fn restore(&mut self, checkpoint: &[u8], log: &Log) -> Result<(), Undecodable> {
+        let ReplicaCheckpoint { seen, vote, snapshot, holdings, unapplied, published } =
+            Stored::decode(checkpoint)?;
+        (self.seen, self.vote, self.holdings) = (seen, vote, holdings);
+        self.state.restore(snapshot)?;
+        let mut entries = self.entries.borrow_mut();
+        entries.reset(self.state.last_applied());
+        for UnappliedEntry { header, location, state } in unapplied {
+            let (payload, location) = (state.map(Bytes::from), Some(location));
+            entries.put(Slot { header, payload, ticket: Ticket::default(), location });
         }
-        let on_disk = room.on_disk && log.admits(batch.bytes().len());
-        let on_disk = on_disk.then_some(()).ok_or(AppendError::DiskFull);
-        match producer.filter(|stamp| !self.state.producers.knows(stamp.id)) {
-            Some(stamp) => {
-                let in_memory =
-                    room.for_producers.then_some(()).ok_or(AppendError::TooManyProducers);
-                self.state.producers.admit(stamp, on_disk.and(in_memory), now)?;
-            }
-            None => on_disk?,
+        for (extent, location) in published {
+            log.publish(self.id, extent, location);
         }
-        // A batch without timestamps would otherwise expire at once.
-        let max_time = Some(batch.max_timestamp()).filter(|time| time.0 >= 0).unwrap_or(now);
-        let first = self.log_end;
-        let extent = Extent { first, end: first.after(records), max_time };
-        self.log_end = extent.end;
-        if let Some(stamp) = producer {
-            self.state.producers.propose(stamp, extent, now);
-        }
-        let body = Body::Batch(BatchInfo { extent, producer });
-        let ticket =
-            group.propose(Content { body, payload: batch.into_bytes(), urgency }, log, now);
-        let appended = Appended { base_offset: first, max_time, start: self.state.applied.start };
-        Ok((appended, Accepted::New(ticket)))
-    }
-
-    pub fn propose(
-        &mut self,
-        command: Bytes,
-        log: &Log,
-        now: Timestamp,
-    ) -> Result<(), AppendError> {
-        let group = self.group.as_mut().ok_or(AppendError::UnknownReplica)?;
-        if !log.admits(2 * command.len()) {
-            return Err(AppendError::DiskFull);
-        }
-        let content = Content { body: Body::Command, payload: command, urgency: Urgency::Sync };
-        group.propose(content, log, now);
         Ok(())
     }
 
-    /// Proposes a new start, which is not above the end. A full disk does not refuse this.
-    pub fn trim(&mut self, start: Offset, log: &Log, now: Timestamp) -> Result<(), AppendError> {
-        let group = self.group.as_mut().ok_or(AppendError::UnknownReplica)?;
-        let is_waiting = self.cleaning.trimmed_to > self.state.applied.start;
-        if start <= self.state.applied.start.max(self.cleaning.trimmed_to) {
+    pub fn checkpoint(&self, log: &Log, closed: &Closed) -> Vec<u8> {
+        let entries = self.entries.borrow();
+        let unapplied = entries.after(self.state.applied.index).map_while(|slot| {
+            let state = slot.payload.as_ref().filter(|_| slot.header.body.holds_state());
+            let state = state.map(|payload| payload.to_vec());
+            Some(UnappliedEntry { header: slot.header, location: slot.location?, state })
+        });
+        ReplicaCheckpoint {
+            seen: self.seen,
+            vote: self.vote,
+            snapshot: self.state.snapshot(),
+            holdings: self.holdings,
+            unapplied: unapplied.collect(),
+            published: log.published_after(self.id, closed),
+        }
+        .encode()
+    }
+
+    /// Queues a record that has no place in the Raft log. It tells replay how much is applied.
+    pub fn record(&mut self, body: Body, payload: Bytes, log: &Log) -> Ticket {
+        let (replica, term, index) = (self.id, self.vote.term, self.state.applied.index);
+        let time = Timestamp(0);
+        let header = EntryHeader { replica, term, index, committed: index, time, body };
+        self.last_ticket = log.append(header, payload, Urgency::Sync);
+        self.last_ticket
+    }
+
+    /// Takes in a record that an earlier run wrote.
+    pub fn replay(
+        &mut self,
+        header: EntryHeader,
+        location: Location,
+        payload: Option<Bytes>,
+        log: &Log,
+    ) -> Result<(), Undecodable> {
+        let place = |at: Location| (at.segment, at.position);
+        if self.seen.is_some_and(|seen| place(location) <= place(seen)) {
             return Ok(());
         }
-        // One at a time is enough to get a stuck log going, and keeps its queue short.
-        if is_waiting && log.is_starved() {
-            return Err(AppendError::DiskFull);
+        if header.term > self.vote.term {
+            self.vote = Vote { term: header.term, candidate: None };
         }
-        self.cleaning.trimmed_to = start;
-        let content =
-            Content { body: Body::Trim(start), payload: Bytes::new(), urgency: Urgency::Sync };
-        group.propose(content, log, now);
+        self.state.lost_entries |= header.body.holds_state() && payload.is_none();
+        if header.body.is_ordered() && header.index > self.state.applied.index {
+            self.replay_entry(header, location, payload.clone(), log)?;
+        }
+        self.state.lost_entries |= header.committed > self.entries.borrow().last();
+        self.apply_up_to(header.committed, log)?;
+        self.entries.borrow_mut().release(self.state.applied.index);
+        self.absorb(header, location, payload, log)
+    }
+
+    fn replay_entry(
+        &mut self,
+        header: EntryHeader,
+        location: Location,
+        payload: Option<Bytes>,
+        log: &Log,
+    ) -> Result<(), Undecodable> {
+        if header.index > self.entries.borrow().last().next() {
+            self.state.lost_entries = true;
+            self.apply_up_to(header.index, log)?;
+            self.state.applied.index = RaftIndex(header.index.0 - 1);
+            self.entries.borrow_mut().reset(self.state.last_applied());
+        }
+        self.learn_founders(&header, payload.as_deref())?;
+        let slot = Slot { header, payload, ticket: Ticket::default(), location: Some(location) };
+        self.entries.borrow_mut().put(slot);
         Ok(())
     }
 
-    /// Completes when all that has been proposed is applied.
-    pub fn when_applied(&mut self) -> Completion {
-        match self.group.as_ref().map(Group::last_index) {
-            Some(last) if last > self.state.applied.index => {
-                let (done, waiting) = promise();
-                self.waiting.push_back((last, done));
-                Completion::after(waiting)
-            }
-            _ => Completion::done(),
+    /// A group's first entry names its founders in any term, so it counts before it is committed.
+    fn learn_founders(
+        &mut self,
+        header: &EntryHeader,
+        payload: Option<&[u8]>,
+    ) -> Result<(), Undecodable> {
+        if let (RaftIndex(1), Body::Members, Some(founders)) = (header.index, header.body, payload)
+            && self.state.membership.members.is_empty()
+        {
+            self.state.membership = Stored::decode(founders)?;
         }
+        Ok(())
     }
 
-    /// Applies what is committed now that the log is durable up to `durable`.
-    pub fn persisted(&mut self, durable: Ticket, log: &Log) {
-        let Some(group) = &mut self.group else { return };
-        let mut bytes = 0;
-        group.persisted(durable, |slot| {
-            let applied = self.state.apply(&slot.header, Some(&slot.payload));
-            applied.expect("this process encoded the command");
-            if let Body::Batch(batch) = slot.header.body {
-                let location = slot.location.expect("entries are durable before they are applied");
-                log.publish(slot.header.replica, batch.extent, location);
-                bytes += location.length as usize;
+    /// Acts on a record that has become durable.
+    pub fn absorb(
+        &mut self,
+        header: EntryHeader,
+        location: Location,
+        payload: Option<Bytes>,
+        log: &Log,
+    ) -> Result<(), Undecodable> {
+        (self.seen, self.changed) = (Some(location), true);
+        match (header.body, payload) {
+            (Body::Vote(candidate), _) if header.term == self.vote.term => {
+                self.vote.candidate = candidate.or(self.vote.candidate);
             }
-        });
-        self.changed = true;
-        let applied = self.state.applied.index;
-        while let Some((_, done)) = self.waiting.pop_front_if(|(index, _)| *index <= applied) {
-            done.keep(());
+            (Body::Carried(_), _) => {
+                let id = EntryId { index: header.index, term: header.term };
+                let mut entries = self.entries.borrow_mut();
+                entries.update(id, |slot| slot.location = slot.location.and(Some(location)));
+            }
+            (Body::Floor { start, horizon }, _) => {
+                self.state.trim(start);
+                self.holdings.end = self.holdings.end.max(start);
+                self.holdings.horizon = self.holdings.horizon.max(horizon);
+            }
+            (Body::Copy(extent), _) if extent.first == self.holdings.end => {
+                self.hold(extent, location, log);
+            }
+            (Body::Install, Some(snapshot)) => self.install(Stored::decode(&snapshot)?)?,
+            (Body::Force, Some(membership)) => {
+                self.apply_up_to(RaftIndex(u64::MAX), log)?;
+                self.entries.borrow_mut().reset(self.state.last_applied());
+                self.state.applied.end = self.state.applied.end.max(self.holdings.end);
+                self.state.membership = Stored::decode(&membership)?;
+                self.state.lost_entries = false;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn install(&mut self, snapshot: Snapshot) -> Result<(), Undecodable> {
+        // Only damage can have taken the copies before it.
+        self.state.lost_entries |= self.holdings.end < snapshot.applied.end;
+        let start = self.state.applied.start;
+        self.state.restore(snapshot)?;
+        self.state.trim(start);
+        self.entries.borrow_mut().reset(self.state.last_applied());
+        self.watches.count(usize::MAX);
+        Ok(())
+    }
+
+    fn hold(&mut self, extent: Extent, location: Location, log: &Log) {
+        log.publish(self.id, extent, location);
+        self.holdings.end = extent.end;
+        self.cleaning.bytes += u64::from(location.length);
+    }
+
+    /// Applies the durable entries up to `committed`, and says whether the membership changed.
+    pub fn apply_up_to(&mut self, committed: RaftIndex, log: &Log) -> Result<bool, Undecodable> {
+        let entries = self.entries.clone();
+        let (mut bytes, mut regrouped) = (0, false);
+        for slot in entries.borrow().after(self.state.applied.index) {
+            let Some(location) = slot.location.filter(|_| slot.header.index <= committed) else {
+                break;
+            };
+            self.state.apply(&slot.header, slot.payload.as_deref())?;
+            self.changed = true;
+            regrouped |= slot.header.body == Body::Members;
+            if let Some(extent) = slot.header.body.extent() {
+                bytes += location.length as usize;
+                if extent.end > self.holdings.end {
+                    self.hold(extent, location, log);
+                }
+            }
         }
         if bytes > 0 {
-            self.cleaning.bytes += bytes as u64;
             self.watches.count(bytes);
         }
+        Ok(regrouped)
+    }
+
+    /// An only voter's durable entries are on a majority, and no other leader can follow.
+    pub fn commit_if_alone(&mut self, log: &Log) -> Result<(), Undecodable> {
+        while self.state.membership.is_only_voter(self.id) {
+            let applied = self.state.applied.index;
+            self.apply_up_to(applied.next(), log)?;
+            if self.state.applied.index == applied {
+                break;
+            }
+        }
+        self.entries.borrow_mut().release(self.state.applied.index);
+        Ok(())
     }
 }

@@ -6,7 +6,8 @@ use ringmq_log::format::archive::{Stored, Undecodable};
 use ringmq_log::format::{Body, EntryHeader};
 use ringmq_record::{Offset, Term};
 
-use crate::format::{Applied, ReplicaCheckpoint, Vote};
+use crate::format::{Applied, Membership, Snapshot};
+use crate::message::EntryId;
 use crate::producers::Producers;
 
 /// Replicated state that a group's commands change, and its checkpoints hold.
@@ -19,8 +20,9 @@ pub trait StateMachine {
 
 #[derive(Default)]
 pub(crate) struct State {
-    pub vote: Vote,
     pub applied: Applied,
+    /// Empty in a replica that has not heard from its group yet.
+    pub membership: Membership,
     pub producers: Producers,
     pub machine: Option<Box<dyn StateMachine>>,
     /// Whether damage took entries, and their echoes too.
@@ -28,23 +30,27 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub fn restore(&mut self, checkpoint: &[u8]) -> Result<(), Undecodable> {
-        let ReplicaCheckpoint { vote, applied, producers, machine } = Stored::decode(checkpoint)?;
-        (self.vote, self.applied, self.producers) = (vote, applied, Producers::restore(producers));
+    pub fn restore(&mut self, snapshot: Snapshot) -> Result<(), Undecodable> {
+        let Snapshot { applied, membership, producers, machine } = snapshot;
+        (self.applied, self.membership) = (applied, membership);
+        self.producers = Producers::restore(producers);
         match (&mut self.machine, machine) {
             (Some(machine), Some(snapshot)) => machine.restore(&snapshot),
             _ => Ok(()),
         }
     }
 
-    pub fn checkpoint(&self) -> Vec<u8> {
-        ReplicaCheckpoint {
-            vote: self.vote,
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot {
             applied: self.applied.clone(),
+            membership: self.membership.clone(),
             producers: self.producers.snapshot(),
             machine: self.machine.as_ref().map(|machine| machine.snapshot()),
         }
-        .encode()
+    }
+
+    pub fn last_applied(&self) -> EntryId {
+        EntryId { index: self.applied.index, term: self.term() }
     }
 
     /// The offsets that can be read.
@@ -57,42 +63,28 @@ impl State {
         self.applied.terms.last().map_or(Term(0), |(term, _)| *term)
     }
 
-    /// Applies a committed entry, unless the checkpoint reflects it already. `command` is `None`
-    /// for a command that was lost.
+    /// Applies the next committed entry. `payload` is `None` if it holds no state, or was lost.
     pub fn apply(
         &mut self,
         header: &EntryHeader,
-        command: Option<&[u8]>,
+        payload: Option<&[u8]>,
     ) -> Result<(), Undecodable> {
-        if header.term > self.vote.term {
-            self.vote = Vote { term: header.term, candidate: None };
-        }
-        if let Body::Vote(candidate) = header.body {
-            if header.term == self.vote.term {
-                self.vote.candidate = candidate.or(self.vote.candidate);
-            }
-            return Ok(());
-        }
-        if header.index <= self.applied.index {
-            return Ok(());
-        }
-        self.lost_entries |= header.index != self.applied.index.next();
         self.applied.index = header.index;
         if header.term > self.term() {
             let end = self.applied.end;
             self.applied.terms.pop_if(|(_, start)| *start == end);
             self.applied.terms.push((header.term, end));
         }
-        match (header.body, command, &mut self.machine) {
+        match (header.body, payload, &mut self.machine) {
             (Body::Batch(batch), ..) => {
-                self.applied.end = batch.extent.end;
+                self.applied.end = batch.extent.end.max(self.applied.start);
                 if let Some(stamp) = batch.producer {
                     self.producers.apply(stamp, batch.extent, header.time);
                 }
             }
             (Body::Trim(start), ..) => self.trim(start),
             (Body::Command, Some(command), Some(machine)) => machine.apply(command)?,
-            (Body::Command, None, _) => self.lost_entries = true,
+            (Body::Members, Some(membership), _) => self.membership = Stored::decode(membership)?,
             _ => {}
         }
         Ok(())
@@ -101,7 +93,7 @@ impl State {
     /// Raises the start to one that is durable.
     pub fn trim(&mut self, start: Offset) {
         let Applied { start: current, end, terms, .. } = &mut self.applied;
-        // Only lost entries can have left the end below it.
+        // The end is below it where entries were lost, or this replica is behind.
         (*current, *end) = (start.max(*current), start.max(*end));
         let ended = terms.partition_point(|(_, first)| first <= current).saturating_sub(1);
         terms.drain(..ended);

@@ -30,7 +30,7 @@ pub async fn fetch(mut request: Request) -> Answer {
     let listed: Vec<_> = positions.iter().map(|position| position.partition).collect();
     let chosen = choose(topic, Some(&listed))?;
     let reader = Reader { service, chosen };
-    let partitions = topic.places().len();
+    let partitions = topic.partition_count();
     drop(metadata);
 
     let mut page = Page::new(max_records);

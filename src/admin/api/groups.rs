@@ -58,7 +58,10 @@ pub async fn describe(request: Request) -> Answer {
         }
     }
     let locate = |((topic, partition), owner): ((&str, i32), _)| {
-        Some(((topic.to_owned(), partition, owner), metadata.topic(topic)?.place(partition)?))
+        Some((
+            (topic.to_owned(), partition, owner),
+            crate::broker::locate(metadata.topic(topic)?, partition),
+        ))
     };
     let (rows, places): (Vec<_>, Vec<_>) = owners.into_iter().filter_map(locate).unzip();
     let statuses = async move |broker: Broker| broker.statuses(places.into_iter()).await;

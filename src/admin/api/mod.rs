@@ -10,7 +10,7 @@ pub mod query;
 pub mod topics;
 
 use super::error::{ApiError, Code, quote};
-use crate::broker::Target;
+use crate::broker::{Target, locate};
 use crate::cluster::{Metadata, Topic, check_topic_name};
 
 /// Suggestions come from this many topics, since comparing names is slow.
@@ -33,17 +33,17 @@ fn find_topic<'a>(metadata: &'a Metadata, name: &str) -> Result<&'a Topic, ApiEr
 }
 
 fn find_target(topic: &Topic, partition: i32) -> Result<Target, ApiError> {
-    let place = topic.place(partition).ok_or_else(|| {
-        let (name, last) = (topic.name(), topic.places().len() - 1);
+    topic.partition(partition).ok_or_else(|| {
+        let (name, last) = (topic.name(), topic.partition_count() - 1);
         let message = format!("topic {name:?} has no partition {partition}; its last is {last}");
         ApiError::new(Code::UnknownPartition, message)
     })?;
-    Ok(Target { place, term: None })
+    Ok(Target::of(locate(topic, partition)?))
 }
 
 /// The partitions that a request lists, or else all.
 fn choose(topic: &Topic, listed: Option<&[i32]>) -> Result<Vec<(i32, Target)>, ApiError> {
-    let mut is_chosen = vec![false; topic.places().len()];
+    let mut is_chosen = vec![false; topic.partition_count()];
     let choose_one = |partition: i32| {
         let target = find_target(topic, partition)?;
         if std::mem::replace(&mut is_chosen[partition as usize], true) {
@@ -54,7 +54,7 @@ fn choose(topic: &Topic, listed: Option<&[i32]>) -> Result<Vec<(i32, Target)>, A
     match listed {
         Some([]) => Err(ApiError::invalid("the list of partitions is empty")),
         Some(listed) => listed.iter().copied().map(choose_one).collect(),
-        None => (0..topic.places().len() as i32).map(choose_one).collect(),
+        None => (0..topic.partition_count() as i32).map(choose_one).collect(),
     }
 }
 

@@ -10,8 +10,8 @@ use super::{find_target, find_topic};
 use crate::admin::error::{ApiError, Code};
 use crate::admin::model::{NewRecord, Payload, Produce, Produced, StoredBatch};
 use crate::admin::request::{Answer, Reply, Request};
-use crate::broker::Broker;
-use crate::cluster::{Metadata, NewTopic, Place, Topic, TopicError};
+use crate::broker::{Broker, Durability};
+use crate::cluster::{ChangeError, Metadata, NewTopic, Place, Topic};
 
 /// Checking a batch of this size does not hold up a shard.
 const MAX_BATCH_BYTES: usize = 256 << 10;
@@ -29,7 +29,7 @@ pub async fn produce(mut request: Request) -> Answer {
     }
     let topic = find_topic(&metadata, &name)?;
     if topic.is_internal() {
-        return Err(TopicError::Internal.into());
+        return Err(ChangeError::Internal.into());
     }
     let batches = make_batches(topic, records)?;
     let append = async move |broker| append(&broker, find_topic(&metadata, &name)?, batches).await;
@@ -39,7 +39,7 @@ pub async fn produce(mut request: Request) -> Answer {
 async fn create(broker: Broker, name: String) -> Result<Arc<Metadata>, ApiError> {
     let topic = NewTopic { name, ..NewTopic::default() };
     match broker.create_topics(vec![topic], false).await.remove(0) {
-        Ok(_) | Err(TopicError::Exists(_)) => Ok(Arc::clone(&broker.metadata())),
+        Ok(_) | Err(ChangeError::Exists(_)) => Ok(Arc::clone(&broker.metadata())),
         Err(error) => Err(error.into()),
     }
 }
@@ -68,7 +68,7 @@ fn make_batches(topic: &Topic, records: Vec<NewRecord>) -> Result<Vec<Batch<Byte
     let length = |field: Option<&[u8]>| field.map_or(0, <[u8]>::len);
     let limit = topic.settings.max_message_bytes.min(MAX_BATCH_BYTES);
     let now = jiff::Timestamp::now().as_millisecond();
-    let partitions = topic.places().len();
+    let partitions = topic.partition_count();
     // As in Kafka's producers, records without keys stay together, for larger batches.
     let sticky = fastrand::usize(..partitions) as i32;
 
@@ -139,8 +139,9 @@ async fn append(
         })?));
     }
     let (mut produced, mut failure) = (Produced { stored: 0, batches: Vec::new() }, None);
-    for (&Batch { partition, count, .. }, outcome) in
-        batches.iter().zip(broker.produce(checked).await.await)
+    for (&Batch { partition, count, .. }, outcome) in batches
+        .iter()
+        .zip(broker.produce(checked, Durability::full(REPLICATION_PATIENCE)).await.await)
     {
         match outcome {
             Ok(appended) => {
@@ -156,3 +157,6 @@ async fn append(
         None => Ok(produced),
     }
 }
+
+/// Less than a job may take, so that the answer names the cause.
+const REPLICATION_PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);

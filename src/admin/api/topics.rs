@@ -10,17 +10,20 @@ use crate::admin::model::{
     AlterTopic, CreateTopic, Deleted, Partition, Setting, TopicDetail, TopicSummary,
 };
 use crate::admin::request::{Answer, Reply, Request};
-use crate::broker::Broker;
-use crate::cluster::{NewTopic, Topic};
+use crate::broker::{Broker, PartitionError, locate};
+use crate::cluster::{NewTopic, Place, Topic};
 use crate::config::{Alteration, Described, Edit, TopicSettings};
+
+fn places(topic: &Topic) -> impl Iterator<Item = Result<Place, PartitionError>> {
+    (0..topic.partition_count() as i32).map(|index| locate(topic, index))
+}
 
 pub async fn list(request: Request) -> Answer {
     let survey = async |broker: Broker| {
         let metadata = broker.metadata();
-        let mut statuses =
-            broker.statuses(metadata.topics().flat_map(Topic::places)).await.into_iter();
+        let mut statuses = broker.statuses(metadata.topics().flat_map(places)).await.into_iter();
         let summarize = |topic: &Topic| {
-            let (partitions, mut messages, mut bytes) = (topic.places().len(), 0, 0);
+            let (partitions, mut messages, mut bytes) = (topic.partition_count(), 0, 0);
             for status in statuses.by_ref().take(partitions).flatten() {
                 messages += status.end.0 - status.start.0;
                 bytes += status.bytes;
@@ -35,7 +38,8 @@ pub async fn list(request: Request) -> Answer {
 
 pub async fn create(mut request: Request) -> Answer {
     let CreateTopic { name, partitions, replicas, settings: overrides } = request.parse()?;
-    let topic = NewTopic { name: name.clone(), partitions, replicas, overrides, internal: false };
+    let topic =
+        NewTopic { name: name.clone(), partitions, replicas, overrides, ..NewTopic::default() };
     let create = async move |broker: Broker| {
         broker.create_topics(vec![topic], false).await.remove(0)?;
         detail(&broker, &name).await
@@ -58,14 +62,15 @@ pub async fn alter(mut request: Request) -> Answer {
     let alter = async move |broker: Broker| {
         let metadata = broker.metadata();
         let topic = find_topic(&metadata, &name)?;
-        let total = partitions.filter(|&total| usize::try_from(total) != Ok(topic.places().len()));
+        let total =
+            partitions.filter(|&total| usize::try_from(total) != Ok(topic.partition_count()));
         // The count is checked first, so that a refusal of either part changes nothing.
         if let Some(total) = total {
-            broker.add_partitions(topic.id(), total, true).await?;
+            broker.add_partitions(topic.id(), total, Vec::new(), true).await?;
         }
         broker.alter_topic(topic.id(), alteration, false).await?;
         if let Some(total) = total {
-            broker.add_partitions(topic.id(), total, false).await?;
+            broker.add_partitions(topic.id(), total, Vec::new(), false).await?;
         }
         detail(&broker, &name).await
     };
@@ -83,7 +88,7 @@ pub async fn delete(request: Request) -> Answer {
 async fn detail(broker: &Broker, name: &str) -> Result<TopicDetail, ApiError> {
     let metadata = broker.metadata();
     let topic = find_topic(&metadata, name)?;
-    let statuses = all_of(&choose(topic, None)?, broker.statuses(topic.places()).await)?;
+    let statuses = all_of(&choose(topic, None)?, broker.statuses(places(topic)).await)?;
     let partitions = (0..).zip(statuses).map(|(partition, status)| Partition {
         partition,
         start: status.start.0,

@@ -1,6 +1,6 @@
 //! The I/O around one shard's table of groups: loading it, writing its changes, and its one timer.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -9,12 +9,13 @@ use futures_lite::future::yield_now;
 use ringmq_io::Moment;
 use ringmq_io::sync::Signal;
 use ringmq_log::{Read, Unreadable};
-use ringmq_record::{BatchBuilder, Codec};
+use ringmq_record::{BatchBuilder, Codec, Term};
+use ringmq_replica::{Acks, AppendError, Leader};
 
 use super::GroupError;
 use super::format::Change;
 use super::table::{Table, World};
-use crate::broker::{Broker, PartitionError, Target};
+use crate::broker::{Broker, Durability, PartitionError, Target, locate};
 use crate::cluster::{Metadata, OFFSETS_TOPIC, Place};
 
 /// A batch takes no more changes once it has this much.
@@ -26,10 +27,13 @@ const GROUPS_PER_TURN: usize = 64;
 
 pub struct Coordinator {
     table: RefCell<Table>,
-    /// How the load of each of this shard's partitions ended.
-    loads: RefCell<HashMap<i32, Result<(), GroupError>>>,
+    /// The partitions that this shard leads: in which term, and how their loads ended.
+    loads: RefCell<HashMap<i32, (Term, Result<(), GroupError>)>>,
     loaded: Signal,
-    load_deadline: OnceCell<Moment>,
+    /// Whether leaderships may have changed since they were last compared with the loads.
+    is_outdated: Cell<bool>,
+    outdated: Signal,
+    load_deadline: Cell<Option<Moment>>,
     /// What the timer task sleeps until.
     alarm: Cell<Option<Moment>>,
     alarm_is_late: Signal,
@@ -41,10 +45,29 @@ impl Coordinator {
             table: RefCell::new(Table::new(bytes)),
             loads: RefCell::default(),
             loaded: Signal::default(),
-            load_deadline: OnceCell::new(),
+            is_outdated: Cell::new(false),
+            outdated: Signal::default(),
+            load_deadline: Cell::new(None),
             alarm: Cell::new(None),
             alarm_is_late: Signal::default(),
         }
+    }
+
+    pub(in crate::broker) fn leadership_changed(&self) {
+        self.is_outdated.set(true);
+        self.outdated.notify();
+        self.loaded.notify();
+    }
+
+    fn loaded_term(&self, partition: i32) -> Option<Term> {
+        self.loads.borrow().get(&partition).map(|(term, _)| *term)
+    }
+
+    pub(super) fn check_loaded(&self, partition: i32) -> Result<(), GroupError> {
+        self.loads
+            .borrow()
+            .get(&partition)
+            .map_or(Err(GroupError::NotCoordinator), |(_, outcome)| *outcome)
     }
 
     fn is_alarm_late(&self) -> bool {
@@ -64,7 +87,7 @@ impl Broker {
         let unattended = std::mem::take(&mut table.unattended);
         drop(table);
         for partition in unattended {
-            io.spawn(self.clone().write_groups(partition));
+            io.spawn(self.clone().write_groups(partition, coordinator.loaded_term(partition)));
         }
         if coordinator.is_alarm_late() {
             coordinator.alarm_is_late.notify();
@@ -77,7 +100,10 @@ impl Broker {
         let new = self.metadata();
         if old.topic(OFFSETS_TOPIC).is_none() && new.topic(OFFSETS_TOPIC).is_some() {
             self.io().spawn(self.clone().coordinate_forever());
-            self.io().spawn(self.clone().load_groups());
+            self.io().spawn(self.clone().load_forever());
+        }
+        if new.topic(OFFSETS_TOPIC).is_some() {
+            self.0.groups.leadership_changed();
         }
         if old.topics().any(|topic| new.topic_by_id(topic.id()).is_none()) {
             self.with_groups(Table::topics_were_deleted);
@@ -100,50 +126,98 @@ impl Broker {
         }
     }
 
-    /// This shard's partitions of the offsets topic.
+    /// The partitions of the offsets topic that this shard has a replica of.
     pub(super) fn own_group_partitions(&self, metadata: &Metadata) -> Vec<(i32, Place)> {
-        let places = metadata.topic(OFFSETS_TOPIC).into_iter().flat_map(|topic| topic.places());
-        (0..).zip(places).filter(|(_, place)| self.owner(*place) == self.0.router.here()).collect()
+        let partitions =
+            metadata.topic(OFFSETS_TOPIC).into_iter().flat_map(|topic| topic.partitions());
+        let places = (0..).zip(partitions).filter_map(|(index, it)| Some((index, it.place()?)));
+        places.filter(|(_, place)| self.owner(*place) == self.0.router.here()).collect()
     }
 
-    pub(super) async fn until_loaded(&self, partition: i32) -> Result<(), GroupError> {
+    /// The term that a partition's groups belong to, if it leads here. That is `None` until it has
+    /// applied all that earlier leaders committed, which an only voter always has.
+    fn coordinating_term(&self, place: Place) -> Result<Option<Term>, GroupError> {
+        let status = self.store(place).status(place.replica).filter(|it| it.leader == Leader::This);
+        let status = status.ok_or(GroupError::NotCoordinator)?;
+        Ok((status.is_elected || status.is_only_voter).then_some(status.term))
+    }
+
+    pub(super) async fn until_loaded(
+        &self,
+        partition: i32,
+        place: Place,
+    ) -> Result<(), GroupError> {
         let coordinator = &self.0.groups;
-        let ended = || coordinator.loads.borrow().get(&partition).copied();
+        let ended = || match self.coordinating_term(place) {
+            Err(error) => Some(Err(error)),
+            Ok(term) => coordinator
+                .loads
+                .borrow()
+                .get(&partition)
+                .filter(|it| Some(it.0) == term)
+                .map(|it| it.1),
+        };
         if let Some(outcome) = ended() {
             return outcome;
         }
         let (io, loaded) = (self.io(), coordinator.loaded.until_some(ended));
         // One deadline for all, as requests that take turns would otherwise add up their waits.
-        let deadline = *coordinator.load_deadline.get_or_init(|| io.now() + LOAD_PATIENCE);
+        let deadline = coordinator.load_deadline.get().unwrap_or(io.now() + LOAD_PATIENCE);
+        coordinator.load_deadline.set(Some(deadline));
         io.before(deadline, loaded).await.unwrap_or(Err(GroupError::Loading))
     }
 
-    async fn load_groups(self) {
-        for (partition, place) in self.own_group_partitions(&self.metadata()) {
-            let outcome = self.replay_groups(partition, place).await.map_err(|error| {
-                tracing::error!(
-                    "the groups in partition {partition} of {OFFSETS_TOPIC} are out of service, \
-                     as their offsets could be out of date: {error}"
-                );
-                GroupError::Damaged
-            });
-            self.with_groups(|table, world| {
-                table.end_replay(partition, outcome.is_ok(), world.now)
-            });
-            self.0.groups.loads.borrow_mut().insert(partition, outcome);
-            self.0.groups.loaded.notify();
+    /// Loads the groups of the partitions that this shard comes to lead, and drops the others'.
+    async fn load_forever(self) {
+        let coordinator = &self.0.groups;
+        loop {
+            coordinator.outdated.until(|| coordinator.is_outdated.take()).await;
+            let own = self.own_group_partitions(&self.metadata()).into_iter();
+            let led: Vec<_> = own
+                .filter_map(|(it, place)| Some((it, place, self.coordinating_term(place).ok()??)))
+                .collect();
+            let is_over = |partition: &i32, (term, _): &mut (Term, _)| {
+                !led.iter().any(|it| (it.0, it.2) == (*partition, *term))
+            };
+            let ended: Vec<_> = coordinator.loads.borrow_mut().extract_if(is_over).collect();
+            for (partition, _) in ended {
+                self.with_groups(|table, _| table.unload(partition));
+            }
+            if let Some(&(partition, place, term)) =
+                led.iter().find(|it| coordinator.loaded_term(it.0).is_none())
+            {
+                self.load_groups(partition, place, term).await;
+                coordinator.is_outdated.set(true);
+            } else {
+                coordinator.load_deadline.set(None);
+            }
         }
     }
 
-    async fn replay_groups(&self, partition: i32, place: Place) -> Result<(), PartitionError> {
-        let (store, replica, target) =
-            (self.store(place), place.replica, Target { place, term: None });
-        let mut status = self.status(target)?;
-        if status.end < status.log_end {
-            // The election commits what was acknowledged just before a crash.
-            store.settled(replica).await?;
-            status = self.status(target)?;
+    async fn load_groups(&self, partition: i32, place: Place, term: Term) {
+        let replayed = self.replay_groups(partition, place).await;
+        let is_current = self.coordinating_term(place) == Ok(Some(term));
+        let outcome = replayed.map_err(|error| {
+            if is_current {
+                tracing::error!(
+                    "the groups in partition {partition} of {OFFSETS_TOPIC} are out of service, \
+ as their offsets could be out of date: {error}"
+                );
+            }
+            GroupError::Damaged
+        });
+        if is_current {
+            self.0.groups.loads.borrow_mut().insert(partition, (term, outcome));
         }
+        self.with_groups(|table, world| {
+            table.end_replay(partition, is_current && outcome.is_ok(), world.now)
+        });
+        self.0.groups.loaded.notify();
+    }
+
+    async fn replay_groups(&self, partition: i32, place: Place) -> Result<(), PartitionError> {
+        let (store, replica) = (self.store(place), place.replica);
+        let status = self.status(Target::of(place))?;
         let (mut from, end) = (status.start, status.end);
         while from < end {
             let read = Read { replica, from, end, max_bytes: READ_BYTES, whole_first_batch: true };
@@ -175,15 +249,30 @@ impl Broker {
     }
 
     /// Writes a partition's queue until it is empty. What arrives during one sync shares the next.
-    async fn write_groups(self, partition: i32) {
-        while let Some((batch, count)) = self.next_group_batch(partition) {
-            let appended = self.append_group_batch(partition, batch).await;
+    async fn write_groups(self, partition: i32, term: Option<Term>) {
+        let is_current = || self.0.groups.loaded_term(partition) == term;
+        while is_current()
+            && let Some((batch, count)) = self.next_group_batch(partition)
+        {
+            let appended = self.append_group_batch(partition, batch, term).await;
+            if !is_current() {
+                return;
+            }
             self.with_groups(|table, world| {
                 let first = table.queues.get(&partition).and_then(|queue| queue.front());
-                if let (Err(error), Some(first)) = (appended, first) {
+                let outcome = appended.map_err(|error| match error {
+                    PartitionError::NotLeader
+                    | PartitionError::Append(AppendError::NotLeader | AppendError::Undecided) => {
+                        GroupError::NotCoordinator
+                    }
+                    _ => GroupError::Unwritable,
+                });
+                if let (Err(error), Err(GroupError::Unwritable), Some(first)) =
+                    (appended, outcome, first)
+                {
                     table.warn(&first.group.clone(), error, world.now);
                 }
-                table.written(partition, count, appended.or(Err(GroupError::Unwritable)), world);
+                table.written(partition, count, outcome, world);
             });
             // A refusal comes without a wait.
             yield_now().await;
@@ -212,12 +301,18 @@ impl Broker {
         Some((batch.finish(), count))
     }
 
-    async fn append_group_batch(&self, partition: i32, batch: Bytes) -> Result<(), PartitionError> {
+    async fn append_group_batch(
+        &self,
+        partition: i32,
+        batch: Bytes,
+        term: Option<Term>,
+    ) -> Result<(), PartitionError> {
         let metadata = self.metadata();
         let topic = metadata.topic(OFFSETS_TOPIC).ok_or(PartitionError::Unknown)?;
-        let place = topic.place(partition).ok_or(PartitionError::Unknown)?;
+        let place = locate(topic, partition)?;
         let checked = self.check_batch(topic, place, batch, false).await;
-        self.produce(vec![checked])
+        // Without a deadline, an outcome is unknown only if the groups are about to be dropped.
+        self.produce(vec![checked], Durability { acks: Acks::All, patience: None, term })
             .await
             .await
             .into_iter()

@@ -1,4 +1,4 @@
-//! Consumer groups. Each lives on the shard that owns its partition of the offsets topic, and any
+//! Consumer groups. Each lives on the shard that leads its partition of the offsets topic, and any
 //! shard reaches it through the calls here.
 
 mod coordinator;
@@ -14,19 +14,20 @@ use std::future::ready;
 
 use futures_util::future::Either;
 use ringmq_io::sync::promise;
+use ringmq_record::NodeId;
 
 pub(super) use self::coordinator::Coordinator;
 use self::machine::{Context, Group, Reply};
 pub use self::offsets::Named;
 use self::table::{Table, World};
 pub use self::types::*;
-use super::Broker;
-use crate::cluster::{NewTopic, OFFSETS_TOPIC, TopicError};
-use crate::net::ShardId;
+use super::{Broker, Target};
+use crate::cluster::{ChangeError, NewTopic, OFFSETS_TOPIC, Place};
 
-const OFFSETS_TOPIC_SETTINGS: [(&str, &str); 5] = [
+const OFFSETS_TOPIC_SETTINGS: [(&str, &str); 6] = [
     ("cleanup.policy", "compact"),
     ("flush", "sync"),
+    ("min.insync.replicas", "1"),
     // The budget for groups bounds their records, and no limit meant for clients applies.
     ("max.message.bytes", "2147483647"),
     ("message.timestamp.before.max.ms", "9223372036854775807"),
@@ -38,7 +39,7 @@ type Outcome<T> = Result<T, GroupError>;
 /// Where a group is.
 #[derive(Clone, Copy)]
 struct Home {
-    shard: ShardId,
+    place: Place,
     partition: i32,
 }
 
@@ -60,7 +61,7 @@ impl Broker {
             ..NewTopic::default()
         };
         match Box::pin(self.create_topics(vec![topic], false)).await.remove(0) {
-            Ok(_) | Err(TopicError::Exists(_)) => Ok(()),
+            Ok(_) | Err(ChangeError::Exists(_)) => Ok(()),
             Err(error) => {
                 tracing::warn!("cannot create {OFFSETS_TOPIC}, which groups need: {error}");
                 Err(GroupError::Unwritable)
@@ -68,13 +69,35 @@ impl Broker {
         }
     }
 
-    /// Before the offsets topic exists, no group does.
+    /// The node that leads the partition that a group is stored in, which this creates if need be.
+    pub async fn coordinator_of(&self, group: &str) -> Outcome<NodeId> {
+        if self.metadata().is_alone() {
+            return Ok(self.node_id());
+        }
+        self.create_offsets_topic().await?;
+        let metadata = self.metadata();
+        let topic = metadata.topic(OFFSETS_TOPIC).ok_or(GroupError::Unwritable)?;
+        let partition = topic.partition(format::partition_of(group, topic.partition_count()));
+        let leadership = self.leaderships(&metadata, partition.into_iter()).await.pop();
+        Ok(leadership.and_then(|it| it.leader).ok_or(GroupError::Unwritable)?.0)
+    }
+
+    /// Before the offsets topic exists, no group does, but a node among others may not know of it yet.
     fn home(&self, group: &str) -> Outcome<Home> {
         let metadata = self.metadata();
-        let topic = metadata.topic(OFFSETS_TOPIC).ok_or(GroupError::UnknownGroup)?;
-        let partition = format::partition_of(group, topic.places().len());
-        let place = topic.place(partition).ok_or(GroupError::UnknownGroup)?;
-        Ok(Home { shard: self.owner(place), partition })
+        let absent =
+            if metadata.is_alone() { GroupError::UnknownGroup } else { GroupError::NotCoordinator };
+        let topic = metadata.topic(OFFSETS_TOPIC).ok_or(absent)?;
+        let partition = format::partition_of(group, topic.partition_count());
+        let place = super::locate(topic, partition).or(Err(GroupError::NotCoordinator))?;
+        Ok(Home { place, partition })
+    }
+
+    /// Makes sure that no other node has taken the group over, and has newer offsets.
+    async fn confirm_coordinator(&self, group: &str) -> Outcome<()> {
+        let Home { place, .. } = self.home(group)?;
+        let confirm = move |broker: &Broker| broker.confirm(Target::of(place));
+        self.begin_on(self.owner(place), confirm).await.await.or(Err(GroupError::NotCoordinator))
     }
 
     /// Runs `step` where the group is, once that is loaded, and waits there for what it returns.
@@ -83,17 +106,17 @@ impl Broker {
         group: &str,
         step: impl FnOnce(&mut Table, &str, i32, World) -> Outcome<F> + Send + 'static,
     ) -> Outcome<T> {
-        let (Home { shard, partition }, group) = (self.home(group)?, group.to_owned());
+        let (Home { place, partition }, group) = (self.home(group)?, group.to_owned());
         let work = move |broker: &Broker| {
             let broker = broker.clone();
             async move {
-                broker.until_loaded(partition).await?;
+                broker.until_loaded(partition, place).await?;
                 let begun =
                     broker.with_groups(|table, world| step(table, &group, partition, world));
                 broker.note_refusal(&group, async { begun?.await }.await)
             }
         };
-        self.begin_on(shard, work).await.await
+        self.begin_on(self.owner(place), work).await.await
     }
 
     fn note_refusal<T>(&self, group: &str, outcome: Outcome<T>) -> Outcome<T> {
@@ -116,10 +139,11 @@ impl Broker {
         I: FnOnce(&mut Group, Reply<T>, &mut Context) + Send + 'static,
     {
         self.at_group(group, |_, _, _, _| Ok(ready(Ok(())))).await?;
-        let (Home { shard, partition }, group) = (self.home(group)?, group.to_owned());
+        let (Home { place, partition }, group) = (self.home(group)?, group.to_owned());
         let work = move |broker: &Broker| {
             let (reply, replied) = promise();
             let parked = broker.with_groups(|table, world| {
+                broker.0.groups.check_loaded(partition)?;
                 let id = match may_found {
                     true => table.find_or_add(&group, partition)?,
                     false => table.find(&group).ok_or(GroupError::UnknownGroup)?,
@@ -136,7 +160,7 @@ impl Broker {
                 broker.note_refusal(&group, waiting.await.unwrap_or(Err(GroupError::Rebalancing)))
             }
         };
-        Ok(self.begin_on(shard, work).await)
+        Ok(self.begin_on(self.owner(place), work).await)
     }
 
     /// The returned future waits for the rebalance. Dropping it does not withdraw the join.
@@ -220,9 +244,13 @@ impl Broker {
         group: &str,
         wanted: Option<Vec<Named>>,
     ) -> Outcome<Vec<CommittedOffset>> {
-        let found = self.at_group(group, |table, group, _, world| {
-            Ok(ready(Ok(table.committed(group, wanted, world.metadata))))
-        });
+        let found = async {
+            self.confirm_coordinator(group).await?;
+            self.at_group(group, |table, group, _, world| {
+                Ok(ready(Ok(table.committed(group, wanted, world.metadata))))
+            })
+            .await
+        };
         match found.await {
             Err(GroupError::UnknownGroup) => Ok(Vec::new()),
             found => found,
@@ -256,13 +284,17 @@ impl Broker {
         .await
     }
 
-    /// In the order of their ids. Groups in a damaged partition make it fail rather than go missing.
+    /// Those that this node coordinates, in the order of their ids. Groups in a damaged partition make
+    /// it fail rather than go missing.
     pub async fn list_groups(&self) -> Outcome<Vec<GroupSummary>> {
         let list = |broker: &Broker| {
             let broker = broker.clone();
             async move {
-                for (partition, _) in broker.own_group_partitions(&broker.metadata()) {
-                    broker.until_loaded(partition).await?;
+                for (partition, place) in broker.own_group_partitions(&broker.metadata()) {
+                    match broker.until_loaded(partition, place).await {
+                        Ok(()) | Err(GroupError::NotCoordinator) => {}
+                        Err(error) => return Err(error),
+                    }
                 }
                 Ok(broker.with_groups(|table, _| table.summaries()))
             }

@@ -30,7 +30,7 @@ impl Verdicts {
 }
 
 fn source_of(metadata: &Metadata, topic: &str, partition: i32) -> Result<Source, GroupError> {
-    let topic = metadata.topic(topic).filter(|topic| topic.place(partition).is_some());
+    let topic = metadata.topic(topic).filter(|topic| topic.partition(partition).is_some());
     Ok(Source::new(topic.ok_or(GroupError::UnknownPartition)?.id(), partition))
 }
 

@@ -46,6 +46,8 @@ pub enum GroupError {
     OffsetMetadataTooLarge,
     #[error("the memory for groups is used up; delete groups, or raise the memory budget")]
     OutOfMemory,
+    #[error("another node coordinates the group, or is about to")]
+    NotCoordinator,
     #[error("the stored groups are still being loaded")]
     Loading,
     #[error("the group's state cannot be written; the node's log says why")]

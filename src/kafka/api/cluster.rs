@@ -7,9 +7,10 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 
-use super::message;
 use super::metadata::{CLUSTER_OPERATIONS, cluster_id};
-use crate::kafka::Kafka;
+use super::{message, text};
+use crate::cluster::Node;
+use crate::kafka::{Kafka, broker_id};
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
@@ -31,11 +32,21 @@ pub async fn describe_cluster(
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
     }
-    let node = DescribeClusterBroker::default().with_broker_id(kafka.id);
+    let (broker, metadata) = (&kafka.broker, kafka.broker.metadata());
+    let describe = |node: &Node| {
+        let is_fenced = !node.is_up && node.id != broker.node_id();
+        let endpoint =
+            kafka.endpoint(node).filter(|_| !is_fenced || request.include_fenced_brokers)?;
+        let answer = DescribeClusterBroker::default()
+            .with_broker_id(broker_id(node.id))
+            .with_is_fenced(is_fenced)
+            .with_rack(node.profile.rack.as_ref().map(text));
+        Some(answer.with_host(text(&endpoint.host)).with_port(endpoint.port.into()))
+    };
     response
-        .with_cluster_id(cluster_id(&kafka.broker.metadata()))
-        .with_controller_id(kafka.id)
-        .with_brokers(vec![node.with_host(kafka.host.clone()).with_port(kafka.port)])
+        .with_cluster_id(cluster_id(&metadata))
+        .with_controller_id(broker_id(broker.controller_id()))
+        .with_brokers(metadata.nodes().iter().filter_map(describe).collect())
 }
 
 /// A partition has nowhere to move to on a single node.

@@ -114,9 +114,9 @@ fn describe(
         }
         // The defaults that were set for all brokers while they ran.
         BROKER if name.is_empty() => (Vec::new(), true),
-        BROKER if name.parse() == Ok(kafka.id.0) => (node.explain(), true),
+        BROKER if name.parse() == Ok(kafka.id().0) => (node.explain(), true),
         BROKER => {
-            let reason = format!("this is broker {}, not {name:?}", kafka.id.0);
+            let reason = format!("this is broker {}, not {name:?}", kafka.id().0);
             return Err(Refusal(ResponseError::InvalidRequest, reason));
         }
         other => return Err(has_no_settings(other)),
@@ -166,7 +166,7 @@ pub async fn list_config_resources(
         ConfigResource::default().with_resource_type(resource_type).with_resource_name(name)
     };
     if is_wanted(BROKER) {
-        response.config_resources.push(resource(BROKER, text(kafka.id.0)));
+        response.config_resources.push(resource(BROKER, text(kafka.id().0)));
     }
     if is_wanted(TOPIC) {
         let metadata = kafka.broker.metadata();

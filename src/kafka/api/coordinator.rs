@@ -6,8 +6,9 @@ use kafka_protocol::messages::{
     FindCoordinatorRequest, FindCoordinatorResponse, InitProducerIdRequest, InitProducerIdResponse,
 };
 
-use super::message;
-use crate::kafka::Kafka;
+use super::{message, text};
+use crate::cluster::OFFSETS_TOPIC;
+use crate::kafka::{Kafka, broker_id};
 
 const FIRST_WITH_MANY_KEYS: i16 = 4;
 const GROUP_KEY: i8 = 0;
@@ -17,29 +18,53 @@ pub async fn find_coordinator(
     request: FindCoordinatorRequest,
     version: i16,
 ) -> FindCoordinatorResponse {
-    let found = match request.key_type {
-        GROUP_KEY => Coordinator::default()
-            .with_node_id(kafka.id)
-            .with_host(kafka.host.clone())
-            .with_port(kafka.port)
-            .with_error_message(None),
-        _ => Coordinator::default()
-            .with_node_id((-1).into())
-            .with_port(-1)
-            .with_error_code(ResponseError::InvalidRequest.code())
-            .with_error_message(message("transactions and share groups are not supported")),
-    };
     let response = FindCoordinatorResponse::default();
     if version >= FIRST_WITH_MANY_KEYS {
-        let keys = request.coordinator_keys.into_iter();
-        return response.with_coordinators(keys.map(|key| found.clone().with_key(key)).collect());
+        let mut coordinators = Vec::<Coordinator>::new();
+        for key in request.coordinator_keys {
+            // Without the topic that groups are stored in, each would wait as long for it.
+            let is_hopeless = kafka.broker.metadata().topic(OFFSETS_TOPIC).is_none();
+            let found = match coordinators.last().filter(|_| is_hopeless) {
+                Some(last) => last.clone(),
+                None => find(kafka, request.key_type, &key).await,
+            };
+            coordinators.push(found.with_key(key));
+        }
+        return response.with_coordinators(coordinators);
     }
+    let found = find(kafka, request.key_type, &request.key).await;
     response
         .with_error_code(found.error_code)
         .with_error_message(found.error_message)
         .with_node_id(found.node_id)
         .with_host(found.host)
         .with_port(found.port)
+}
+
+async fn find(kafka: &Kafka, key_type: i8, key: &str) -> Coordinator {
+    let refusal = |error: ResponseError, reason| {
+        let answer = Coordinator::default().with_node_id((-1).into()).with_port(-1);
+        answer.with_error_code(error.code()).with_error_message(message(reason))
+    };
+    if key_type != GROUP_KEY {
+        return refusal(
+            ResponseError::InvalidRequest,
+            "transactions and share groups are not supported",
+        );
+    }
+    let (id, metadata) = (kafka.broker.coordinator_of(key).await, kafka.broker.metadata());
+    let node = id.ok().and_then(|id| metadata.node(id));
+    match node.and_then(|node| Some((node.id, kafka.endpoint(node)?))) {
+        Some((id, endpoint)) => Coordinator::default()
+            .with_node_id(broker_id(id))
+            .with_host(text(&endpoint.host))
+            .with_port(endpoint.port.into())
+            .with_error_message(None),
+        None => refusal(
+            ResponseError::CoordinatorNotAvailable,
+            "the group's partition has no leader at the moment",
+        ),
+    }
 }
 
 /// A producer without transactions always gets a new id, even if it sends its old one.
@@ -50,7 +75,7 @@ pub async fn init_producer_id(
 ) -> InitProducerIdResponse {
     let id = match request.transactional_id {
         Some(_) => Err(ResponseError::InvalidRequest),
-        // The disk is full. Clients try again on this error.
+        // There is no controller, or its disk is full. Clients try again on this error.
         None => {
             kafka.broker.new_producer_id().await.or(Err(ResponseError::CoordinatorLoadInProgress))
         }

@@ -10,6 +10,7 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, 
 
 use super::metadata::BYTES_PER_PARTITION;
 use super::text;
+use crate::broker::locate;
 use crate::cluster::{Metadata, Topic};
 use crate::kafka::Kafka;
 
@@ -28,7 +29,7 @@ pub async fn describe_log_dirs(
     let topics = existing_partitions(&metadata, request);
     let places = topics
         .iter()
-        .flat_map(|(topic, indexes)| indexes.iter().filter_map(|&index| topic.place(index)));
+        .flat_map(|(topic, indexes)| indexes.iter().map(|&index| locate(topic, index)));
     let mut statuses = broker.statuses(places).await.into_iter();
 
     let mut result = DescribeLogDirsResult::default();
@@ -62,13 +63,13 @@ fn existing_partitions(
     request: DescribeLogDirsRequest,
 ) -> Vec<(&Topic, Vec<i32>)> {
     let Some(asked) = request.topics else {
-        let all = |topic: &Topic| (0..topic.places().len() as i32).collect();
+        let all = |topic: &Topic| (0..topic.partition_count() as i32).collect();
         return metadata.topics().map(|topic| (topic, all(topic))).collect();
     };
     let mut found = BTreeMap::new();
     for asked in asked {
         let Some(topic) = metadata.topic(&asked.topic) else { continue };
-        for index in asked.partitions.into_iter().filter(|&index| topic.place(index).is_some()) {
+        for index in asked.partitions.into_iter().filter(|&index| locate(topic, index).is_ok()) {
             found.entry(topic.name()).or_insert((topic, BTreeSet::new())).1.insert(index);
         }
     }

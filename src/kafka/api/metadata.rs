@@ -9,24 +9,24 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
-use ringmq_record::Term;
-use ringmq_replica::Status;
+
+use ringmq_replica::AppendError;
 use std::collections::{HashMap, HashSet};
 use uuid::Uuid;
 
-use super::{Response, epoch_of, find_topic, text};
-use crate::broker::PartitionError;
+use super::{Response, broker_ids, epoch_of, find_topic, text};
+use crate::broker::{Leadership, PartitionError};
 use crate::cluster::{
-    Metadata, NewTopic, OFFSETS_TOPIC, Topic, TopicError, check_topic_name, is_internal_topic,
+    ChangeError, Metadata, NewTopic, OFFSETS_TOPIC, Topic, check_topic_name, is_internal_topic,
 };
-use crate::kafka::Kafka;
 use crate::kafka::errors::{self, Hangup};
 use crate::kafka::request::Request;
+use crate::kafka::{Kafka, broker_id};
 
 const FIRST_WITH_NULL_NAMES: i16 = 12;
 
 /// What describing a partition takes, in structures and encoded.
-pub(super) const BYTES_PER_PARTITION: usize = 400;
+pub(super) const BYTES_PER_PARTITION: usize = 500;
 
 /// Without access control, every operation that applies is allowed. Bits are Kafka's ACL codes:
 /// read, write, create, delete, alter, describe, describe configs and alter configs for a topic;
@@ -68,16 +68,34 @@ pub async fn metadata(kafka: &Kafka, mut request: Request) -> Result<Response, H
             asked.into_iter().map(find).collect()
         }
     };
-    let places = || topics.iter().flatten().flat_map(|topic| topic.places());
-    let cost = topics.iter().flatten().map(|topic| topic.places().len() + 1).sum::<usize>()
+    let partitions = topics.iter().flatten().flat_map(|topic| topic.partitions());
+    let cost = topics.iter().flatten().map(|topic| topic.partition_count() + 1).sum::<usize>()
         * BYTES_PER_PARTITION;
     let _building = kafka.room_for(cost).await;
-    let mut statuses = broker.statuses(places()).await.into_iter();
-
+    let mut leaderships = broker.leaderships(&metadata, partitions).await;
     let mut response = MetadataResponse::default();
+    for node in metadata.nodes() {
+        let leads = |it: &Leadership| it.leader.is_some_and(|(leader, _)| leader == node.id);
+        match kafka.endpoint(node) {
+            Some(endpoint)
+                if node.is_up || node.id == broker.node_id() || leaderships.iter().any(leads) =>
+            {
+                let answer = MetadataResponseBroker::default()
+                    .with_node_id(broker_id(node.id))
+                    .with_rack(node.profile.rack.as_ref().map(text));
+                response
+                    .brokers
+                    .push(answer.with_host(text(&endpoint.host)).with_port(endpoint.port.into()));
+            }
+            Some(_) => {}
+            None => leaderships.iter_mut().filter(|it| leads(it)).for_each(|it| it.leader = None),
+        }
+    }
+    let mut leaderships = leaderships.into_iter();
+
     for topic in topics {
         let mut answer =
-            topic.map_or_else(|missing| missing, |topic| describe(kafka, topic, &mut statuses));
+            topic.map_or_else(|missing| missing, |topic| describe(topic, &mut leaderships));
         if body.include_topic_authorized_operations {
             answer.topic_authorized_operations = TOPIC_OPERATIONS;
         }
@@ -86,20 +104,13 @@ pub async fn metadata(kafka: &Kafka, mut request: Request) -> Result<Response, H
     if body.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
     }
-    let node = MetadataResponseBroker::default().with_node_id(kafka.id);
-    response.brokers = vec![node.with_host(kafka.host.clone()).with_port(kafka.port)];
     response.cluster_id = Some(cluster_id(&metadata));
-    response.controller_id = kafka.id;
+    response.controller_id = broker_id(broker.controller_id());
     kafka.respond(request.envelope, &response)
 }
 
 pub(super) fn cluster_id(metadata: &Metadata) -> StrBytes {
-    BASE64_URL_SAFE_NO_PAD.encode(metadata.cluster_id().to_be_bytes()).into()
-}
-
-/// A full disk can keep a partition from its first term, and so from having a leader.
-pub(super) fn leader_epoch(status: Result<Status, PartitionError>) -> Option<i32> {
-    status.ok().map(|status| status.term).filter(|term| *term > Term(0)).map(epoch_of)
+    BASE64_URL_SAFE_NO_PAD.encode(metadata.cluster_id().0.to_be_bytes()).into()
 }
 
 fn id_of(asked: &MetadataRequestTopic) -> Option<Uuid> {
@@ -122,11 +133,19 @@ async fn create_missing(
         return HashMap::new();
     }
     let outcomes = kafka.broker.create_topics(topics.clone(), false).await;
-    let refusal = |(topic, outcome): (NewTopic, Result<_, TopicError>)| {
-        let error = outcome.err().filter(|error| !matches!(error, TopicError::Exists(_)))?;
+    let refusal = |(topic, outcome): (NewTopic, Result<_, ChangeError>)| {
+        let error = outcome.err().filter(|error| !matches!(error, ChangeError::Exists(_)))?;
         // This response has no room for the reason.
         tracing::warn!("cannot create topic {} on its first use: {error}", topic.name);
-        Some((topic.name, errors::of_topic(&error)))
+        // Clients ask again on this error.
+        Some((
+            topic.name,
+            if error == ChangeError::NoController || error == AppendError::Undecided.into() {
+                ResponseError::LeaderNotAvailable
+            } else {
+                errors::of_change(&error)
+            },
+        ))
     };
     topics.into_iter().zip(outcomes).filter_map(refusal).collect()
 }
@@ -139,7 +158,7 @@ fn missing(
 ) -> MetadataResponseTopic {
     let name = asked.name.as_ref().filter(|_| id_of(&asked).is_none());
     let refusal = name.and_then(|name| match check_topic_name(name) {
-        Err(invalid) => Some(errors::of_topic(&invalid)),
+        Err(invalid) => Some(errors::of_change(&invalid)),
         Ok(()) => refusals.get(name.as_str()).copied(),
     });
     MetadataResponseTopic::default()
@@ -150,18 +169,17 @@ fn missing(
         .with_topic_id(asked.topic_id)
 }
 
-fn describe(
-    kafka: &Kafka,
-    topic: &Topic,
-    statuses: impl Iterator<Item = Result<Status, PartitionError>>,
-) -> MetadataResponseTopic {
-    let partition = |(index, status): (i32, Result<Status, PartitionError>)| {
+fn describe(topic: &Topic, leaderships: impl Iterator<Item = Leadership>) -> MetadataResponseTopic {
+    let partition = |(index, Leadership { leader, replicas, in_sync, offline })| {
         let answer = MetadataResponsePartition::default()
             .with_partition_index(index)
-            .with_replica_nodes(vec![kafka.id])
-            .with_isr_nodes(vec![kafka.id]);
-        match leader_epoch(status) {
-            Some(epoch) => answer.with_leader_id(kafka.id).with_leader_epoch(epoch),
+            .with_replica_nodes(broker_ids(replicas))
+            .with_isr_nodes(broker_ids(in_sync))
+            .with_offline_replicas(broker_ids(offline));
+        match leader {
+            Some((node, term)) => {
+                answer.with_leader_id(broker_id(node)).with_leader_epoch(epoch_of(term))
+            }
             None => answer
                 .with_leader_id((-1).into())
                 .with_error_code(ResponseError::LeaderNotAvailable.code()),
@@ -171,5 +189,7 @@ fn describe(
         .with_name(Some(TopicName(text(topic.name()))))
         .with_topic_id(Uuid::from_u128(topic.id().0))
         .with_is_internal(topic.is_internal())
-        .with_partitions((0..topic.places().len() as i32).zip(statuses).map(partition).collect())
+        .with_partitions(
+            (0..topic.partition_count() as i32).zip(leaderships).map(partition).collect(),
+        )
 }

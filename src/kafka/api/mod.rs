@@ -19,10 +19,10 @@ mod topics;
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
-use kafka_protocol::messages::{self, ApiKey, ApiVersionsResponse};
+use kafka_protocol::messages::{self, ApiKey, ApiVersionsResponse, BrokerId};
 use kafka_protocol::protocol::{Encodable, Message, StrBytes, VersionRange};
 use ringmq_io::sync::Permit;
-use ringmq_record::Term;
+use ringmq_record::{NodeId, Term};
 use uuid::Uuid;
 
 pub(super) use self::fetch::Sessions;
@@ -31,7 +31,7 @@ use super::Kafka;
 use super::errors::Hangup;
 use super::request::{Envelope, Request};
 use super::shape::ShapeError;
-use crate::broker::{PartitionError, Target};
+use crate::broker::{PartitionError, Target, locate};
 use crate::cluster::{Metadata, Topic, TopicId};
 use crate::net::Connection;
 
@@ -194,8 +194,7 @@ fn find_target(
     partition: i32,
     leader_epoch: i32,
 ) -> Result<Target, PartitionError> {
-    let place = topic?.place(partition).ok_or(PartitionError::Unknown)?;
-    Ok(Target { place, term: term_of(leader_epoch) })
+    Ok(Target { term: term_of(leader_epoch), ..Target::of(locate(topic?, partition)?) })
 }
 
 /// A negative epoch means that the client knows none.
@@ -205,6 +204,14 @@ fn term_of(leader_epoch: i32) -> Option<Term> {
 
 fn epoch_of(term: Term) -> i32 {
     i32::try_from(term.0).unwrap_or(i32::MAX)
+}
+
+fn broker_ids(nodes: Vec<NodeId>) -> Vec<BrokerId> {
+    nodes.into_iter().map(super::broker_id).collect()
+}
+
+fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
+    brokers.iter().map(|broker| NodeId(broker.0)).collect()
 }
 
 fn text(value: impl ToString) -> StrBytes {

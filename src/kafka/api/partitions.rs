@@ -13,15 +13,15 @@ use kafka_protocol::messages::{
     CreatePartitionsRequest, CreatePartitionsResponse, DescribeTopicPartitionsRequest,
     DescribeTopicPartitionsResponse, TopicName,
 };
-use ringmq_replica::Status;
+
 use uuid::Uuid;
 
-use super::metadata::{BYTES_PER_PARTITION, TOPIC_OPERATIONS, leader_epoch};
+use super::metadata::{BYTES_PER_PARTITION, TOPIC_OPERATIONS};
 use super::refusal::{Refusal, code_and_message, named_topic, without_repeats};
-use super::text;
-use crate::broker::PartitionError;
+use super::{broker_ids, epoch_of, node_ids, text};
+use crate::broker::Leadership;
 use crate::cluster::Topic;
-use crate::kafka::{Kafka, errors};
+use crate::kafka::{Kafka, broker_id, errors};
 
 /// Kafka's default for `max.request.partition.size.limit`.
 const MAX_PARTITIONS_PER_PAGE: i32 = 2000;
@@ -50,16 +50,9 @@ async fn grow(
 ) -> Result<(), Refusal> {
     let metadata = kafka.broker.metadata();
     let topic = named_topic(&metadata, &asked.name)?;
-    let more = usize::try_from(asked.count).unwrap_or(0).saturating_sub(topic.places().len());
-    if let Some(assignments) = &asked.assignments
-        && more > 0
-        && (assignments.len() != more || assignments.iter().any(|a| a.broker_ids != [kafka.id]))
-    {
-        let reason =
-            format!("each of the {more} new partitions must be on broker {} alone", kafka.id.0);
-        return Err(Refusal(ResponseError::InvalidReplicaAssignment, reason));
-    }
-    Ok(kafka.broker.add_partitions(topic.id(), asked.count, check_only).await?)
+    let assignments =
+        asked.assignments.iter().flatten().map(|it| node_ids(&it.broker_ids)).collect();
+    Ok(kafka.broker.add_partitions(topic.id(), asked.count, assignments, check_only).await?)
 }
 
 pub async fn describe_topic_partitions(
@@ -93,10 +86,10 @@ pub async fn describe_topic_partitions(
         let mut next = if name == first_name { first_index } else { 0 };
         if left > 0 {
             let topic = named_topic(&metadata, name);
-            let count = topic.as_ref().map_or(0, |topic| topic.places().len() as i32);
+            let count = topic.as_ref().map_or(0, |topic| topic.partition_count() as i32);
             let indexes = next.min(count)..next.saturating_add(left).min(count);
             (left, next) = (left - indexes.len() as i32, indexes.end);
-            page.push((name, topic.map_err(|error| errors::of_topic(&error)), indexes));
+            page.push((name, topic.map_err(|error| errors::of_change(&error)), indexes));
             if next == count {
                 continue;
             }
@@ -108,13 +101,13 @@ pub async fn describe_topic_partitions(
 
     let count: usize = page.iter().map(|(_, _, indexes)| indexes.len() + 1).sum();
     let _building = kafka.room_for(count * BYTES_PER_PARTITION).await;
-    let places = page.iter().flat_map(|(_, topic, indexes)| {
-        indexes.clone().filter_map(|index| topic.ok()?.place(index))
+    let partitions = page.iter().flat_map(|(_, topic, indexes)| {
+        indexes.clone().filter_map(|index| topic.ok()?.partition(index))
     });
-    let mut statuses = kafka.broker.statuses(places).await.into_iter();
+    let mut leaderships = kafka.broker.leaderships(&metadata, partitions).await.into_iter();
     for (name, topic, indexes) in page {
         response.topics.push(match topic {
-            Ok(topic) => describe(kafka, topic, indexes, &mut statuses),
+            Ok(topic) => describe(topic, indexes, &mut leaderships),
             Err(error) => refused(name, error),
         });
     }
@@ -122,19 +115,18 @@ pub async fn describe_topic_partitions(
 }
 
 fn describe(
-    kafka: &Kafka,
     topic: &Topic,
     indexes: Range<i32>,
-    statuses: impl Iterator<Item = Result<Status, PartitionError>>,
+    leaderships: impl Iterator<Item = Leadership>,
 ) -> DescribeTopicPartitionsResponseTopic {
-    let partition = |(index, status)| {
-        let epoch = leader_epoch(status);
+    let partition = |(index, Leadership { leader, replicas, in_sync, offline })| {
         DescribeTopicPartitionsResponsePartition::default()
             .with_partition_index(index)
-            .with_leader_id(epoch.map_or((-1).into(), |_| kafka.id))
-            .with_leader_epoch(epoch.unwrap_or(-1))
-            .with_replica_nodes(vec![kafka.id])
-            .with_isr_nodes(vec![kafka.id])
+            .with_leader_id(leader.map_or((-1).into(), |(node, _)| broker_id(node)))
+            .with_leader_epoch(leader.map_or(-1, |(_, term)| epoch_of(term)))
+            .with_replica_nodes(broker_ids(replicas))
+            .with_isr_nodes(broker_ids(in_sync))
+            .with_offline_replicas(broker_ids(offline))
             .with_eligible_leader_replicas(Some(Vec::new()))
             .with_last_known_elr(Some(Vec::new()))
     };
@@ -143,5 +135,5 @@ fn describe(
         .with_topic_id(Uuid::from_u128(topic.id().0))
         .with_is_internal(topic.is_internal())
         .with_topic_authorized_operations(TOPIC_OPERATIONS)
-        .with_partitions(indexes.zip(statuses).map(partition).collect())
+        .with_partitions(indexes.zip(leaderships).map(partition).collect())
 }

@@ -1,16 +1,17 @@
-//! Produce. Every `acks` waits for the same thing, since a partition has one replica.
+//! Produce.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
-use ringmq_replica::Appended;
+use ringmq_replica::{Acks, Appended};
 
 use super::{find_target, find_topic, message, text};
-use crate::broker::PartitionError;
+use crate::broker::{Durability, PartitionError};
 use crate::config::TimestampType;
 use crate::kafka::Kafka;
 use crate::kafka::errors::{self, Hangup};
@@ -18,6 +19,7 @@ use crate::kafka::request::{Admission, Envelope, Request};
 
 const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
+const ALL: i16 = -1;
 
 /// A request whose batches are queued. It gives the response once they are durable.
 pub struct Producing {
@@ -82,7 +84,10 @@ pub async fn produce(kafka: &Kafka, mut request: Request) -> Result<Producing, H
         let answer = TopicProduceResponse::default().with_name(name).with_topic_id(sent.topic_id);
         response.responses.push(answer.with_partition_responses(answers));
     }
-    let appending = broker.produce(batches).await;
+    let acks = if body.acks == ALL { Acks::All } else { Acks::Leader };
+    let patience = Duration::from_millis(body.timeout_ms.try_into().unwrap_or(0));
+    let appending =
+        broker.produce(batches, Durability { acks, ..Durability::full(patience) }).await;
     let response = Box::pin(async move {
         let outcomes = appending.await;
         let answers =

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
 use super::message;
-use crate::cluster::{Metadata, Topic, TopicError, check_topic_name};
+use crate::cluster::{ChangeError, Metadata, Topic, check_topic_name};
 use crate::kafka::errors;
 
 pub(super) struct Refusal(pub ResponseError, pub String);
@@ -18,9 +18,9 @@ impl Refusal {
     }
 }
 
-impl From<TopicError> for Refusal {
-    fn from(error: TopicError) -> Self {
-        Self(errors::of_topic(&error), error.to_string())
+impl From<ChangeError> for Refusal {
+    fn from(error: ChangeError) -> Self {
+        Self(errors::of_change(&error), error.to_string())
     }
 }
 
@@ -30,9 +30,12 @@ pub(super) fn code_and_message(outcome: Result<(), Refusal>) -> (i16, Option<Str
 }
 
 /// Tells a name that no topic can have from one that none has.
-pub(super) fn named_topic<'a>(metadata: &'a Metadata, name: &str) -> Result<&'a Topic, TopicError> {
+pub(super) fn named_topic<'a>(
+    metadata: &'a Metadata,
+    name: &str,
+) -> Result<&'a Topic, ChangeError> {
     check_topic_name(name)?;
-    metadata.topic(name).ok_or(TopicError::Unknown)
+    metadata.topic(name).ok_or(ChangeError::Unknown)
 }
 
 /// Keeps the first of the items with the same key, and refuses it if there were others.

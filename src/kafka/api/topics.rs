@@ -15,8 +15,8 @@ use uuid::Uuid;
 
 use super::configs::source_code;
 use super::refusal::{Refusal, without_repeats};
-use super::{find_topic, message, text};
-use crate::cluster::NewTopic;
+use super::{find_topic, message, node_ids, text};
+use crate::cluster::{Created, NewTopic};
 use crate::config::{Described, TopicSettings};
 use crate::kafka::{Kafka, errors};
 
@@ -34,7 +34,7 @@ pub async fn create_topics(
 ) -> CreateTopicsResponse {
     let plans: Vec<_> = without_repeats(request.topics, |topic| topic.name.clone())
         .into_iter()
-        .map(|(topic, verdict)| (topic.name.clone(), verdict.and_then(|()| plan(kafka, topic))))
+        .map(|(topic, verdict)| (topic.name.clone(), verdict.and_then(|()| plan(topic))))
         .collect();
     let topics = plans.iter().filter_map(|(_, plan)| plan.as_ref().ok().cloned()).collect();
     let mut outcomes = kafka.broker.create_topics(topics, request.validate_only).await.into_iter();
@@ -49,7 +49,7 @@ pub async fn create_topics(
         let outcome =
             plan.and_then(|plan| Ok((plan, outcomes.next().expect("one for each topic")?)));
         response.topics.push(match outcome {
-            Ok((plan, (id, partitions))) => answer
+            Ok((plan, Created { id, partitions, replicas })) => answer
                 .with_topic_id(if request.validate_only {
                     Uuid::nil()
                 } else {
@@ -57,7 +57,7 @@ pub async fn create_topics(
                 })
                 .with_error_message(None)
                 .with_num_partitions(partitions as i32)
-                .with_replication_factor(1)
+                .with_replication_factor(replicas as i16)
                 .with_configs(is_described.then(|| describe_settings(kafka, &plan.overrides)))
                 .with_topic_config_error_code(match is_described {
                     false if version >= FIRST_WITH_SETTINGS => {
@@ -73,8 +73,8 @@ pub async fn create_topics(
     response
 }
 
-fn plan(kafka: &Kafka, topic: CreatableTopic) -> Result<NewTopic, Refusal> {
-    let mut partitions = Some(topic.num_partitions).filter(|&count| count != USE_DEFAULT);
+fn plan(mut topic: CreatableTopic) -> Result<NewTopic, Refusal> {
+    let partitions = Some(topic.num_partitions).filter(|&count| count != USE_DEFAULT);
     let replicas = Some(topic.replication_factor).filter(|&count| i32::from(count) != USE_DEFAULT);
     if !topic.assignments.is_empty() {
         if partitions.is_some() || replicas.is_some() {
@@ -82,18 +82,17 @@ fn plan(kafka: &Kafka, topic: CreatableTopic) -> Result<NewTopic, Refusal> {
                 "with an assignment, the partition count and replication factor must be -1";
             return Err(Refusal::new(ResponseError::InvalidRequest, reason));
         }
-        let mut indexes: Vec<_> =
-            topic.assignments.iter().map(|assigned| assigned.partition_index).collect();
-        indexes.sort_unstable();
-        if !indexes.iter().copied().eq(0..indexes.len() as i32)
-            || topic.assignments.iter().any(|assigned| assigned.broker_ids != [kafka.id])
+        topic.assignments.sort_unstable_by_key(|assigned| assigned.partition_index);
+        if !(0..).zip(&topic.assignments).all(|(index, assigned)| assigned.partition_index == index)
         {
-            let reason =
-                format!("partitions must be numbered from 0, each on broker {} alone", kafka.id.0);
-            return Err(Refusal(ResponseError::InvalidReplicaAssignment, reason));
+            return Err(Refusal::new(
+                ResponseError::InvalidReplicaAssignment,
+                "partitions must be numbered from 0, each once",
+            ));
         }
-        partitions = Some(indexes.len() as i32);
     }
+    let assignments =
+        topic.assignments.iter().map(|assigned| node_ids(&assigned.broker_ids)).collect();
     let mut overrides = BTreeMap::new();
     for setting in topic.configs {
         let Some(value) = setting.value else {
@@ -102,7 +101,14 @@ fn plan(kafka: &Kafka, topic: CreatableTopic) -> Result<NewTopic, Refusal> {
         };
         overrides.insert(setting.name.to_string(), value.to_string());
     }
-    Ok(NewTopic { name: topic.name.to_string(), partitions, replicas, overrides, internal: false })
+    Ok(NewTopic {
+        name: topic.name.to_string(),
+        partitions,
+        replicas,
+        assignments,
+        overrides,
+        internal: false,
+    })
 }
 
 fn describe_settings(

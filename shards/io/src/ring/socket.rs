@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io;
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::ptr;
 use std::rc::Rc;
@@ -14,6 +14,8 @@ use bytes::{Buf, Bytes};
 use io_uring::opcode;
 use io_uring::types::Fd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::addr::SocketAddrArg;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::Core;
 use super::reactor::Reactor;
@@ -85,6 +87,28 @@ impl Socket {
         stream.set_nodelay(true)?;
         let shared = Rc::new(Shared { stream, zero_copy: Cell::new(zero_copy) });
         Ok(Self { reactor: core.reactor().clone(), shared, drained: Cell::new(false) })
+    }
+
+    /// Connects from the address `from`, unless that is a wildcard.
+    pub async fn connect(
+        core: &Core,
+        from: IpAddr,
+        to: SocketAddr,
+        zero_copy: ZeroCopy,
+    ) -> io::Result<Self> {
+        let family = if to.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let descriptor =
+            rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        if !from.is_unspecified() {
+            rustix::net::bind(&descriptor, &SocketAddr::new(from, 0))?;
+        }
+        let (socket, address) =
+            (Self::new(core, descriptor.into(), zero_copy)?, Box::new(to.as_any()));
+        let entry = opcode::Connect::new(socket.fd(), address.as_ptr().cast(), address.addr_len());
+        // SAFETY: the operation owns the address and keeps the socket open.
+        let (connected, _) =
+            unsafe { socket.reactor.submit(entry.build(), (address, socket.shared.clone())) }.await;
+        connected.map(|_| socket)
     }
 
     pub fn peer(&self) -> io::Result<SocketAddr> {

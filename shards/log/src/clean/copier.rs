@@ -1,7 +1,6 @@
 //! Writes copies of committed batches to new segments, which are born sealed and never replayed.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -31,8 +30,6 @@ pub struct Copier {
     open: Option<(Blank, File)>,
     /// How much of the open file is allocated ahead of its writes.
     allocated: u64,
-    /// Of the batches that the appender has not given back yet.
-    extents: VecDeque<Extent>,
     rows: RefCell<Recent>,
     /// Every number that has files, until they are listed.
     numbers: Vec<FileNumber>,
@@ -49,7 +46,7 @@ impl Log {
             appender: Appender::new(config, self.0.io.pool().clone()),
             open: None,
             allocated: 0,
-            extents: VecDeque::new(),
+
             rows: RefCell::default(),
             numbers: Vec::new(),
             finished: Vec::new(),
@@ -79,7 +76,7 @@ impl Copier {
         let header =
             EntryHeader { replica, term, index, committed: index, time, body: Body::Copy(extent) };
         self.appender.append(header, batch, Urgency::Deferred);
-        self.extents.push_back(extent);
+
         if self.appender.queued_bytes() >= WRITE_BYTES.min(self.log.segment_bytes() / 4) {
             self.write_queue().await?;
         }
@@ -127,8 +124,8 @@ impl Copier {
                 }
             }
             while let Some(placed) = self.appender.take_durable() {
-                let extent = self.extents.pop_front().expect("one for each entry");
-                self.rows.get_mut().add(placed.replica, extent, placed.location);
+                let extent = placed.header.body.extent().expect("each entry is a copy");
+                self.rows.get_mut().add(placed.header.replica, extent, placed.location);
             }
         }
     }

@@ -100,6 +100,7 @@ impl Log {
                 change(manifest);
                 for segment in &segments {
                     manifest.segments.remove(segment);
+                    manifest.void.remove(segment);
                 }
             })
             .await;

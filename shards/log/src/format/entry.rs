@@ -13,6 +13,7 @@ use ringmq_record::{
     Offset, ProducerEpoch, ProducerId, ProducerStamp, RaftIndex, ReplicaId, Sequence, Term,
     Timestamp, crc32c,
 };
+use rkyv::{Archive, Deserialize, Serialize};
 
 use super::{Extent, Generation};
 
@@ -31,9 +32,14 @@ const BATCH: u8 = 7;
 const STAMPED_BATCH: u8 = 8;
 const TRIM: u8 = 9;
 const COPY: u8 = 10;
+const MEMBERS: u8 = 11;
+const CARRIED: u8 = 12;
+const FLOOR: u8 = 13;
+const INSTALL: u8 = 14;
+const FORCE: u8 = 15;
 
 /// All that replay needs to know about an entry, so that it can do without a damaged batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub struct EntryHeader {
     pub replica: ReplicaId,
     pub term: Term,
@@ -46,34 +52,61 @@ pub struct EntryHeader {
 }
 
 /// What an entry is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub enum Body {
     /// A new leader's first entry.
     Noop,
     /// The replica's term and vote. It has no place in the Raft log.
     Vote(Option<ReplicaId>),
-    /// An input to the group's state machine. The log stores its payload twice.
+    /// An input to the group's state machine.
     Command,
     Batch(BatchInfo),
     /// Moves the replica's start up to this offset.
     Trim(Offset),
-    /// A committed batch that the cleaner wrote. It has no term or index, and its extent takes in
-    /// the offsets before it that compaction emptied.
+    /// The group's new membership.
+    Members,
+    /// A committed batch that the cleaner wrote, or that came from another replica outside Raft.
+    /// Its extent takes in the offsets before it that compaction emptied.
     Copy(Extent),
+    /// The batch of the entry with this term and index, written again because its segment was
+    /// sealed before it was committed.
+    Carried(Extent),
+    /// Comes before copies from another replica: where that one starts, and below which offset it
+    /// has dropped tombstones.
+    Floor {
+        start: Offset,
+        horizon: Offset,
+    },
+    /// Another replica's state, which replaces this one's entries.
+    Install,
+    /// A membership that an operator has imposed. It commits every entry before it.
+    Force,
 }
 
 impl Body {
     /// The offsets of an entry that holds a batch.
     pub fn extent(&self) -> Option<Extent> {
         match self {
-            Self::Batch(BatchInfo { extent, .. }) | Self::Copy(extent) => Some(*extent),
+            Self::Batch(BatchInfo { extent, .. }) | Self::Copy(extent) | Self::Carried(extent) => {
+                Some(*extent)
+            }
             _ => None,
         }
+    }
+
+    /// Whether replay needs the payload, which the log therefore stores twice.
+    pub fn holds_state(&self) -> bool {
+        matches!(self, Self::Command | Self::Members | Self::Install | Self::Force)
+    }
+
+    /// Whether the entry has a place in its group's Raft log.
+    pub fn is_ordered(&self) -> bool {
+        matches!(self, Self::Noop | Self::Command | Self::Batch(_) | Self::Trim(_) | Self::Members)
     }
 }
 
 /// A record batch's offsets and producer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub struct BatchInfo {
     pub extent: Extent,
     pub producer: Option<ProducerStamp>,
@@ -114,7 +147,7 @@ impl Parsed {
     /// How much of the frame an echo repeats.
     fn echoed_bytes(&self) -> usize {
         match self.frame {
-            Frame::Entry(EntryHeader { body: Body::Command, .. }) => self.total_bytes(),
+            Frame::Entry(header) if header.body.holds_state() => self.total_bytes(),
             _ => self.header_bytes,
         }
     }
@@ -198,10 +231,10 @@ impl Framing {
 
 /// How an entry is repeated in the next write.
 pub(crate) mod echoed {
-    use super::{Body, EntryHeader, MAX_HEADER_BYTES};
+    use super::{EntryHeader, MAX_HEADER_BYTES};
 
     pub fn payload_bytes(header: &EntryHeader, payload_bytes: usize) -> usize {
-        if header.body == Body::Command { payload_bytes } else { 0 }
+        if header.body.holds_state() { payload_bytes } else { 0 }
     }
 
     pub fn max_bytes(header: &EntryHeader, payload: usize) -> usize {
@@ -227,6 +260,11 @@ fn put_fields(out: &mut Vec<u8>, frame: &Frame, payload_bytes: usize) {
             Body::Batch(_) => STAMPED_BATCH,
             Body::Trim(_) => TRIM,
             Body::Copy(_) => COPY,
+            Body::Members => MEMBERS,
+            Body::Carried(_) => CARRIED,
+            Body::Floor { .. } => FLOOR,
+            Body::Install => INSTALL,
+            Body::Force => FORCE,
         },
     });
     put_u64(out, payload_bytes as u64);
@@ -241,10 +279,14 @@ fn put_fields(out: &mut Vec<u8>, frame: &Frame, payload_bytes: usize) {
     put_u64(out, header.index.0 - header.committed.0);
     put_i64(out, header.time.0);
     match header.body {
-        Body::Noop | Body::Command => {}
+        Body::Noop | Body::Command | Body::Members | Body::Install | Body::Force => {}
         Body::Vote(candidate) => put_u64(out, candidate.map_or(0, |candidate| candidate.0)),
         Body::Trim(start) => put_i64(out, start.0),
-        Body::Copy(extent) => put_extent(out, extent, header.time),
+        Body::Floor { start, horizon } => {
+            put_i64(out, start.0);
+            put_i64(out, horizon.0);
+        }
+        Body::Copy(extent) | Body::Carried(extent) => put_extent(out, extent, header.time),
         Body::Batch(BatchInfo { extent, producer }) => {
             put_extent(out, extent, header.time);
             if let Some(stamp) = producer {
@@ -277,7 +319,7 @@ fn take_fields(fields: &[u8]) -> Option<(Frame, usize)> {
             Frame::Write { durable: take_u64(rest)?.try_into().ok()?, closing: kind != WRITE }
         }
         ECHO => Frame::Echo,
-        NOOP..=COPY => Frame::Entry(take_entry(kind, rest)?),
+        NOOP..=FORCE => Frame::Entry(take_entry(kind, rest)?),
         _ => return None,
     };
     rest.is_empty().then_some((frame, payload_bytes))
@@ -295,6 +337,11 @@ fn take_entry(kind: u8, rest: &mut &[u8]) -> Option<EntryHeader> {
         COMMAND => Body::Command,
         TRIM => Body::Trim(Offset(take_i64(rest)?)),
         COPY => Body::Copy(take_extent(rest, time)?),
+        MEMBERS => Body::Members,
+        CARRIED => Body::Carried(take_extent(rest, time)?),
+        FLOOR => Body::Floor { start: Offset(take_i64(rest)?), horizon: Offset(take_i64(rest)?) },
+        INSTALL => Body::Install,
+        FORCE => Body::Force,
         _ => {
             let extent = take_extent(rest, time)?;
             let producer = match kind {

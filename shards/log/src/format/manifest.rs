@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use ringmq_record::{Offset, ReplicaId, Timestamp};
+use ringmq_record::{ClusterId, NodeId, Offset, ReplicaId, SiteId, Timestamp};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::Row;
@@ -74,6 +74,7 @@ pub(crate) struct Generation(pub u64);
 /// The files that make up a log.
 #[derive(Clone, Debug, Default, Archive, Serialize, Deserialize)]
 pub(crate) struct Manifest {
+    pub identity: Identity,
     pub next_number: FileNumber,
     pub segments: BTreeMap<FileNumber, SegmentRecord>,
     pub directories: BTreeMap<FileNumber, DirectoryRecord>,
@@ -83,6 +84,19 @@ pub(crate) struct Manifest {
     pub starts: Starts,
     /// Sealed segments whose files may not have been cut to their length yet.
     pub uncut: Vec<FileNumber>,
+    /// The positions of sealed segments' batches that were never committed, or are there twice.
+    pub void: BTreeMap<FileNumber, Vec<u32>>,
+}
+
+/// Who a log is to other nodes.
+#[derive(Clone, Debug, Default, PartialEq, Archive, Serialize, Deserialize)]
+pub struct Identity {
+    pub site: SiteId,
+    /// The ids that it gave up, oldest first, because it could not keep their promises.
+    pub former_sites: Vec<SiteId>,
+    /// Whether damage may have taken votes or entries since it got its id.
+    pub is_doubtful: bool,
+    pub owner: Option<(ClusterId, NodeId)>,
 }
 
 /// Trims that a full disk kept out of the segments.
@@ -101,6 +115,8 @@ pub struct Compaction {
     pub tombstones: Vec<(Offset, Timestamp)>,
     /// Whether a batch was too large to compact, so that a tombstone may have older records left.
     pub keeps_tombstones: bool,
+    /// Tombstones below this may have been dropped.
+    pub horizon: Offset,
 }
 
 impl Compaction {

@@ -11,7 +11,7 @@ pub(crate) use manifest::{
     Checkpoint, FileKind, Generation, MANIFEST, MANIFEST_DRAFT, RESERVE, Starts, Tally,
 };
 pub(crate) use manifest::{CheckpointRecord, DirectoryRecord, Manifest, SegmentRecord, Stage};
-pub use manifest::{Compaction, FileNumber, ReplicaState};
+pub use manifest::{Compaction, FileNumber, Identity, ReplicaState};
 pub use row::Extent;
 pub(crate) use row::{PAGE_ROWS, Page, PageRole, Row};
 

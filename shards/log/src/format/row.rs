@@ -10,6 +10,7 @@
 use bytes::{Buf, BufMut, Bytes};
 use ringmq_io::BLOCK;
 use ringmq_record::{Offset, ReplicaId, Timestamp, crc32c_of_parts};
+use rkyv::{Archive, Deserialize, Serialize};
 
 use super::Generation;
 
@@ -19,7 +20,7 @@ pub(crate) const PAGE_ROWS: usize = (BLOCK - HEADER_BYTES) / ROW_BYTES;
 
 /// Consecutive offsets of one replica. A replica's extents leave no offset out, so a missing one
 /// is always damage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub struct Extent {
     pub first: Offset,
     /// Exclusive.

@@ -6,12 +6,14 @@ use ringmq_record::{Offset, ReplicaId};
 use rustc_hash::FxHashMap;
 
 use crate::Location;
-use crate::format::{Extent, FileNumber, Row, Tally};
+use crate::format::{EntryHeader, Extent, FileNumber, Row, Tally};
 
 /// Bounded by the number of unsealed segments, and of entries in each.
 #[derive(Default)]
 pub(crate) struct Recent {
     segments: BTreeMap<FileNumber, FxHashMap<ReplicaId, Vec<Row>>>,
+    /// The position of every batch, published or not, in order.
+    written: BTreeMap<FileNumber, Vec<u32>>,
 }
 
 impl Recent {
@@ -19,6 +21,34 @@ impl Recent {
     pub fn add(&mut self, replica: ReplicaId, extent: Extent, location: Location) {
         let row = Row { replica, extent, target: location.position, bytes: location.length };
         self.segments.entry(location.segment).or_default().entry(replica).or_default().push(row);
+    }
+
+    pub fn note_written(&mut self, header: &EntryHeader, location: Location) {
+        if header.body.extent().is_some() {
+            self.written.entry(location.segment).or_default().push(location.position);
+        }
+    }
+
+    /// The positions of a segment's batches that were not published.
+    pub fn void(&self, segment: FileNumber) -> Vec<u32> {
+        let written = self.written.get(&segment).map_or(&[][..], Vec::as_slice);
+        let rows = self.segments.get(&segment).into_iter().flat_map(|rows| rows.values()).flatten();
+        let mut published: Vec<_> = rows.map(|row| row.target).collect();
+        if published.len() == written.len() {
+            return Vec::new();
+        }
+        published.sort_unstable();
+        written.iter().copied().filter(|at| published.binary_search(at).is_err()).collect()
+    }
+
+    pub fn batches_after(&self, replica: ReplicaId, after: FileNumber) -> Vec<(Extent, Location)> {
+        let later = self.segments.keys().copied().filter(|&segment| segment > after);
+        let batches = later.flat_map(|segment| {
+            self.rows(segment, replica).iter().map(move |row| {
+                (row.extent, Location { segment, position: row.target, length: row.bytes })
+            })
+        });
+        batches.collect()
     }
 
     /// One segment's rows, from the one that holds `offset`.
@@ -63,5 +93,6 @@ impl Recent {
 
     pub fn forget(&mut self, segment: FileNumber) {
         self.segments.remove(&segment);
+        self.written.remove(&segment);
     }
 }

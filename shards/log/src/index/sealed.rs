@@ -86,11 +86,18 @@ impl Log {
         // An empty index in place of a missing segment's would outlast the segment's return.
         self.0.catalog.segment_file(segment).await?;
         let found = self.scan_segment(segment).await?;
+        let void = self.0.catalog.manifest().void.get(&segment).cloned().unwrap_or_default();
+        let batches = found.entries.into_iter().filter_map(|entry| {
+            let is_void = void.binary_search(&entry.location.position).is_ok();
+            let extent = entry.header.body.extent().filter(|_| !is_void)?;
+            Some((entry.header.replica, extent, entry.location))
+        });
+        // A batch that was carried here lies behind later ones.
+        let mut batches: Vec<_> = batches.collect();
+        batches.sort_unstable_by_key(|(replica, extent, _)| (*replica, extent.end));
         let mut rows = Recent::default();
-        for entry in found.entries {
-            if let Some(extent) = entry.header.body.extent() {
-                rows.add(entry.header.replica, extent, entry.location);
-            }
+        for (replica, extent, location) in batches {
+            rows.add(replica, extent, location);
         }
         let generation = self.0.catalog.segment(segment)?.generation;
         self.write_index(segment, generation, &rows.into()).await?;

@@ -45,7 +45,10 @@ impl Log {
         let mut spans = 0;
         while !stopped.get() && next.get() < range.end {
             let from = next.get();
-            if let Some((segment, rows)) = self.0.indexes.recent.borrow().rows_from(replica, from) {
+            if let Some((segment, rows)) = self.0.indexes.recent.borrow().rows_from(replica, from)
+                // A carried batch can lie among offsets that are compacted already.
+                && from >= self.0.catalog.manifest().superseded_below(replica, segment)
+            {
                 rows.iter().all(|row| offer(segment, row));
                 continue;
             }

@@ -62,6 +62,12 @@ impl Log {
         Ok(self.load(&read).await?.0)
     }
 
+    /// Reads the first of `batches`, which need not be published, and some of those that follow.
+    pub async fn read_at(&self, replica: ReplicaId, batches: &[(Extent, Location)]) -> Vec<Loaded> {
+        let _held = self.0.retirement.hold();
+        self.load_located(replica, batches).await.0
+    }
+
     /// Reads batches up to the first that is damaged. If that is the very first, it is an error.
     pub async fn read(&self, read: Read) -> Result<Batches, Unreadable> {
         let (mut loaded, from_disk) = match self.0.ahead.take(read.replica, read.from).await {
@@ -109,16 +115,26 @@ impl Log {
     async fn load(&self, read: &Read) -> Result<(Vec<Loaded>, bool), Unreadable> {
         let _held = self.0.retirement.hold();
         let batches = self.locate(read).await?;
+        match self.load_located(read.replica, &batches).await {
+            (loaded, true) if loaded.is_empty() => Err(Unreadable(read.from)),
+            loaded => Ok(loaded),
+        }
+    }
+
+    async fn load_located(
+        &self,
+        replica: ReplicaId,
+        batches: &[(Extent, Location)],
+    ) -> (Vec<Loaded>, bool) {
         let cached = |&(extent, location): &(Extent, Location)| {
             let (entry, held) = self.0.tail.borrow().get(location)?;
             Some(Loaded { extent, batch: entry.slice(header_bytes(&entry)..), held })
         };
         let loaded: Vec<_> = batches.iter().map_while(cached).collect();
         if !loaded.is_empty() || batches.is_empty() {
-            return Ok((loaded, false));
+            return (loaded, false);
         }
-        let (loaded, _) = Box::pin(self.read_some(read.replica, &batches, usize::MAX)).await;
-        if loaded.is_empty() { Err(Unreadable(read.from)) } else { Ok((loaded, true)) }
+        (Box::pin(self.read_some(replica, batches, usize::MAX)).await.0, true)
     }
 
     /// Large batches are shared with the cache. A consumer that stalls then keeps their whole

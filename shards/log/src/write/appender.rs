@@ -117,6 +117,10 @@ impl Appender {
         self.last_ticket
     }
 
+    pub fn last_ticket(&self) -> Ticket {
+        self.last_ticket
+    }
+
     fn last_dequeued(&self) -> Ticket {
         Ticket(self.last_ticket.0 - self.queue.len() as u64)
     }
@@ -294,7 +298,7 @@ impl Appender {
             let location =
                 Location { segment: segment.blank.number, position, length: length as u32 };
             ticket.0 += 1;
-            self.placed.push_back(Placed { ticket, replica: header.replica, location });
+            self.placed.push_back(Placed { ticket, header, location });
             sync |= urgency == Urgency::Sync;
             filled += length;
         }

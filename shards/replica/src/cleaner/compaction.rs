@@ -225,6 +225,7 @@ impl Cleaner {
         let now = self.store.now();
         let expired = pass.expired_tombstones(now).unwrap_or(Offset(i64::MIN));
         let (id, new, offsets) = (pass.id, pass.new_offsets(), pass.offsets.clone());
+        pass.done.horizon = pass.done.horizon.max(expired);
         let mut has_new_tombstones = false;
         let mut keep = |record: Candidate<'_>| {
             let Some(key) = record.key else { return true };

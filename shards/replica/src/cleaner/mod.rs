@@ -7,7 +7,7 @@
 mod activity;
 mod compaction;
 mod key_map;
-mod pace;
+
 mod plan;
 mod policy;
 mod retention;
@@ -23,10 +23,11 @@ use ringmq_log::{Fate, ReplicaUsage, RewriteError, StorageError};
 use ringmq_record::{Offset, ReplicaId, Timestamp};
 
 pub use self::activity::Activity;
-use self::pace::Pace;
+
 use self::plan::Planner;
 pub use self::policy::{CleanerConfig, CompactionPolicy, Policy};
 use crate::Store;
+use crate::pace::Pace;
 
 const LONGEST_TICK: Duration = Duration::from_secs(1);
 const SHORTEST_TICK: Duration = Duration::from_millis(100);

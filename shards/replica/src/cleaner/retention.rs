@@ -22,9 +22,13 @@ impl Cleaner {
 
     pub(super) async fn enforce_retention(&self) {
         let (now, wall) = (self.store.io().now(), self.store.now());
-        let tight = self.pace.tight.get();
+        let (tight, is_starved) = (self.pace.tight.get(), self.store.log().is_starved());
         let mut soonest_expiry = None;
         let due = self.store.select(|replica| {
+            // A follower gets its trims from the leader, unless it has no room to store them.
+            if !replica.leads() && !is_starved {
+                return None;
+            }
             let (cleaning, offsets) = (&mut replica.cleaning, replica.state.offsets());
             let policy = cleaning.policy.as_deref().filter(|_| !offsets.is_empty())?;
             let expires = policy.retention.filter(|retention| {
@@ -56,7 +60,7 @@ impl Cleaner {
                 (start, is_done) = (within.unwrap_or(start), within.is_some());
             }
             if start > offsets.start {
-                let trim = self.store.trim(id, start).ok();
+                let trim = self.store.expire(id, start).ok();
                 is_done &= trim.is_some();
                 last_trim = trim.or(last_trim);
             }

@@ -13,7 +13,7 @@ use ringmq_log::{LogConfig, StorageError};
 use ringmq_record::{
     BatchBuilder, CheckedBatch, Codec, ProducerStamp, ReplicaId, Rules, Timestamp,
 };
-use ringmq_replica::{StateMachine, Store, StoreConfig};
+use ringmq_replica::{ReplicationConfig, StateMachine, Store, StoreConfig};
 
 pub const DIRECTORY: &str = "/log";
 pub const POOL_BYTES: usize = 4 << 20;
@@ -37,6 +37,7 @@ pub fn config() -> StoreConfig {
             read_bytes: 128 << 10,
             read_ahead_bytes: 256 << 10,
         },
+        replication: ReplicationConfig::new(POOL_BYTES),
         producer_expiry: Duration::from_secs(365 * 86_400),
         max_producers: 1 << 20,
     }
@@ -62,7 +63,8 @@ impl StateMachine for Journal {
 }
 
 pub async fn open(io: Io, config: StoreConfig, journal: Journal) -> Result<Store, StorageError> {
-    Store::open(&io, Path::new(DIRECTORY), config, vec![(METADATA, Box::new(journal))]).await
+    let machines = move |id| (id == METADATA).then(|| Box::new(journal.clone()) as _);
+    Store::open(&io, Path::new(DIRECTORY), config, Box::new(machines)).await
 }
 
 /// One record for each of `times`; the first holds the tag and `padding` bytes more.

@@ -279,6 +279,22 @@ impl Table {
         self.commits_memory.resize(self.commits.bytes());
     }
 
+    /// Forgets a partition's groups, which another node now has. Those who wait are sent there.
+    pub fn unload(&mut self, partition: i32) {
+        for write in self.queues.remove(&partition).into_iter().flatten() {
+            if let Purpose::Commit(reply, _) | Purpose::Deletion(Some(reply), _) = write.purpose {
+                reply.keep(Err(GroupError::NotCoordinator));
+            }
+        }
+        for (id, entry) in self.groups.extract_if(|_, entry| entry.partition == partition) {
+            for source in self.commits.of(&id).map(|(source, _)| source).collect::<Vec<_>>() {
+                self.commits.set(&id, source, None);
+            }
+            entry.due.map(|due| self.deadlines.remove(&(due, id)));
+        }
+        self.commits_memory.resize(self.commits.bytes());
+    }
+
     pub fn next_deadline(&self) -> Option<Moment> {
         self.deadlines.first().map(|(due, _)| *due)
     }

@@ -29,6 +29,7 @@ fn code(error: GroupError) -> i16 {
         GroupError::UnknownPartition => ResponseError::UnknownTopicOrPartition,
         GroupError::Subscribed => ResponseError::GroupSubscribedToTopic,
         GroupError::OffsetMetadataTooLarge => ResponseError::OffsetMetadataTooLarge,
+        GroupError::NotCoordinator => ResponseError::NotCoordinator,
         // Clients try again on these two, and never take them for a missing offset.
         GroupError::HeldBack | GroupError::Loading => ResponseError::CoordinatorLoadInProgress,
         GroupError::OutOfMemory | GroupError::Unwritable | GroupError::Damaged => {

@@ -257,7 +257,8 @@ impl World {
     fn boot(&mut self) {
         let io = self.machine.boot(self.pool.clone());
         let (booted, directories, config) = (io.clone(), self.directories.clone(), self.config);
-        let opening = async move { Store::open(&booted, directories, config, Vec::new()).await };
+        let opening =
+            async move { Store::open(&booted, directories, config, Box::new(|_| None)).await };
         let store = match self.simulation.run(&io, PATIENCE, opening) {
             Some(Ok(store)) => store,
             failed => {

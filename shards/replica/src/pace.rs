@@ -12,9 +12,9 @@ const MIN_PAUSE: Duration = Duration::from_millis(1);
 /// How much faster copying may go on a tight disk.
 const HURRY: usize = 8;
 
-pub(super) struct Pace {
+pub(crate) struct Pace {
     io: Io,
-    bytes_per_second: usize,
+    pub bytes_per_second: Cell<usize>,
     paid_until: Cell<Moment>,
     /// Whether the disk is near its watermark.
     pub tight: Cell<bool>,
@@ -22,11 +22,16 @@ pub(super) struct Pace {
 
 impl Pace {
     pub fn new(io: Io, bytes_per_second: usize) -> Self {
-        Self { io, bytes_per_second, paid_until: Cell::default(), tight: Cell::new(false) }
+        Self {
+            io,
+            bytes_per_second: bytes_per_second.into(),
+            paid_until: Cell::default(),
+            tight: Cell::new(false),
+        }
     }
 
     pub async fn spend(&self, bytes: usize) {
-        let rate = self.bytes_per_second * if self.tight.get() { HURRY } else { 1 };
+        let rate = self.bytes_per_second.get() * if self.tight.get() { HURRY } else { 1 };
         let cost = Duration::from_secs_f64(bytes as f64 / rate as f64);
         let now = self.io.now();
         // The time that the work itself took counts towards its cost, but idle time is not saved up.

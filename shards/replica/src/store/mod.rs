@@ -1,28 +1,33 @@
 //! The replicas that share one commit log.
 
+mod checkpoint;
+mod membership;
+mod peers;
+mod transfer;
+
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_lite::future::yield_now;
-use ringmq_io::sync::{Promise, promise};
+use ringmq_io::sync::{Promise, Signal, promise};
 use ringmq_io::{Io, Moment};
-use ringmq_log::format::ReplicaState;
-use ringmq_log::{Directories, Log, LogConfig, Recovery, StorageError, Ticket, Urgency};
-use ringmq_record::{CheckedBatch, Offset, ReplicaId, Term, Timestamp};
-use rustc_hash::FxHashMap;
+use ringmq_log::{Directories, Log, LogConfig, Recovery, StorageError, Ticket};
+use ringmq_record::{BootId, CheckedBatch, Offset, ReplicaId, Term, Timestamp};
 
+pub use self::peers::ReplicationConfig;
+use self::transfer::Transfers;
+use crate::group::{Accepted, Agenda, Context, Room};
 use crate::keys::Keys;
 use crate::producers::RETRY_WINDOW;
-use crate::replay::replay;
-use crate::replica::{Accepted, Replica, Room};
-use crate::{AppendError, Appended, Completion, StateMachine, Status, Watch};
+use crate::replay::{Replicas, replay};
+use crate::replica::Replica;
+use crate::sites::Sites;
+use crate::{AppendError, Appended, Completion, Demands, Leader, Machines, Status, Watch};
 
-/// A checkpoint lets other tasks run after this many replicas.
-const REPLICAS_PER_TURN: usize = 128;
+/// How long a read or a trim waits for followers.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 const EARLY_EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -30,6 +35,7 @@ const LONGEST_EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
 #[derive(Clone, Copy, Debug)]
 pub struct StoreConfig {
     pub log: LogConfig,
+    pub replication: ReplicationConfig,
     /// An idempotent producer is forgotten in a partition this long after its last batch.
     pub producer_expiry: Duration,
     /// At this many pairs of producer and partition, those that can no longer retry are forgotten
@@ -41,16 +47,28 @@ pub struct StoreConfig {
 #[derive(Clone)]
 pub struct Store(Rc<Shared>);
 
+type LocalWaiter = (Ticket, Promise<Result<(), AppendError>>);
+
 struct Shared {
     io: Io,
     log: Log,
     keys: Keys,
     config: StoreConfig,
-    replicas: RefCell<FxHashMap<ReplicaId, Box<Replica>>>,
+    machines: Box<Machines>,
+    replicas: RefCell<Replicas>,
+    sites: RefCell<Sites>,
+    agenda: RefCell<Agenda>,
+    /// The ticker has something to do before its time.
+    prod: Signal,
+    /// There is news, or a site without a link.
+    for_owner: Signal,
+    transfers: Transfers,
+    entry_bytes: Cell<usize>,
+    is_leaving: Cell<bool>,
     /// Since the last checkpoint.
     deleted: RefCell<Vec<ReplicaId>>,
-    /// Appends that are answered once they are written, in order.
-    awaiting_write: RefCell<VecDeque<(Ticket, Promise<()>)>>,
+    /// Appends that are answered once they are written here, and once they are synced here.
+    awaiting: [RefCell<VecDeque<LocalWaiter>>; 2],
     producers: Cell<usize>,
     next_early_expiry: Cell<Moment>,
     /// Counts the deletions and the moves of a start.
@@ -59,25 +77,34 @@ struct Shared {
 
 impl Store {
     /// Recovers a log. Its replicas stay idle until they are
-    /// [started](Self::start); those that have a state machine are named in `machines`.
+    /// [started](Self::start).
     pub async fn open(
         io: &Io,
         directories: impl Into<Directories>,
         config: StoreConfig,
-        machines: Vec<(ReplicaId, Box<dyn StateMachine>)>,
+        machines: Box<Machines>,
     ) -> Result<Self, StorageError> {
         let mut recovery = Recovery::begin(io, directories, config.log).await?;
-        let replicas = replay(&mut recovery, machines).await?;
+        let replicas = replay(&mut recovery, &machines).await?;
         let producers = replicas.values().map(|replica| replica.state.producers.count()).sum();
+        let entry_bytes = replicas.values().map(|replica| replica.entries.borrow().bytes()).sum();
         let log = recovery.start().await?;
         let store = Self(Rc::new(Shared {
             io: io.clone(),
             keys: Keys::open(io, &log, &replicas).await,
             log,
             config,
+            machines,
             replicas: RefCell::new(replicas),
+            sites: Sites::new(BootId(io.random()), config.replication).into(),
+            agenda: RefCell::default(),
+            prod: Signal::default(),
+            for_owner: Signal::default(),
+            transfers: Transfers::new(io, &config.replication),
+            entry_bytes: Cell::new(entry_bytes),
+            is_leaving: Cell::new(false),
             deleted: RefCell::default(),
-            awaiting_write: RefCell::default(),
+            awaiting: Default::default(),
             producers: Cell::new(producers),
             next_early_expiry: Cell::default(),
             removals: Cell::new(0),
@@ -89,6 +116,7 @@ impl Store {
         });
         io.spawn(store.clone().apply_forever());
         io.spawn(store.clone().checkpoint_forever());
+        io.spawn(store.clone().tick_forever());
         io.spawn(store.clone().expire_producers_forever());
         store.spawn_key_tasks();
         Ok(store)
@@ -115,7 +143,48 @@ impl Store {
         self.0.replicas.borrow_mut().get_mut(&id).map(|replica| action(replica))
     }
 
-    pub(crate) fn io(&self) -> &Io {
+    /// Gives a replica an input, and carries out what follows from it.
+    pub(crate) fn drive<T>(
+        &self,
+        id: ReplicaId,
+        input: impl FnOnce(&mut Replica, &mut Context) -> T,
+    ) -> Option<T> {
+        let shared = &*self.0;
+        let mut replicas = shared.replicas.borrow_mut();
+        let replica = replicas.get_mut(&id)?;
+        let (sites, agenda) = (&mut *shared.sites.borrow_mut(), &mut *shared.agenda.borrow_mut());
+        let usage = |replica: &Replica| {
+            let state = &replica.state;
+            (state.producers.count(), replica.entries.borrow().bytes(), state.applied.start)
+        };
+        let (before, was_asleep, news) = (
+            usage(replica),
+            agenda.awake.is_empty(),
+            (agenda.news.len(), agenda.leadership_changes),
+        );
+        let (io, log, config) = (&shared.io, &shared.log, &shared.config.replication);
+        let mut cx =
+            Context { io, log, config, sites, agenda, entry_bytes: shared.entry_bytes.get() };
+        let output = input(replica, &mut cx);
+        replica.flush(&mut cx);
+
+        let after = usage(replica);
+        shared.producers.set(shared.producers.get() + after.0 - before.0);
+        shared.entry_bytes.set(shared.entry_bytes.get() + after.1 - before.1);
+        shared.removals.set(self.removals() + u64::from(after.2 > before.2));
+        for (id, job) in agenda.jobs.drain(..) {
+            io.spawn(self.clone().run(id, job));
+        }
+        if agenda.is_urgent || was_asleep && !agenda.awake.is_empty() {
+            shared.prod.notify();
+        }
+        if (agenda.news.len(), agenda.leadership_changes) != news || !sites.unlinked.is_empty() {
+            shared.for_owner.notify();
+        }
+        Some(output)
+    }
+
+    pub fn io(&self) -> &Io {
         &self.0.io
     }
 
@@ -143,25 +212,18 @@ impl Store {
         self.0.replicas.borrow().keys().copied().collect()
     }
 
-    /// Makes a replica lead its group, creating it if it is new.
-    pub fn start(&self, id: ReplicaId) {
-        let mut replicas = self.0.replicas.borrow_mut();
-        let replica = replicas.entry(id).or_default();
-        if replica.group.is_some() {
-            return;
-        }
-        if replica.state.lost_entries {
-            let directory = self.0.log.directory();
-            tracing::error!("{directory:?} is damaged: entries of replica {id} are lost");
-        }
-        replica.start(id, &self.0.log, self.now());
-    }
-
     /// Forgets a replica. Those who wait for it get [`AppendError::UnknownReplica`].
     pub fn delete(&self, id: ReplicaId) {
+        // Its followers may yet commit what it was waiting for.
+        if self.status(id).is_some_and(|status| status.leader == Leader::This)
+            && self.membership(id).is_some_and(|it| it.members.len() > 1)
+        {
+            self.drive(id, Replica::step_down);
+        }
         if let Some(replica) = self.0.replicas.borrow_mut().remove(&id) {
             self.0.producers.set(self.0.producers.get() - replica.state.producers.count());
             self.0.deleted.borrow_mut().push(id);
+            self.0.entry_bytes.set(self.0.entry_bytes.get() - replica.entries.borrow().bytes());
             self.0.removals.set(self.removals() + 1);
         }
     }
@@ -181,60 +243,52 @@ impl Store {
         self.with(id, |replica| replica.state.term_at(offset))
     }
 
-    /// Gives a batch its offsets and queues it, at once. The completion is for the answer: the
-    /// batch is then committed, or with [`Urgency::Deferred`] at least written.
+    /// Gives a batch its offsets and queues it, at once. The completion is for the answer.
     pub fn append(
         &self,
         id: ReplicaId,
         batch: CheckedBatch,
-        urgency: Urgency,
+        demands: impl Into<Demands>,
     ) -> Result<(Appended, Completion), AppendError> {
-        self.append_if(true, id, batch, urgency)
-    }
-
-    /// Without `has_room`, a retry is still recognised, and a new batch is refused as on a full disk.
-    pub fn append_if(
-        &self,
-        has_room: bool,
-        id: ReplicaId,
-        batch: CheckedBatch,
-        urgency: Urgency,
-    ) -> Result<(Appended, Completion), AppendError> {
+        let demands = demands.into();
         let for_producers = batch.producer().is_none() || self.has_room_for_producers();
-        let room = Room { on_disk: has_room, for_producers };
-        let mut replicas = self.0.replicas.borrow_mut();
-        let replica = replicas.get_mut(&id).ok_or(AppendError::UnknownReplica)?;
-        let (appended, accepted) = replica.append(batch, urgency, room, &self.0.log, self.now())?;
-        let completion = match accepted {
-            Accepted::New(ticket) if urgency == Urgency::Deferred => {
-                let (done, waiting) = promise();
-                self.0.awaiting_write.borrow_mut().push_back((ticket, done));
-                Completion::after(waiting)
-            }
-            Accepted::Retry if appended.base_offset < replica.state.applied.end => {
-                Completion::done()
-            }
-            _ => replica.when_applied(),
+        let room = Room { on_disk: demands.has_room, for_producers };
+        let appended = self.drive(id, |replica, cx| replica.append(batch, demands, room, cx));
+        let (appended, accepted) = appended.ok_or(AppendError::UnknownReplica)??;
+        let (queue, ticket) = match accepted {
+            Accepted::Written(ticket) => (&self.0.awaiting[0], ticket),
+            Accepted::Synced(ticket) => (&self.0.awaiting[1], ticket),
+            Accepted::Replicated(completion) => return Ok((appended, completion)),
         };
-        Ok((appended, completion))
+        let (done, waiting) = promise();
+        queue.borrow_mut().push_back((ticket, done));
+        Ok((appended, Completion::after(waiting)))
     }
 
     /// Queues a command for the replica's state machine; it completes once it is applied.
     pub fn propose(&self, id: ReplicaId, command: Bytes) -> Result<Completion, AppendError> {
-        let propose = |replica: &mut Replica| {
-            replica.propose(command, &self.0.log, self.now()).map(|()| replica.when_applied())
-        };
-        self.with(id, propose).ok_or(AppendError::UnknownReplica)?
+        self.drive(id, |replica, cx| replica.propose(command, cx))
+            .ok_or(AppendError::UnknownReplica)?
     }
 
     /// Moves the replica's start up to `start`, or to its end if that is lower. It completes once
     /// that is committed.
     pub fn trim(&self, id: ReplicaId, start: Offset) -> Result<Completion, AppendError> {
-        let trim = |replica: &mut Replica| {
-            let start = start.min(replica.state.applied.end);
-            replica.trim(start, &self.0.log, self.now()).map(|()| replica.when_applied())
-        };
-        self.with(id, trim).ok_or(AppendError::UnknownReplica)?
+        let trim =
+            self.drive(id, |replica, cx| replica.trim(start.min(replica.state.applied.end), cx));
+        trim.ok_or(AppendError::UnknownReplica)?
+    }
+
+    /// As [`trim`](Self::trim), for records that retention has taken. A follower without room for
+    /// its leader's entries drops them by itself.
+    pub(crate) fn expire(&self, id: ReplicaId, start: Offset) -> Result<Completion, AppendError> {
+        match self.trim(id, start) {
+            Err(AppendError::NotLeader) if self.0.log.is_starved() => {
+                self.with(id, |replica| replica.cleaning.trimmed_to = start);
+                Ok(Completion::done())
+            }
+            outcome => outcome,
+        }
     }
 
     /// Makes the trims that wait for room count at once, so that their space can be freed.
@@ -258,9 +312,11 @@ impl Store {
         done.map_or(Offset(0), |done| done.end)
     }
 
-    /// Completes once all that the replica has queued so far is applied, its election included.
+    /// Completes once all that a leader has queued so far is applied, its election included, and a
+    /// majority has confirmed that it leads.
     pub fn settled(&self, id: ReplicaId) -> Completion {
-        self.with(id, Replica::when_applied).unwrap_or_else(Completion::done)
+        let confirmed = self.drive(id, |replica, cx| replica.confirm(PATIENCE, cx));
+        confirmed.unwrap_or(Completion::failed(AppendError::UnknownReplica))
     }
 
     /// Counts the replica's commits in `watch`, which is satisfied at once if the replica is gone
@@ -272,6 +328,12 @@ impl Store {
         }
     }
 
+    /// Waits until a record is durable, and its replica has acted on it.
+    async fn until_absorbed(&self, ticket: Ticket) {
+        self.0.log.until_durable(ticket).await;
+        self.apply_progress();
+    }
+
     async fn apply_forever(self) {
         loop {
             let seen = self.apply_progress();
@@ -280,56 +342,21 @@ impl Store {
     }
 
     fn apply_progress(&self) -> (Ticket, Ticket) {
-        let Shared { log, replicas, awaiting_write, producers, .. } = &*self.0;
+        let Shared { log, awaiting, agenda, sites, .. } = &*self.0;
         let (written, durable) = log.progress();
-        while let Some((_, done)) =
-            awaiting_write.borrow_mut().pop_front_if(|(ticket, _)| *ticket <= written)
-        {
-            done.keep(());
-        }
         while let Some(placed) = log.take_durable() {
-            let mut replicas = replicas.borrow_mut();
-            let Some(replica) = replicas.get_mut(&placed.replica) else { continue };
-            let Some(group) = &mut replica.group else { continue };
-            // Raft hears of a replica's entries together, with the last that is durable.
-            if group.placed(placed.ticket, placed.location, durable) {
-                let (before, start) =
-                    (replica.state.producers.count(), replica.state.applied.start);
-                replica.persisted(durable, log);
-                self.0
-                    .removals
-                    .set(self.removals() + u64::from(replica.state.applied.start > start));
-                producers.set(producers.get() + replica.state.producers.count() - before);
+            self.drive(placed.header.replica, |replica, cx| replica.placed(&placed, cx));
+        }
+        for (queue, reached) in awaiting.iter().zip([written, durable]) {
+            while let Some((_, done)) = queue.borrow_mut().pop_front_if(|(it, _)| *it <= reached) {
+                done.keep(Ok(()));
             }
         }
-
+        let held = &mut agenda.borrow_mut().held;
+        while let Some((_, site, message, payloads)) = held.pop_front_if(|held| held.0 <= durable) {
+            sites.borrow_mut().send(site, message, payloads.into_iter());
+        }
         (written, durable)
-    }
-
-    async fn checkpoint_forever(self) {
-        loop {
-            let closed = self.0.log.next_closed().await;
-            // In a group of one, what is durable is committed, so this covers the whole segment.
-            self.apply_progress();
-            let mut states: Vec<ReplicaState> = Vec::new();
-            states.extend(self.0.deleted.take().into_iter().map(|id| (id, None)));
-            let due = |replica: &Replica| replica.changed || closed.needs_all_replicas;
-            let due: Vec<_> = (self.0.replicas.borrow().iter())
-                .filter_map(|(id, replica)| due(replica).then_some(*id))
-                .collect();
-            // Replicas may be saved at different times, as replay skips what each has applied.
-            for some in due.chunks(REPLICAS_PER_TURN) {
-                for &id in some {
-                    let state = self.with(id, |replica| {
-                        replica.changed = false;
-                        replica.state.checkpoint()
-                    });
-                    states.push((id, state));
-                }
-                yield_now().await;
-            }
-            self.0.log.seal(closed, states).await;
-        }
     }
 
     async fn expire_producers_forever(self) {
@@ -350,7 +377,9 @@ impl Store {
         for replica in self.0.replicas.borrow_mut().values_mut() {
             let before = replica.state.producers.count();
             replica.state.producers.expire(until);
-            replica.changed |= replica.state.producers.count() < before;
+            let has_forgotten = replica.state.producers.count() < before;
+            replica.state.applied.forgot_producers |= has_forgotten;
+            replica.changed |= has_forgotten;
             left += replica.state.producers.count();
         }
         self.0.producers.set(left);

@@ -1,0 +1,116 @@
+//! Who leads each partition. The metadata says so after a moment; a replica here knows at once.
+
+use ringmq_record::{NodeId, ReplicaId, Term};
+use ringmq_replica::Leader;
+
+use super::{Broker, PartitionError, Target};
+use crate::cluster::{Endpoints, Group, Metadata, Node, Partition, Place, Topic};
+
+/// What clients are told of a partition.
+#[derive(Clone, Debug)]
+pub struct Leadership {
+    /// With its term.
+    pub leader: Option<(NodeId, Term)>,
+    /// The preferred leader is first. During a move, the old nodes follow the new.
+    pub replicas: Vec<NodeId>,
+    pub in_sync: Vec<NodeId>,
+    pub offline: Vec<NodeId>,
+}
+
+/// What a replica here knows: its leader and term, and if it leads, who is in sync.
+type Witness = (Option<(ReplicaId, Term)>, Option<Vec<ReplicaId>>);
+
+/// This node's replica of a partition.
+pub fn locate(topic: &Topic, partition: i32) -> Result<Place, PartitionError> {
+    topic
+        .partition(partition)
+        .ok_or(PartitionError::Unknown)?
+        .place()
+        .ok_or(PartitionError::NotLeader)
+}
+
+fn describe(
+    metadata: &Metadata,
+    group: &Group,
+    here: NodeId,
+    witness: Option<Witness>,
+) -> Leadership {
+    let (seen, own_in_sync) = witness.unwrap_or_default();
+    let is_online = |id: ReplicaId| {
+        group.member(id).is_some_and(|it| {
+            metadata.is_online(it) || metadata.local_sites().place_of(it).is_some()
+        })
+    };
+    // Of this node, only its own replica is believed.
+    let recorded = group.leader.filter(|id| is_online(*id) && group.leader_node() != Some(here));
+    let recorded = recorded.map(|id| (id, group.revision.term));
+    let leader = seen.into_iter().chain(recorded).max_by_key(|(_, term)| *term);
+    let is_in_sync = |id: ReplicaId| match &own_in_sync {
+        Some(own) => own.contains(&id),
+        None => {
+            leader.is_some_and(|(leader, _)| leader == id)
+                || group.in_sync.contains(&id) && is_online(id)
+        }
+    };
+    let replicas = group.nodes();
+    let nodes_with = |holds: &dyn Fn(ReplicaId) -> bool| {
+        let has_one =
+            |node: &NodeId| group.members().any(|it| it.node == *node && holds(it.replica));
+        replicas.iter().copied().filter(has_one).collect::<Vec<_>>()
+    };
+    let (in_sync, online) =
+        (nodes_with(&is_in_sync), nodes_with(&|id| is_online(id) || is_in_sync(id)));
+    Leadership {
+        leader: leader.and_then(|(id, term)| Some((group.member(id)?.node, term))),
+        offline: replicas.iter().copied().filter(|node| !online.contains(node)).collect(),
+        in_sync,
+        replicas,
+    }
+}
+
+impl Broker {
+    /// For partitions of `metadata`, in their order.
+    pub async fn leaderships<'a>(
+        &self,
+        metadata: &Metadata,
+        partitions: impl Iterator<Item = &'a Partition> + Clone,
+    ) -> Vec<Leadership> {
+        let ask = async |broker: &Broker, place: Place| {
+            let status = broker.replica_status(Target::of(place))?;
+            let store = broker.store(place);
+            Ok(match status.leader {
+                // A full disk can keep a partition from its first term, and so from having a leader.
+                Leader::This
+                    if status.term > Term(0) && (status.is_elected || status.is_only_voter) =>
+                {
+                    (
+                        Some((place.replica, status.term)),
+                        store.standing(place.replica).map(|it| it.in_sync),
+                    )
+                }
+                Leader::Other(leader, term) => (Some((leader, term)), None),
+                _ => (None, None),
+            })
+        };
+        let places = partitions.clone().map(|it| it.place().ok_or(PartitionError::NotLeader));
+        let witnesses = self.ask_each(places.collect(), |place| *place, ask).await;
+        let here = self.node_id();
+        partitions
+            .zip(witnesses)
+            .map(|(it, witness)| describe(metadata, &it.group, here, witness.ok()))
+            .collect()
+    }
+
+    /// Where a node's listeners are. This node's may be newer than the metadata.
+    pub fn endpoints<'a>(&'a self, node: &'a Node) -> &'a Endpoints {
+        if node.id == self.node_id() { &self.site_map().endpoints } else { &node.profile.endpoints }
+    }
+
+    /// The node whose seat was last known to lead, if it is up; or else this one, as any node passes
+    /// changes on.
+    pub fn controller_id(&self) -> NodeId {
+        let metadata = self.metadata();
+        let node = metadata.seats().leader_node().and_then(|id| metadata.node(id));
+        node.filter(|node| node.is_up).map_or(self.node_id(), |node| node.id)
+    }
+}

@@ -1,0 +1,97 @@
+//! The copies of the metadata that one shard's logs hold, as the state machines of their seats.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ringmq_io::sync::Signal;
+use ringmq_log::format::archive::{Stored, Undecodable};
+use ringmq_record::ReplicaId;
+use ringmq_replica::{Machines, StateMachine};
+
+use super::{LocalSites, Metadata, is_seat};
+use crate::config::Settings;
+
+/// A node has one seat, and for a moment an old one beside it. Cheap to clone.
+#[derive(Clone)]
+pub struct Seats(Rc<Shared>);
+
+struct Shared {
+    node: Arc<Settings>,
+    sites: RefCell<LocalSites>,
+    copies: RefCell<BTreeMap<ReplicaId, Arc<Metadata>>>,
+    changed: Signal,
+}
+
+struct Machine(Seats, ReplicaId);
+
+impl Seats {
+    pub fn new(node: Arc<Settings>) -> Self {
+        let (sites, copies, changed) = Default::default();
+        Self(Rc::new(Shared { node, sites, copies, changed }))
+    }
+
+    /// For a store to make the machines of the seats that it finds or is given.
+    pub fn machines(&self) -> Box<Machines> {
+        let seats = self.clone();
+        Box::new(move |id| is_seat(id).then(|| Box::new(Machine(seats.clone(), id)) as _))
+    }
+
+    /// Empty for a seat that has applied nothing.
+    pub fn metadata(&self, seat: ReplicaId) -> Arc<Metadata> {
+        self.0.copies.borrow().get(&seat).cloned().unwrap_or_default()
+    }
+
+    /// The copy that has applied most.
+    pub fn newest(&self) -> Arc<Metadata> {
+        let copies = self.0.copies.borrow();
+        copies.values().max_by_key(|copy| copy.edition()).cloned().unwrap_or_default()
+    }
+
+    pub fn localize(&self, sites: &LocalSites) {
+        self.0.sites.replace(sites.clone());
+        let mut copies = self.0.copies.borrow_mut();
+        copies.values_mut().for_each(|copy| Arc::make_mut(copy).localize(sites.clone()));
+    }
+
+    pub fn forget(&self, seat: ReplicaId) {
+        self.0.copies.borrow_mut().remove(&seat);
+    }
+
+    /// Notified when any copy has changed.
+    pub(super) fn changed(&self) -> &Signal {
+        &self.0.changed
+    }
+}
+
+impl Machine {
+    fn change(&self, change: impl FnOnce(&mut Metadata, &Settings)) {
+        let Shared { node, sites, copies, changed } = &*self.0.0;
+        let blank = || {
+            let mut metadata = Metadata::default();
+            metadata.localize(sites.borrow().clone());
+            Arc::new(metadata)
+        };
+        change(Arc::make_mut(copies.borrow_mut().entry(self.1).or_insert_with(blank)), node);
+        changed.notify();
+    }
+}
+
+impl StateMachine for Machine {
+    fn apply(&mut self, commands: &[u8]) -> Result<(), Undecodable> {
+        let commands = Stored::decode(commands)?;
+        self.change(|metadata, node| metadata.apply(commands, node));
+        Ok(())
+    }
+
+    fn snapshot(&self) -> Vec<u8> {
+        self.0.metadata(self.1).snapshot().encode()
+    }
+
+    fn restore(&mut self, snapshot: &[u8]) -> Result<(), Undecodable> {
+        let snapshot = Stored::decode(snapshot)?;
+        self.change(|metadata, node| metadata.restore(snapshot, node));
+        Ok(())
+    }
+}
