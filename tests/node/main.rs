@@ -8,6 +8,7 @@ mod cleaning;
 mod cli;
 mod client_groups;
 mod clients;
+mod cluster;
 mod compaction;
 mod configs;
 mod crashes;

@@ -3,12 +3,9 @@
 use std::fs::{self, File};
 use std::io::Write;
 
-use rustix::process::Signal;
-
 use crate::support::mount::Image;
 use crate::support::node::Options;
-use crate::support::observe::field;
-use crate::support::{Ledger, Node, note, seeded, wait_for};
+use crate::support::{Ledger, Node, note, seeded};
 
 fn cuts() -> u64 {
     std::env::var("POWER_CUTS").map_or(10, |cuts| cuts.parse().expect("POWER_CUTS"))
@@ -16,13 +13,7 @@ fn cuts() -> u64 {
 
 /// Stops the node first, so that it answers nobody once the disk is gone.
 fn cut_power(node: &mut Node, image: &Image) {
-    let threads = node.shard_threads();
-    node.signal(Signal::STOP);
-    for thread in threads {
-        wait_for("a shard to stop", || {
-            field(&thread.join("status"), "State").filter(|state| state.starts_with('T'))
-        });
-    }
+    node.pause();
     // A failed cut must not leave the clients waiting for a stopped node.
     let cut = std::panic::catch_unwind(|| image.cut_power());
     node.kill();

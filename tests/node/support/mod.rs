@@ -5,10 +5,12 @@
 
 pub mod batch;
 pub mod broker;
+pub mod cluster;
 pub mod codec;
 pub mod driver;
 pub mod groups;
 pub mod ledger;
+pub mod links;
 pub mod mount;
 pub mod node;
 pub mod observe;
@@ -21,6 +23,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 pub use batch::{Batch, Record, StoredBatch};
 pub use broker::Broker;
+pub use cluster::Cluster;
 pub use codec::Codec;
 pub use ledger::Ledger;
 pub use node::{Node, Stop};

@@ -2,12 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::{LazyLock, mpsc};
+use std::sync::{LazyLock, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -15,9 +15,17 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 
+use super::observe::field;
 use super::{Client, PATIENCE, scratch_dir, wait_for};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_ringmq");
+
+/// What nodes run: `TEST_BINARY`, or else the binary that was built with the tests.
+pub fn node_binary() -> &'static str {
+    static CHOSEN: LazyLock<String> =
+        LazyLock::new(|| std::env::var("TEST_BINARY").unwrap_or_else(|_| BINARY.to_owned()));
+    &CHOSEN
+}
 
 /// How to start a node. A later value of a flag or setting replaces an earlier one.
 #[derive(Clone)]
@@ -70,9 +78,8 @@ impl Options {
 
     /// Holds a port for the node's whole life, so that clients find it again after a restart.
     pub fn start_on_fixed_port(self) -> Node {
-        let (reservation, port) = reserve_port();
-        let mut node = self.set("kafka.port", port).stopped();
-        node.reservation = Some(reservation);
+        let mut node = self.stopped();
+        node.reserve("kafka.port", Ipv4Addr::LOCALHOST);
         node.start_again();
         node
     }
@@ -85,12 +92,13 @@ impl Options {
 
     /// A node that has not run yet.
     pub fn stopped(self) -> Node {
-        Node { options: self, process: None, reservation: None, dir: scratch_dir() }
+        Node { options: self, process: None, reservations: Vec::new(), dir: scratch_dir() }
     }
 
     fn command(&self, data_dir: &Path) -> Command {
         let wrapper = self.wrapper.iter().map(String::as_str);
-        let mut words = orphan_guard().iter().copied().chain(wrapper).chain([BINARY, "serve"]);
+        let mut words =
+            orphan_guard().iter().copied().chain(wrapper).chain([node_binary(), "serve"]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).arg("--data-dir").arg(data_dir);
         for (name, value) in &self.flags {
@@ -141,25 +149,28 @@ fn spawn(mut command: Command) -> (Child, mpsc::Receiver<String>) {
 
 /// Linux never gives a bound port to anybody who asks for a free one, but with `SO_REUSEADDR` on
 /// both sockets the node can still listen on it, because this one does not.
-fn reserve_port() -> (OwnedFd, u16) {
+pub fn reserve_port(host: Ipv4Addr) -> (OwnedFd, SocketAddr) {
     let (family, flags) = (AddressFamily::INET, SocketFlags::CLOEXEC);
     let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None).unwrap();
     sockopt::set_socket_reuseaddr(&socket, true).unwrap();
-    rustix::net::bind(&socket, &SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
+    rustix::net::bind(&socket, &SocketAddr::from((host, 0))).unwrap();
     let address = SocketAddr::try_from(rustix::net::getsockname(&socket).unwrap()).unwrap();
-    (socket, address.port())
+    (socket, address)
 }
 
 /// Dropping it kills the process, deletes its data and, if the test is failing, prints its log.
 pub struct Node {
     options: Options,
     process: Option<Process>,
-    reservation: Option<OwnedFd>,
+    reservations: Vec<OwnedFd>,
     dir: TempDir,
 }
 
 struct Process {
     child: Child,
+    lines: Mutex<mpsc::Receiver<String>>,
+    /// The size of the log before this start.
+    earlier_log: usize,
     ready_line: String,
 }
 
@@ -197,40 +208,88 @@ impl Node {
         }
     }
 
-    fn launch(&self) -> (Process, mpsc::Receiver<String>) {
+    /// Gives a port setting a port that stays free for the node's whole life.
+    pub fn reserve(&mut self, key: &str, host: Ipv4Addr) -> SocketAddr {
+        let (reservation, address) = reserve_port(host);
+        self.reservations.push(reservation);
+        self.reconfigure(|options| options.set(key, address.port()));
+        address
+    }
+
+    /// Starts the process and does not wait for it.
+    pub fn launch(&mut self) {
         assert!(self.process.is_none(), "the node is already running");
         let log = File::options().create(true).append(true).open(self.log_path()).unwrap();
+        let earlier_log = log.metadata().unwrap().len() as usize;
         let mut command = self.options.command(&self.data_dir());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
         let (child, lines) = spawn(command);
-        (Process { child, ready_line: String::new() }, lines)
+        let (lines, ready_line) = (Mutex::new(lines), String::new());
+        self.process = Some(Process { child, lines, earlier_log, ready_line });
     }
 
     /// Starts the node, and kills it after `delay` or at its ready line, whichever comes first.
     pub fn kill_while_starting(&mut self, delay: Duration) {
-        let (process, lines) = self.launch();
-        self.process = Some(process);
-        let _ = lines.recv_timeout(delay);
+        self.launch();
+        let _ = self.running().lines.lock().unwrap().recv_timeout(delay);
         self.kill();
     }
 
     pub fn try_start(&mut self) -> Result<(), Refusal> {
-        let earlier_log = fs::metadata(self.log_path()).map_or(0, |log| log.len() as usize);
-        let (mut process, lines) = self.launch();
-        match lines.recv_timeout(PATIENCE) {
+        self.launch();
+        self.await_ready()
+    }
+
+    /// Follows [`Self::launch`].
+    pub fn await_ready(&mut self) -> Result<(), Refusal> {
+        let process = self.process.as_mut().expect("the node is not running");
+        match process.lines.get_mut().unwrap().recv_timeout(PATIENCE) {
             Ok(line) => {
                 assert!(line.starts_with("ringmq ready: "), "not a ready line: {line:?}");
                 process.ready_line = line;
-                self.process = Some(process);
                 Ok(())
             }
             Err(mpsc::RecvTimeoutError::Timeout) => panic!("the node never became ready"),
             Err(mpsc::RecvTimeoutError::Disconnected) => {
-                let status = wait_for("the node to exit", || process.child.try_wait().unwrap());
+                let (earlier_log, status) = (process.earlier_log, self.wait_for_exit());
                 let log = fs::read(self.log_path()).unwrap();
                 Err(Refusal { status, log: String::from_utf8_lossy(&log[earlier_log..]).into() })
             }
         }
+    }
+
+    /// Whether it has been launched and not stopped by the test.
+    pub fn is_launched(&self) -> bool {
+        self.process.is_some()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| !process.ready_line.is_empty())
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.process.as_mut().is_none_or(|process| process.child.try_wait().unwrap().is_some())
+    }
+
+    /// SIGSTOP. Returns once no shard runs.
+    pub fn pause(&self) {
+        let threads = self.shard_threads();
+        self.signal(Signal::STOP);
+        for thread in threads {
+            wait_for("a shard to stop", || {
+                field(&thread.join("status"), "State").filter(|state| state.starts_with('T'))
+            });
+        }
+    }
+
+    pub fn resume(&self) {
+        self.signal(Signal::CONT);
+    }
+
+    /// Deletes the data of a node that is not running.
+    pub fn wipe(&self) {
+        assert!(self.process.is_none(), "the node is running");
+        fs::remove_dir_all(self.data_dir()).unwrap();
     }
 
     /// `kill -9`.
@@ -319,7 +378,9 @@ impl Drop for Node {
     fn drop(&mut self) {
         let ended = self.process.take().and_then(|mut process| process.child.try_wait().ok()?);
         if thread::panicking() || ended.is_some() {
-            eprintln!("---- log of the node ----\n{}", self.log());
+            let host = self.options.flags.iter().find(|(name, _)| name == "--host");
+            let place = host.map_or(String::new(), |(_, host)| format!(" on {host}"));
+            eprintln!("---- log of the node{place} ----\n{}", self.log());
         }
         if let Some(status) = ended.filter(|_| !thread::panicking()) {
             panic!("the node ended by itself: {status}");

@@ -1,8 +1,9 @@
 //! A blocking Kafka connection that sends any request at any version, or any bytes.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::marker::PhantomData;
 use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
@@ -13,6 +14,8 @@ use super::PATIENCE;
 pub struct Client {
     pub stream: TcpStream,
     next_correlation_id: i32,
+    /// Whether a late answer counts as a broken connection, and not as a failed test.
+    gives_up: bool,
 }
 
 /// A request whose response has not been read.
@@ -25,11 +28,16 @@ pub struct Pending<R> {
 
 impl Client {
     pub fn connect(address: SocketAddr) -> Self {
-        let stream = TcpStream::connect_timeout(&address, PATIENCE).unwrap();
-        stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
-        Self { stream, next_correlation_id: 1 }
+        Self { gives_up: false, ..Self::impatient(address, PATIENCE).unwrap() }
+    }
+
+    /// For a node that may be dead or hung: its `try_` calls give up after `patience`.
+    pub fn impatient(address: SocketAddr, patience: Duration) -> io::Result<Self> {
+        let stream = TcpStream::connect_timeout(&address, patience)?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(patience))?;
+        stream.set_write_timeout(Some(patience))?;
+        Ok(Self { stream, next_correlation_id: 1, gives_up: true })
     }
 
     pub fn call<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
@@ -111,6 +119,7 @@ impl Client {
         match self.stream.read_exact(&mut bytes).map_err(|error| error.kind()) {
             Ok(()) => Some(bytes.into()),
             Err(ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => None,
+            Err(_) if self.gives_up => None,
             Err(ErrorKind::WouldBlock) => panic!("no response in {PATIENCE:?}"),
             Err(other) => panic!("cannot read a response: {other}"),
         }
