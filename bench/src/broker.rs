@@ -1,5 +1,6 @@
 //! The broker under test: one that runs already, a given command, or a node of our own.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -13,7 +14,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tempfile::TempDir;
 
 use crate::cli::BrokerOptions;
-use crate::process::{Child, Process};
+use crate::process::{Child, Process, total};
 use crate::{interrupt, socket};
 
 const START_PATIENCE: Duration = Duration::from_secs(120);
@@ -23,7 +24,8 @@ pub struct Broker {
     pub address: String,
     /// The HTTP listener of our own node.
     pub own_http: Option<String>,
-    pub process: Option<Process>,
+    /// Those that are known: one for each node of a cluster.
+    pub processes: Vec<Process>,
     /// When it was launched, if this run did that.
     pub launched: Option<Instant>,
     // Dropped in this order: the node stops before its directory goes.
@@ -37,12 +39,13 @@ impl Broker {
         if let Some((program, arguments)) = options.command.split_first() {
             return Self::launch(address, program, arguments);
         }
-        let process = options.pid.map(Process);
-        process.map(Process::cpu_time).transpose()?;
+        let pids: BTreeSet<u32> = options.pid.iter().copied().collect();
+        let processes: Vec<Process> = pids.into_iter().map(Process).collect();
+        total(&processes, Process::cpu_time)?;
         Ok(Self {
             address,
             own_http: None,
-            process,
+            processes,
             launched: None,
             _child: None,
             own_directory: None,
@@ -66,11 +69,11 @@ impl Broker {
             }
             std::thread::sleep(Duration::from_millis(1));
         }
-        let (process, launched) = (Some(child.process()), Some(launched));
+        let (processes, launched) = (vec![child.process()], Some(launched));
         Ok(Self {
             address,
             own_http: None,
-            process,
+            processes,
             launched,
             _child: Some(child),
             own_directory: None,
@@ -92,7 +95,7 @@ impl Broker {
         command.arg("serve").arg("--data-dir").arg(directory.path());
         command.args(["--cores", options.cores.as_ref().unwrap_or(&cores)]);
         command.args(options.memory.iter().flat_map(|size| ["--memory", size]));
-        command.args(["--set", "kafka.port=0", "--set", "http.port=0"]);
+        command.args(["--set", "kafka.port=0", "--set", "http.port=0", "--set", "peer.port=off"]);
         // Or a line for each rebalance of each group would bury the result.
         command.args(["--set", "log.level=warn"]);
         command.args(options.set.iter().flat_map(|setting| ["--set", setting]));
@@ -106,13 +109,13 @@ impl Broker {
             set.set(core);
             sched_setaffinity(None, &set)?;
         }
-        let process = Some(child.process());
+        let processes = vec![child.process()];
         let own_http =
             line.split_whitespace().find_map(|word| word.strip_prefix("http=")).map(Into::into);
         Ok(Self {
             address,
             own_http,
-            process,
+            processes,
             launched,
             _child: Some(child),
             own_directory: Some(directory),

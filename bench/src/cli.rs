@@ -133,9 +133,9 @@ pub struct BrokerOptions {
     /// Any broker of the cluster to measure
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
     pub broker: Option<String>,
-    /// The broker's process, to report its CPU time and memory
-    #[arg(long, requires = "broker", conflicts_with = "command")]
-    pub pid: Option<u32>,
+    /// The broker's process, to report its CPU time and memory; several are summed
+    #[arg(long, value_delimiter = ',', requires = "broker", conflicts_with = "command")]
+    pub pid: Vec<u32>,
     /// The broker's data, to drop from the page cache before backlog or query reads it
     #[arg(long, value_name = "DIR", requires = "broker")]
     pub drop_caches: Option<PathBuf>,

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::broker::Broker;
 use crate::cli::RunOptions;
@@ -23,7 +23,7 @@ pub fn measure(
     shape: &Shape,
     options: &RunOptions,
 ) -> Result<Measurement> {
-    let process = broker.process.context("idle-groups needs the broker's --pid")?;
+    let [process] = broker.processes[..] else { bail!("idle-groups needs the broker's one --pid") };
     let prefix = format!("ringmq-bench-{:08x}-", fastrand::u32(..));
     let outcome = populate(&broker.address, &prefix, topic, shape).and_then(|()| {
         let figures = watch(process, options)?;

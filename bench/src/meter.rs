@@ -8,7 +8,7 @@ use anyhow::Result;
 use hdrhistogram::Histogram;
 use hdrhistogram::serialization::{Serializer, V2Serializer};
 
-use crate::process::Process;
+use crate::process::{Process, total};
 use crate::result::{Figures, Interval, Latency, Span};
 use crate::units;
 
@@ -34,7 +34,7 @@ pub struct IntervalHistogram {
 /// What the broker and the generator use between `start` and `stop`.
 pub struct Usage {
     started: SystemTime,
-    broker: Option<Process>,
+    broker: Vec<Process>,
     generator: Process,
     /// Readings at the start until stopped, and differences after.
     broker_cpu: Option<Duration>,
@@ -44,12 +44,12 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub fn start(broker: Option<Process>, generator: Process) -> Result<Self> {
+    pub fn start(broker: &[Process], generator: Process) -> Result<Self> {
         Ok(Self {
             started: SystemTime::now(),
-            broker,
+            broker: broker.to_vec(),
             generator,
-            broker_cpu: broker.map(Process::cpu_time).transpose()?,
+            broker_cpu: total(broker, Process::cpu_time)?,
             generator_cpu: generator.cpu_time()?,
             broker_memory: None,
             stopped: false,
@@ -60,16 +60,16 @@ impl Usage {
         self.sample_memory()?;
         if !std::mem::replace(&mut self.stopped, true) {
             self.generator_cpu = self.generator.cpu_time()?.saturating_sub(self.generator_cpu);
-            if let Some((broker, before)) = self.broker.zip(self.broker_cpu) {
-                self.broker_cpu = Some(broker.cpu_time()?.saturating_sub(before));
-            }
+            let readings = total(&self.broker, Process::cpu_time)?.zip(self.broker_cpu);
+            self.broker_cpu = readings.map(|(now, before)| now.saturating_sub(before));
         }
         Ok(())
     }
 
     fn sample_memory(&mut self) -> Result<()> {
-        if let Some(broker) = self.broker.filter(|_| !self.stopped) {
-            self.broker_memory = self.broker_memory.max(Some(broker.anonymous_memory()?));
+        if !self.stopped {
+            let now = total(&self.broker, Process::anonymous_memory)?;
+            self.broker_memory = self.broker_memory.max(now);
         }
         Ok(())
     }
@@ -100,7 +100,7 @@ impl Meter {
         activity: &'static str,
         now: Duration,
         expected: Duration,
-        broker: Option<Process>,
+        broker: &[Process],
     ) -> Result<Self> {
         let mut meter = Self::replay(expected, Usage::start(broker, Process::current())?);
         meter.activity = stderr().is_terminal().then_some(activity);
@@ -229,7 +229,7 @@ mod tests {
     #[test]
     fn a_stall_shows_in_intervals_and_percentiles() {
         let ms = Duration::from_millis;
-        let mut meter = Meter::replay(ms(1000), Usage::start(None, Process::current()).unwrap());
+        let mut meter = Meter::replay(ms(1000), Usage::start(&[], Process::current()).unwrap());
         for (at, latency, count) in [(100, 1, 980), (900, 800, 20)] {
             meter.advance(ms(at)).unwrap();
             meter.count(count, count * 10);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
+use std::iter::Sum;
 use std::process::Command;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -58,6 +59,11 @@ impl Process {
         fs::read_to_string(format!("/proc/{}/{file}", self.0))
             .with_context(|| format!("cannot find process {}", self.0))
     }
+}
+
+/// The sum of one reading from each process, unless there are none.
+pub fn total<T: Sum>(processes: &[Process], read: fn(Process) -> Result<T>) -> Result<Option<T>> {
+    (!processes.is_empty()).then(|| processes.iter().copied().map(read).sum()).transpose()
 }
 
 /// CPU time for a process so quiet that clock ticks are too coarse.
@@ -148,6 +154,14 @@ mod tests {
     #[test]
     fn cpu_time_is_found_after_an_awkward_name() {
         assert_eq!(cpu_ticks("7 (a) b (c) S 1 7 7 0 -1 4194560 90 0 0 0 120 34 5 6 20"), Some(154));
+    }
+
+    #[test]
+    fn a_total_covers_every_process() {
+        let id = |process: Process| Ok(process.0);
+        assert_eq!(total(&[Process(1), Process(20)], id).unwrap(), Some(21));
+        assert_eq!(total(&[], id).unwrap(), None);
+        assert!(total(&[Process::current(), Process(0)], Process::cpu_time).is_err());
     }
 
     #[test]

@@ -82,7 +82,7 @@ impl<'a> Keys<'a> {
     }
 
     /// The first query is for the last key, which the index has had the least time to take in.
-    pub fn measure(&self, http: &str, broker: Option<Process>) -> Result<Measurement> {
+    pub fn measure(&self, http: &str, broker: &[Process]) -> Result<Measurement> {
         let mut meter = Meter::start("querying", Duration::ZERO, Duration::ZERO, broker)?;
         let (origin, mut value) = (Instant::now(), Vec::new());
         let path = format!("/api/v1/topics/{}/query", self.topic.name);

@@ -9,7 +9,7 @@ use crate::cli::RunOptions;
 use crate::kafka::{Acks, Cluster, Topic};
 use crate::load::{self, Limits, records_between};
 use crate::meter::Measurement;
-use crate::process::Process;
+use crate::process::{Process, total};
 use crate::query::Keys;
 use crate::result::{Figures, Run};
 use crate::units;
@@ -137,7 +137,7 @@ impl Session<'_> {
 
     fn time_since(&self, began: Instant) -> Result<Measurement> {
         let seconds = began.elapsed().as_secs_f64();
-        let broker_memory_bytes = self.broker.process.map(Process::anonymous_memory).transpose()?;
+        let broker_memory_bytes = total(&self.broker.processes, Process::anonymous_memory)?;
         let figures = Figures { seconds, broker_memory_bytes, ..Figures::default() };
         Ok(Measurement { figures, ..Measurement::default() })
     }
@@ -148,7 +148,7 @@ impl Session<'_> {
     }
 
     fn produce(&mut self, topic: &Topic, limits: Limits) -> Result<(Measurement, Vec<String>)> {
-        let (before, broker) = (self.cluster.end_offsets(topic)?, self.broker.process);
+        let (before, broker) = (self.cluster.end_offsets(topic)?, &self.broker.processes);
         let produced = match &self.options.load.client {
             Some(program) => {
                 load::run_stock_client(program, topic, &self.shape, limits, &before, broker)?
@@ -181,7 +181,7 @@ impl Session<'_> {
         let took = units::seconds(began.elapsed().as_secs_f64());
         self.note(&format!("Queried right after {} records were written in {took}.", keys.records));
         self.drop_caches()?;
-        keys.measure(http, self.broker.process)
+        keys.measure(http, &self.broker.processes)
     }
 
     fn drop_caches(&mut self) -> Result<()> {
@@ -202,6 +202,6 @@ impl Session<'_> {
         }
         let until = self.cluster.end_offsets(topic)?;
         self.drop_caches()?;
-        load::read_backlog(topic, self.shape.connections, &from, &until, self.broker.process)
+        load::read_backlog(topic, self.shape.connections, &from, &until, &self.broker.processes)
     }
 }

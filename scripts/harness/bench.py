@@ -16,6 +16,12 @@ TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 STOCK_CLIENT = TARGET / "stock-client"
 
 Command = Sequence[str | Path]
+# What `--cluster` changes in each workload. Every byte is stored three times.
+CLUSTER_FLAGS = {
+    "small": ["--replicas=3", "--max-bytes=2GB"],
+    "bulk": ["--replicas=3", "--max-bytes=2GB"],
+    "tail": ["--replicas=3", "--rate=2000"],
+}
 
 
 def say(text: str) -> None:
@@ -47,6 +53,10 @@ def output(*command: str | Path) -> str:
     if result.returncode != 0:
         sys.exit(f"compare: this failed: {' '.join(map(str, command))}")
     return result.stdout.strip()
+
+
+def broker_flags(addresses: Sequence[str], pids: Sequence[int]) -> Command:
+    return [f"--broker={addresses[0]}", f"--pid={','.join(map(str, pids))}"]
 
 
 @dataclass
@@ -86,6 +96,8 @@ class Harness:
             str(seconds or self.options.duration),
         ]
         command += ["--warmup", str(self.options.warmup if label else 0), *flags]
+        if self.options.cluster:
+            command += CLUSTER_FLAGS[workload]
         if workload == "tail":
             command += ["--client", STOCK_CLIENT]
         if label is None:

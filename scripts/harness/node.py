@@ -1,8 +1,11 @@
 """A running node, and its JSON API."""
 
+import contextlib
 import http.client
 import json
+import os
 import select
+import socket
 import subprocess
 import sys
 import time
@@ -11,27 +14,49 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 PATIENCE_SECONDS = 120
+# A later flag overrides these.
+SETTINGS = ("kafka.port=0", "http.port=0", "peer.port=off", "log.level=warn")
 
 
 def fail(reason: str) -> NoReturn:
     sys.exit(f"{Path(sys.argv[0]).name}: {reason}")
 
 
+def free_ports(host: str, count: int) -> list[int]:
+    with contextlib.ExitStack() as held:
+        listeners = [held.enter_context(socket.create_server((host, 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in listeners]
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 class Node:
     """`ringmq serve` on free loopback ports. Closing it is `kill -9`."""
 
     def __init__(
-        self, binaries: Path, data: Path, *flags: str, wrapper: Sequence[str | Path] = ()
+        self,
+        binaries: Path,
+        data: Path,
+        *flags: str,
+        wrapper: Sequence[str | Path] = (),
+        awaits_ready: bool = True,
     ) -> None:
         self.binaries, self.data = binaries, data
-        began = time.perf_counter()
+        self.launched = time.perf_counter()
         command = [*wrapper, binaries / "ringmq", "serve", "--data-dir", data]
-        command += ["--set=kafka.port=0", "--set=http.port=0", "--set=log.level=warn", *flags]
+        command += [*(f"--set={setting}" for setting in SETTINGS), *flags]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        if awaits_ready:
+            self.await_ready()
+
+    def await_ready(self) -> None:
         output = self.process.stdout
         assert output is not None
         line = output.readline() if select.select([output], [], [], PATIENCE_SECONDS)[0] else ""
-        self.start_seconds = time.perf_counter() - began
+        self.start_seconds = time.perf_counter() - self.launched
         if "kafka=" not in line:
             self.close()
             fail("the node did not start")
@@ -68,6 +93,9 @@ class Node:
 
     def cleaner_bytes_written(self) -> int:
         return sum(shard["cleaner_bytes_written"] for shard in self.call("GET", "shards"))
+
+    def cpu_seconds(self) -> float:
+        return cpu_seconds(self.process.pid)
 
     def peak_memory_bytes(self) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()

@@ -25,7 +25,7 @@ pub fn read_backlog(
     connections: u32,
     from: &[Offset],
     until: &[Offset],
-    broker: Option<Process>,
+    broker: &[Process],
 ) -> Result<Measurement> {
     let mut poller = Poller::new()?;
     let mut readers = Vec::new();

@@ -23,7 +23,7 @@ pub fn run_stock_client(
     shape: &Shape,
     limits: Limits,
     ends: &[Offset],
-    broker: Option<Process>,
+    broker: &[Process],
 ) -> Result<Produced> {
     let rate = shape.rate.context("--client needs a --rate")?;
     let planned = limits.warmup + limits.duration;

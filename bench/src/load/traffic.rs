@@ -52,12 +52,12 @@ pub fn run_traffic(
     shape: &Shape,
     limits: Limits,
     ends: &[Offset],
-    broker: Option<Process>,
+    broker: &[Process],
 ) -> Result<Produced> {
     let mut poller = Poller::new()?;
     let mut traffic = Traffic::connect(topic, shape, limits, ends, &poller)?;
     if !limits.warmup.is_zero() {
-        let mut meter = Meter::start("warming up", Duration::ZERO, limits.warmup, None)?;
+        let mut meter = Meter::start("warming up", Duration::ZERO, limits.warmup, &[])?;
         traffic.drive(&mut poller, &mut meter, limits.warmup)?;
         ensure!(
             !traffic.is_full(),
