@@ -7,7 +7,8 @@ use ringmq_record::{NodeId, ProducerId};
 
 use super::Broker;
 use crate::cluster::{
-    Agent, ChangeError, Created, Duty, GroupKey, NewTopic, Order, Reply, Request, Response, TopicId,
+    Agent, ChangeError, Created, Duty, GroupKey, NewTopic, Order, Quorum, Reply, Request, Response,
+    TopicId,
 };
 use crate::config::Alteration;
 
@@ -111,6 +112,13 @@ impl Broker {
     pub async fn give_orders(&self, orders: Vec<(GroupKey, Order)>) -> Outcome<Vec<Outcome<()>>> {
         match self.ask_controller(Request::Order(orders)).await? {
             Reply::Outcomes(outcomes) => Ok(outcomes),
+            _ => Err(ChangeError::NoController),
+        }
+    }
+
+    pub async fn quorum(&self) -> Outcome<Quorum> {
+        match self.ask_controller(Request::Quorum).await? {
+            Reply::Quorum(quorum) => Ok(quorum),
             _ => Err(ChangeError::NoController),
         }
     }

@@ -178,8 +178,8 @@ impl Broker {
         self.0.site_map.get_or_init(|| map);
         self.0.peers.introduce(greeting);
         let carrier = |store: &Store| {
-            let broker = self.clone();
-            let locate = move |site| broker.endpoint_of(site);
+            let broker = self.downgrade();
+            let locate = move |site| broker()?.endpoint_of(site);
             Carrier::start(
                 self.0.peers.clone(),
                 store.clone(),

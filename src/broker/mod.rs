@@ -4,8 +4,10 @@
 mod changes;
 mod cleaning;
 mod commits;
+mod directories;
 mod fetch;
 pub mod groups;
+mod health;
 mod hosting;
 mod inflate;
 mod leaders;
@@ -29,7 +31,9 @@ use ringmq_record::{BatchError, LogId, NodeId, Offset, ReplicaId, Term, Timestam
 use ringmq_replica::{AppendError, Cleaner, Leader, Status, Store};
 use rustc_hash::FxHashMap;
 
+pub use self::directories::DirectoryStatus;
 pub use self::fetch::{Fetch, Fetched, PartitionFetch};
+pub use self::health::{Health, Share, Trouble};
 pub use self::leaders::{Leadership, locate};
 pub use self::membership::ServiceError;
 pub use self::memory::Memory;
@@ -168,7 +172,13 @@ impl Broker {
         }))
     }
 
-    pub fn node_id(&self) -> NodeId {
+    /// For the closures that the broker's own parts hold, which must not keep it alive.
+fn downgrade(&self) -> impl Fn() -> Option<Self> + use<> {
+let shard = Rc::downgrade(&self.0);
+move || shard.upgrade().map(Self)
+}
+
+pub fn node_id(&self) -> NodeId {
         self.0.node.get()
     }
 

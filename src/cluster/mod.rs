@@ -22,7 +22,7 @@ pub use self::format::{
 pub use self::machine::Seats;
 pub use self::metadata::Metadata;
 pub use self::request::{
-    Admission, Application, ChangeError, Created, NewTopic, Order, Reply, Request, Response,
+    Admission, Application, ChangeError, Created, NewTopic, Order, Quorum, Reply, Request, Response,
 };
 pub use self::topic::{LocalSites, OFFSETS_TOPIC, Partition, Place, Topic, is_internal_topic};
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use ringmq_record::{BootId, ClusterId, NodeId, ProducerId, ReplicaId, SiteId, Term};
+use ringmq_record::{BootId, ClusterId, NodeId, ProducerId, RaftIndex, ReplicaId, SiteId, Term};
 use ringmq_replica::{AppendError, Member};
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -59,6 +59,9 @@ pub enum Order {
     ElectPreferred,
     /// Swap a master and its slave, without loss.
     Swap,
+    /// Make a slave that is in sync the master, and throw the old master out. Nothing acknowledged
+    /// with `acks=all` is lost.
+    Promote,
     /// Go on with one replica alone, or with none from an empty start.
     Force {
         survivor: Option<Member>,
@@ -96,6 +99,7 @@ pub enum Request {
         may_shrink: bool,
     },
     SetMoveRate(Option<u64>),
+    Quorum,
 }
 
 #[derive(Clone, Debug, Archive, Serialize, Deserialize)]
@@ -104,6 +108,7 @@ pub enum Reply {
     Admitted(Admission),
     ProducerIds(Range<ProducerId>),
     Created(Created),
+    Quorum(Quorum),
     /// One for each order.
     Outcomes(Vec<Result<(), ChangeError>>),
 }
@@ -113,6 +118,16 @@ pub struct Created {
     pub id: TopicId,
     pub partitions: usize,
     pub replicas: usize,
+}
+
+/// The metadata's group, as its leader sees it.
+#[derive(Clone, Debug, Archive, Serialize, Deserialize)]
+pub struct Quorum {
+    pub leader: NodeId,
+    pub term: Term,
+    pub committed: RaftIndex,
+    /// Each with the last entry that it is known to have.
+    pub seats: Vec<(Member, RaftIndex)>,
 }
 
 /// A reply or a refusal, and the metadata that it follows from.

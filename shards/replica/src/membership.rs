@@ -87,11 +87,23 @@ impl Membership {
         }
 
         let goal_voters = || goal.members.iter().filter(|member| member.votes);
+        let falling = || self.voters().filter(|voter| wanted(voter).is_none_or(|it| !it.votes));
+        let without =
+            |voter: &Member| Self { members: with_vote(voter.replica, false), ..self.clone() };
         let mut rising = goal_voters().filter(|member| !self.has_voter(member.replica));
         if let Some(first) = rising.next() {
             // All at once, so that the group does not stay at an even number.
-            let ready = in_sync(first) && rising.all(&in_sync);
-            return if ready { change(with_vote(first.replica, true)) } else { Step::Wait };
+            if !(in_sync(first) && rising.all(&in_sync)) {
+                return Step::Wait;
+            }
+            // A dead voter goes first, as with it the larger majority could spare nobody.
+            let next = falling()
+                .filter(|voter| !in_sync(voter))
+                .map(without)
+                .find(|next| next.has_majority(&in_sync));
+            return change(
+                next.map_or_else(|| with_vote(first.replica, true), |next| next.members),
+            );
         }
 
         // A slave is its master's only other copy, so the old one stays until the new has it all.
@@ -102,12 +114,11 @@ impl Membership {
         {
             return Step::Wait;
         }
-        let falling = self.voters().filter(|voter| wanted(voter).is_none_or(|it| !it.votes));
-        match falling.min_by_key(|voter| (voter.replica == leader, in_sync(voter))) {
+        match falling().min_by_key(|voter| (voter.replica == leader, in_sync(voter))) {
             None => change(goal.members.clone()),
             Some(voter) if voter.replica == leader => Step::HandOver,
             Some(voter) => {
-                let next = Self { members: with_vote(voter.replica, false), ..self.clone() };
+                let next = without(voter);
                 if next.has_majority(&in_sync) { change(next.members) } else { Step::Wait }
             }
         }
@@ -146,6 +157,12 @@ mod tests {
     fn a_replacement_copies_before_it_votes_and_votes_before_the_old_one_leaves() {
         assert_eq!(steps("ABC", "ABD", "ab"), (vec![members("ABCd")], Step::Wait));
         let expected = ["ABCd", "ABCD", "ABcD", "ABD"].map(members).to_vec();
+        assert_eq!(steps("ABC", "ABD", "abcd"), (expected, Step::Done));
+    }
+
+    #[test]
+    fn a_dead_voter_leaves_before_its_replacement_votes() {
+        let expected = ["ABCd", "ABcd", "ABd", "ABD"].map(members).to_vec();
         assert_eq!(steps("ABC", "ABD", "abd"), (expected, Step::Done));
     }
 

@@ -1,5 +1,5 @@
-//! Bugs that a test can switch on, to show that the simulator would catch them. Only builds with
-//! the `planted-bugs` feature have them.
+//! Bugs that a test can switch on, to show that the simulator would catch them. A release build
+//! does not have them.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bug {
@@ -15,24 +15,24 @@ pub enum Bug {
     ForgetProducersInFlight,
 }
 
-#[cfg(feature = "planted-bugs")]
+#[cfg(debug_assertions)]
 thread_local! {
     static PLANTED: std::cell::Cell<Option<Bug>> = const { std::cell::Cell::new(None) };
 }
 
 /// Gives this thread's stores a bug, or none.
-#[cfg(feature = "planted-bugs")]
+#[cfg(debug_assertions)]
 pub fn plant(bug: Option<Bug>) {
     PLANTED.set(bug);
 }
 
 impl Bug {
-    #[cfg(feature = "planted-bugs")]
+    #[cfg(debug_assertions)]
     pub(crate) fn is_planted(self) -> bool {
         PLANTED.get() == Some(self)
     }
 
-    #[cfg(not(feature = "planted-bugs"))]
+    #[cfg(not(debug_assertions))]
     pub(crate) fn is_planted(self) -> bool {
         false
     }

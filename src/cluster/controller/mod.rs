@@ -20,7 +20,7 @@ use ringmq_replica::{AppendError, Leader, Store};
 pub use self::topics::check_topic_name;
 use super::format::{Command, Edition, GroupEdit, GroupKey, Report};
 use super::placement::Layout;
-use super::request::{ChangeError, Reply, Request, Response};
+use super::request::{ChangeError, Quorum, Reply, Request, Response};
 use super::{Metadata, Seats, planner};
 use crate::config::Settings;
 use crate::net::peer::Peers;
@@ -143,6 +143,10 @@ impl Controller {
         let decide = |metadata: &Metadata| match request {
             Request::Join(application) => self.admit(metadata, *application, is_twin),
             Request::Report(reports) => Ok(record(metadata, reports)),
+            Request::Quorum => Ok(Decision::new(
+                Vec::new(),
+                Reply::Quorum(self.quorum().ok_or(ChangeError::NoController)?),
+            )),
             Request::ReserveProducerIds => {
                 let start = metadata.ledger.reserved_producer_ids;
                 let end = ProducerId(start.0 + PRODUCER_IDS_PER_BLOCK);
@@ -170,6 +174,19 @@ impl Controller {
             }
         };
         Response { outcome: self.change(decide).await, edition: self.metadata().edition() }
+    }
+
+    fn quorum(&self) -> Option<Quorum> {
+        let (seat, store) = (self.seat.get(), &self.store);
+        let (membership, progress) = (store.membership(seat)?, store.progress(seat)?);
+        let seats =
+            progress.into_iter().filter_map(|(id, last)| Some((*membership.member(id)?, last)));
+        Some(Quorum {
+            leader: membership.member(seat)?.node,
+            term: self.elected_term()?,
+            committed: store.applied(seat)?,
+            seats: seats.collect(),
+        })
     }
 
     /// Records which nodes are up, and keeps the layout as it should be.

@@ -70,6 +70,14 @@ impl Layout<'_> {
                 Some(first) if can_lead(first) => Command::EditGroup(key, GroupEdit::Prefer),
                 _ => return Err(ChangeError::NotInSync),
             },
+            Order::Promote => match group.settled.members[..] {
+                // During a move, the master may have stopped waiting for this slave.
+                [_, slave] if !slave.votes && group.change.is_none() && can_lead(&slave) => {
+                    self.force(key, slave, group.revision.term)
+                }
+                [_, slave] if !slave.votes => return Err(ChangeError::NotInSync),
+                _ => return Err(invalid("only a slave can be promoted")),
+            },
             Order::Force { survivor: Some(survivor), last_term } => {
                 group
                     .member(survivor.replica)

@@ -19,6 +19,8 @@ const MAX_POLLS_AT_ONE_MOMENT: u32 = 1_000_000;
 pub(super) struct Process {
     pub ended: Cell<bool>,
     pub halt_reason: OnceCell<String>,
+    /// While it is paused, the tasks that have become runnable.
+    pub held: RefCell<Option<Vec<Waker>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -127,6 +129,11 @@ impl Executor {
 
     fn poll(&self, id: TaskId) {
         let Some(mut task) = self.tasks.borrow_mut().remove(&id) else { return };
+        if let Some(held) = &mut *task.process.clone().held.borrow_mut() {
+            held.push(task.waker.clone());
+            self.tasks.borrow_mut().insert(id, task);
+            return;
+        }
         let polls = self.polls_at_this_moment.replace(self.polls_at_this_moment.get() + 1);
         assert!(polls < MAX_POLLS_AT_ONE_MOMENT, "a task spins without waiting for anything");
         let event = id.0 ^ (self.now().0.as_nanos() as u64).rotate_left(24);

@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 use std::pin::Pin;
 use std::rc::Rc;
+use std::task::Waker;
 
 use super::disk::{Disk, Operation};
 use super::executor::{Executor, Process};
@@ -64,6 +65,15 @@ impl Machine {
     pub fn cut_power(&self) {
         self.kill();
         self.disk.0.borrow_mut().cut_power();
+    }
+
+    /// Runs none of the process's tasks until it is resumed, while time goes on.
+    pub fn pause(&self) {
+        self.process.borrow().held.borrow_mut().get_or_insert_default();
+    }
+
+    pub fn resume(&self) {
+        self.process.borrow().held.take().into_iter().flatten().for_each(Waker::wake);
     }
 
     /// Makes the wall clock jump, forwards or back.

@@ -170,6 +170,14 @@ impl Replica {
         })
     }
 
+    /// The last entry that each member is known to have.
+    pub fn progress(&self) -> Option<Vec<(ReplicaId, RaftIndex)>> {
+        let (raft, leadership) = (&self.group.as_ref()?.raft, self.leadership()?);
+        let followers = leadership.followers.iter().map(|follower| follower.peer.replica);
+        let matched = followers.map(|id| (id, RaftIndex(progress(raft, id).matched)));
+        Some(matched.chain([(self.id, self.entries.borrow().last())]).collect())
+    }
+
     pub fn set_goal(&mut self, goal: Goal, cx: &mut Context) {
         if goal != self.goal {
             self.goal = goal;

@@ -86,6 +86,11 @@ impl Store {
         self.with(id, |replica| replica.standing())?
     }
 
+    /// The last entry that each member of a group has, if the replica leads it.
+    pub fn progress(&self, id: ReplicaId) -> Option<Vec<(ReplicaId, RaftIndex)>> {
+        self.with(id, |replica| replica.progress())?
+    }
+
     /// Tells a leader which of its standings the cluster has recorded.
     pub fn recorded(&self, id: ReplicaId, revision: Revision) {
         self.drive(id, |replica, _| replica.recorded(revision));

@@ -1,0 +1,10 @@
+//! Whole nodes on simulated disks, clocks and links, run by one seed. `docs/testing.md` lists the
+//! faults and the checks.
+
+mod clients;
+mod faults;
+mod model;
+mod network;
+mod node;
+mod seeds;
+mod world;
