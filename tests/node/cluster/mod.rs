@@ -1,3 +1,4 @@
 //! Clusters of real nodes.
 
+mod anomalies;
 mod failover;

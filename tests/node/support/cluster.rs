@@ -9,6 +9,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::*;
+use rustix::process::Signal;
+use serde_json::Value;
 
 use super::links::Links;
 use super::node::Options;
@@ -100,9 +102,10 @@ impl Cluster {
     fn of(size: i32, options: Options, links: Option<Links>) -> Self {
         let (seats, peers, paused) = Default::default();
         let mut cluster = Self { seats, options, peers, links, paused };
-        let ids: Vec<_> = (0..size).map(|_| cluster.add_seat()).collect();
-        let peers: Vec<_> = ids.iter().map(|id| cluster.peer(*id).to_string()).collect();
-        cluster.peers = peers.join(",");
+        for _ in 0..size {
+            cluster.add_seat();
+        }
+        cluster.peers = cluster.list_nodes();
         for seat in cluster.seats.values_mut() {
             seat.node.reconfigure(|options| options.flag("--peers", &cluster.peers));
         }
@@ -148,9 +151,20 @@ impl Cluster {
 
     /// A node that is not on the founders' list and has not run yet. It is told its id.
     pub fn add_stopped(&mut self) -> i32 {
-        let (id, peers) = (self.add_seat(), self.peers.clone());
+        let (peers, id) = (self.list_nodes(), self.add_seat());
         self[id].reconfigure(|options| options.flag("--peers", peers).flag("--node-id", id));
         id
+    }
+
+    /// Gives a node the present nodes as its `--peers`, which an empty one needs once the founders
+    /// are gone.
+    pub fn relist(&mut self, id: i32) {
+        let peers = self.list_nodes();
+        self[id].reconfigure(|options| options.flag("--peers", peers));
+    }
+
+    fn list_nodes(&self) -> String {
+        self.seats.values().map(|seat| seat.peer.to_string()).collect::<Vec<_>>().join(",")
     }
 
     /// Starts a node that joins.
@@ -166,7 +180,7 @@ impl Cluster {
     }
 
     pub fn host(id: i32) -> Ipv4Addr {
-        Ipv4Addr::new(127, 0, 0, id as u8 + 1)
+        Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + id as u32)
     }
 
     pub fn ids(&self) -> Vec<i32> {
@@ -208,6 +222,12 @@ impl Cluster {
             Stop::Kill => self[id].kill(),
         }
         self.paused.remove(&id);
+    }
+
+    /// `kill -9`, so that none has time to notice the end of another.
+    pub fn kill_together(&mut self, ids: &[i32]) {
+        ids.iter().for_each(|id| self[*id].signal(Signal::KILL));
+        ids.iter().for_each(|id| self.stop(*id, Stop::Kill));
     }
 
     pub fn pause(&mut self, id: i32) {
@@ -263,6 +283,27 @@ impl Cluster {
     pub fn settle(&self) -> Layout {
         self.wait_for_layout("every partition to be whole", |it| {
             it.values().all(Placement::is_whole)
+        })
+    }
+
+    /// What `ringmq cluster status` shows on a node.
+    pub fn status(&self, id: i32) -> Value {
+        self[id].get("/api/v1/cluster").1
+    }
+
+    /// The same as [`Self::settle`], once no replica moves and three nodes vote on the metadata.
+    #[track_caller]
+    pub fn settle_with_voters(&self) -> Layout {
+        let is_calm = |id: &i32| {
+            let status = self.status(*id);
+            let nodes = status["nodes"].as_array().map_or(&[][..], Vec::as_slice);
+            nodes.iter().filter(|node| node["voter"] == true).count() >= 3
+                && nodes.iter().all(|node| node["duty"] != "filling")
+                && status["moving"] == 0
+                && !status["controller"].is_null()
+        };
+        self.wait_for_layout("the cluster to be whole and calm", |layout| {
+            layout.values().all(Placement::is_whole) && self.running().iter().all(is_calm)
         })
     }
 

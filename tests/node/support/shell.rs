@@ -7,7 +7,7 @@ use std::thread;
 
 use serde_json::Value;
 
-use super::node::BINARY;
+use super::node::node_binary;
 use super::{Node, PATIENCE, wait_for};
 
 /// A command that has ended.
@@ -69,7 +69,7 @@ impl Running {
 
     /// `words` are as a shell takes them.
     pub fn start(words: &str) -> Self {
-        Self::spawn(Command::new("sh").args(["-c", &format!("exec '{BINARY}' {words}")]))
+        Self::spawn(Command::new("sh").args(["-c", &format!("exec '{}' {words}", node_binary())]))
     }
 
     /// A command that fails need not read its input.
@@ -116,7 +116,7 @@ impl Node {
 
     /// All that the terminal showed is in `stdout`.
     pub fn on_terminal(&self, typed: &str, words: &str) -> Ended {
-        let line = format!("exec '{BINARY}' {words} --broker {}", self.http());
+        let line = format!("exec '{}' {words} --broker {}", node_binary(), self.http());
         let mut script = Command::new("script");
         let mut running =
             Running::spawn(script.env("SHELL", "sh").args(["-qec", &line, "/dev/null"]));
