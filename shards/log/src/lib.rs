@@ -6,6 +6,7 @@
 
 mod catalog;
 mod clean;
+mod damage;
 mod error;
 pub mod format;
 mod index;
@@ -35,12 +36,14 @@ use self::catalog::Catalog;
 pub use self::catalog::Directories;
 use self::clean::Retirement;
 pub use self::clean::{Class, Copier, Fate, ReplicaUsage, RewriteError, SegmentUsage, Survey};
+pub use self::damage::Diagnosis;
+use self::damage::Suspects;
 pub use self::error::{StorageError, Unreadable};
 use self::format::{EntryHeader, Extent, FileKind, FileNumber, Identity, Manifest};
 use self::index::Indexes;
 pub use self::inspect::SegmentSummary;
 pub use self::keys::{Horizon, KeyHash, KeyIndex, Lookup, Posting};
-pub use self::read::{Batches, Loaded, Read};
+pub use self::read::{Batches, Loaded, Read, Scrubbed};
 use self::read::{ReadAhead, TailCache};
 pub use self::recovery::Recovery;
 use self::report::Faults;
@@ -126,6 +129,7 @@ struct Shared {
     catalog: Catalog,
     indexes: Indexes,
     faults: Faults,
+    suspects: Suspects,
 
     appender: RefCell<Appender>,
     writer: Signal,
@@ -141,6 +145,8 @@ struct Shared {
     first_unsealed: Cell<FileNumber>,
     /// Whether the owner has given up sealing, so that stopping need not wait.
     leaves_unsealed: Cell<bool>,
+    /// Whether the next seal needs entries written first.
+    sealing_waits: Cell<bool>,
     /// Each task that waits for disk space holds a permit.
     shortages: Budget,
     stopping: Cell<bool>,
@@ -168,6 +174,7 @@ impl Log {
             catalog,
             indexes: Indexes::new(config.page_cache_bytes),
             faults: Faults::new(),
+            suspects: Suspects::default(),
             appender: RefCell::new(Appender::new(config, io.pool().clone())),
             writer: Signal::default(),
             writer_has_work: Cell::new(false),
@@ -177,6 +184,7 @@ impl Log {
             checkpoint_is_damaged: Cell::new(false),
             first_unsealed: Cell::default(),
             leaves_unsealed: Cell::new(false),
+            sealing_waits: Cell::new(false),
             shortages: Budget::new(1),
             stopping: Cell::new(false),
             roll: Cell::new(None),

@@ -86,10 +86,12 @@ pub(crate) enum Content {
         commit: RaftIndex,
         refusal: Option<EntryId>,
     },
+    /// Every member has committed the records below `shared_end`.
     Heartbeat {
         term: Term,
         commit: RaftIndex,
         round: Round,
+        shared_end: Offset,
     },
     Heard {
         term: Term,

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use ringmq_log::format::archive::{Stored, Undecodable};
 use ringmq_log::format::{Body, EntryHeader, Extent};
 use ringmq_log::{Closed, Location, Log, Ticket, Urgency};
-use ringmq_record::{RaftIndex, ReplicaId, Timestamp};
+use ringmq_record::{Offset, RaftIndex, ReplicaId, Timestamp};
 
 use crate::cleaner::Cleaning;
 use crate::entries::{Entries, Slot};
@@ -37,6 +37,10 @@ pub(crate) struct Replica {
     /// that they meet the same state in a replay. With the payload of one that holds state.
     pub intake: Option<(Ticket, Option<Bytes>)>,
     pub is_catching_up: bool,
+    /// Every member has committed the records below this.
+    pub shared_end: Offset,
+    /// Whether it may drop tombstones, and so needs to know that.
+    pub is_compacted: bool,
     /// Whether it can only be mended by making a new replica in its place.
     pub is_unfit: bool,
     pub watches: Watches,
@@ -83,6 +87,10 @@ impl Replica {
             published: log.published_after(self.id, closed),
         }
         .encode()
+    }
+
+    pub fn shared_end(&self) -> Offset {
+        if self.state.membership.members.len() > 1 { self.shared_end } else { Offset(i64::MAX) }
     }
 
     /// Queues a record that has no place in the Raft log. It tells replay how much is applied.

@@ -6,9 +6,9 @@ use std::time::Duration;
 use ringmq_io::{Access, File};
 
 use super::Blank;
-use crate::Log;
 use crate::error::{AtPath, StorageError};
 use crate::format::{FileKind, FileNumber, Manifest, SegmentRecord, Stage};
+use crate::{Log, Ticket};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Bounds replay, and the index rows in memory: writing waits when sealing is this far behind.
@@ -19,8 +19,16 @@ impl Log {
         let appender = self.0.appender.borrow();
         self.0.spare.borrow().is_none()
             && (appender.wants_spare() || self.0.roll.get() == appender.open_segment())
-            && self.0.closed.borrow().len() <= MAX_CLOSED_SEGMENTS
+            && (self.0.closed.borrow().len() <= MAX_CLOSED_SEGMENTS || self.0.sealing_waits.get())
             && !(self.0.stopping.get() && appender.is_drained())
+    }
+
+    /// For the owner's sealing: waits for an entry, which must not in turn wait for a seal.
+    pub async fn until_durable_for_sealing(&self, ticket: Ticket) {
+        self.0.sealing_waits.set(true);
+        self.0.files_changed.notify();
+        self.until_durable(ticket).await;
+        self.0.sealing_waits.set(false);
     }
 
     /// `unused` are listed segments in which recovery found nothing, in order.

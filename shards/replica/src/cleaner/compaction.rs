@@ -47,6 +47,8 @@ struct Pass {
     /// From the replica's start to the last that may be compacted.
     offsets: Range<Offset>,
     done: Compaction,
+    /// Some replica may not have the tombstones from here on.
+    shared_end: Offset,
 }
 
 impl Pass {
@@ -65,10 +67,14 @@ impl Pass {
         }
     }
 
-    /// Tombstones below this have stayed long enough.
+    /// Tombstones below this have stayed long enough, and reached every replica.
     fn expired_tombstones(&self, now: Timestamp) -> Option<Offset> {
         let cutoff = now.before(self.policy.delete_retention);
-        let expired = self.done.tombstones.iter().take_while(|(_, since)| *since <= cutoff);
+        let expired = self
+            .done
+            .tombstones
+            .iter()
+            .take_while(|(end, since)| *since <= cutoff && *end <= self.shared_end);
         expired.last().map(|(end, _)| *end).filter(|_| !self.done.keeps_tombstones)
     }
 }
@@ -132,12 +138,13 @@ impl Cleaner {
         usage: ReplicaUsage,
     ) -> Result<Option<Pass>, Unreadable> {
         let (log, now) = (self.store.log(), self.store.now());
-        let known = self
-            .store
-            .with(id, |replica| (replica.state.applied.start, replica.cleaning.compaction_goal));
-        let Some((start, goal)) = known else { return Ok(None) };
+        let known = self.store.with(id, |replica| {
+            (replica.state.applied.start, replica.cleaning.compaction_goal, replica.shared_end())
+        });
+        let Some((start, goal, shared_end)) = known else { return Ok(None) };
         let done = log.compaction(id).unwrap_or_default();
-        let mut pass = Pass { id, policy, offsets: start..usage.sealed_end.max(done.end), done };
+        let mut pass =
+            Pass { id, policy, offsets: start..usage.sealed_end.max(done.end), done, shared_end };
         let has_expired = pass.expired_tombstones(now).is_some();
         let is_dirty =
             |bytes: u64| bytes as f64 >= policy.min_dirty_ratio * usage.sealed_bytes as f64;

@@ -2,22 +2,24 @@
 //!
 //! One task keeps watch. It moves starts, surveys the segments and retires the dead ones, all of
 //! which is cheap. A second does the paced copying, so that a long compaction never holds back
-//! space that costs nothing to free.
+//! space that costs nothing to free. A third repairs damage, and a fourth looks for it.
 
 mod activity;
 mod compaction;
 mod key_map;
-
 mod plan;
 mod policy;
+mod repair;
 mod retention;
+mod scrub;
+mod spare;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
 use ringmq_io::Moment;
-use ringmq_io::sync::Signal;
+use ringmq_io::sync::{Budget, Signal};
 use ringmq_log::format::FileNumber;
 use ringmq_log::{Fate, ReplicaUsage, RewriteError, StorageError};
 use ringmq_record::{Offset, ReplicaId, Timestamp};
@@ -25,7 +27,7 @@ use ringmq_record::{Offset, ReplicaId, Timestamp};
 pub use self::activity::Activity;
 
 use self::plan::Planner;
-pub use self::policy::{CleanerConfig, CompactionPolicy, Policy};
+pub use self::policy::{CleanerConfig, CompactionPolicy, Policy, ScrubConfig};
 use crate::Store;
 use crate::pace::Pace;
 
@@ -66,6 +68,8 @@ pub struct Cleaner {
     config: CleanerConfig,
     is_deleted: Box<dyn Fn(ReplicaId) -> bool>,
     pace: Pace,
+    /// Held during a rewrite, a compaction or a repair.
+    copying: Budget,
     planner: RefCell<Planner>,
     /// What the log's files and the replicas' starts were when the last survey began.
     surveyed: Cell<Option<(u64, u64)>>,
@@ -91,6 +95,7 @@ impl Cleaner {
             config,
             is_deleted: Box::new(is_deleted),
             pace: Pace::new(store.io().clone(), config.bytes_per_second),
+            copying: Budget::new(1),
             planner: RefCell::new(Planner::new(store.log().segment_bytes())),
             surveyed: Cell::new(None),
             ticks: Cell::new(0),
@@ -103,6 +108,10 @@ impl Cleaner {
         });
         store.io().spawn(cleaner.clone().watch_forever());
         store.io().spawn(cleaner.clone().copy_forever());
+        store.io().spawn(cleaner.clone().repair_forever());
+        if let Some(scrub) = config.scrub {
+            store.io().spawn(cleaner.clone().scrub_forever(scrub));
+        }
         cleaner
     }
 
@@ -112,6 +121,7 @@ impl Cleaner {
         self.shortest_interval.set(self.shortest_interval.get().min(interval));
         let now = self.store.io().now();
         self.store.with(id, |replica| {
+            replica.is_compacted = policy.compaction.is_some();
             let cleaning = &mut replica.cleaning;
             let delay =
                 if cleaning.policy.is_some() { Duration::ZERO } else { interval.min(FIRST_CHECK) };
@@ -254,12 +264,14 @@ impl Cleaner {
         loop {
             self.ticked.until(|| self.ticks.get() != seen).await;
             seen = self.ticks.get();
+            let turn = self.copying.acquire(1).await;
             // A job changes what is live, and the next is planned only once that is surveyed.
             let worked = match self.rewrite().await {
                 Ok(rewrote) if rewrote && self.is_tight() => Ok(true),
                 Ok(rewrote) => self.compact().await.map(|compacted| rewrote || compacted),
                 failed => failed,
             };
+            drop(turn);
             match worked {
                 Ok(false) => continue,
                 Ok(true) => self.prodded.set(true),

@@ -197,7 +197,12 @@ impl Replica {
         for follower in followers.iter().filter(|follower| is_meant(follower)) {
             let matched = progress(&group.raft, follower.peer.replica).matched;
             let commit = RaftIndex(matched.min(group.raft.raft_log.committed));
-            let heartbeat = Content::Heartbeat { term: self.vote.term, commit, round: *round };
+            let heartbeat = Content::Heartbeat {
+                term: self.vote.term,
+                commit,
+                round: *round,
+                shared_end: self.shared_end,
+            };
             self.post_to(follower.peer, heartbeat, cx);
         }
     }
@@ -285,6 +290,29 @@ impl Replica {
             self.announce(cx);
         }
         is_busy
+    }
+
+    /// Finds how far every member has got, and tells them. A replica that missed a tombstone that
+    /// the others have dropped could only be replaced, and a majority may need it. Says whether to
+    /// look again.
+    pub(super) fn share_end(&mut self, cx: &mut Context) -> bool {
+        let Some(group) = self.group.as_mut().filter(|_| self.is_compacted) else { return false };
+        let Some(Leadership { followers, sample, .. }) = &mut group.leadership else {
+            return false;
+        };
+        let applied = (self.state.applied.index, self.state.applied.end);
+        let commits =
+            followers.iter().map(|it| progress(&group.raft, it.peer.replica).committed_index);
+        let least = RaftIndex(commits.min().unwrap_or(0));
+        if least < sample.0 {
+            return false;
+        }
+        let (_, end) = std::mem::replace(sample, applied);
+        if end > self.shared_end {
+            self.shared_end = end;
+            self.send_heartbeats(|_| true, cx);
+        }
+        least >= applied.0 && applied.1 > self.shared_end
     }
 
     /// Starts the clocks of the followers that had everything before the entry at `index`.

@@ -9,7 +9,7 @@ use ringmq_io::sync::{Promise, promise};
 use ringmq_log::Urgency;
 use ringmq_log::format::Body;
 use ringmq_log::format::archive::Stored;
-use ringmq_record::{RaftIndex, ReplicaId};
+use ringmq_record::{Offset, RaftIndex, ReplicaId};
 
 use super::followers::{Follower, progress};
 use super::{Context, Peer};
@@ -60,6 +60,8 @@ pub(super) struct Leadership {
     pub round: Round,
     handover: Option<Handover>,
     next_handover: Moment,
+    /// An applied entry and its end, which is shared once every follower has committed it.
+    pub sample: (RaftIndex, Offset),
     /// Counts the changes to its [`Standing`].
     serial: u32,
 }
@@ -319,7 +321,7 @@ impl Replica {
         }
         let now = cx.io.now();
         self.expire_waiters(now);
-        let is_replicating = self.tend_followers(cx);
+        let is_replicating = self.tend_followers(cx) | self.share_end(cx);
         let Some(leadership) = self.leadership_mut() else { return true };
         if let Some(handover) = &mut leadership.handover {
             handover.is_told = false;

@@ -56,13 +56,21 @@ impl Replica {
                     self.take_entries(from, message, &entries, payloads, cx);
                 }
             }
-            Content::Heartbeat { term, commit, round } => {
+            Content::Heartbeat { term, commit, round, shared_end } => {
+                self.shared_end = self.shared_end.max(shared_end);
                 (message.msg_type, message.term) = (MessageType::MsgHeartbeat, term.0);
                 message.commit = commit.min(self.entries.borrow().last()).0;
                 if round > Round(0) {
                     message.context = Bytes::copy_from_slice(&round.0.to_le_bytes());
                 }
+                let applied = self.state.applied.index;
                 self.step_from_leader(from, message, cx);
+                self.apply_committed(cx);
+                // The leader drops tombstones on the strength of this answer, so a restart must not undo it.
+                if self.is_compacted && self.state.applied.index > applied {
+                    self.persist_vote(cx);
+                    self.record(Body::Vote(self.vote.candidate), Bytes::new(), cx.log);
+                }
             }
             Content::Appended { term, index, commit, refusal } if is_member => {
                 (message.msg_type, message.term) = (MessageType::MsgAppendResponse, term.0);

@@ -85,7 +85,7 @@ impl Store {
             }
             batches = &batches[loaded.len()..];
             if log.queued_bytes() > self.0.config.log.max_pending_bytes {
-                log.until_durable(log.last_ticket()).await;
+                log.until_durable_for_sealing(log.last_ticket()).await;
             }
         }
         true
@@ -95,7 +95,7 @@ impl Store {
         let log = self.log();
         let is_carrying = |replica: &mut Replica| !stranded(replica, closed.segment()).is_empty();
         if !self.select(|replica| is_carrying(replica).then_some(())).is_empty() {
-            log.until_durable(log.last_ticket()).await;
+            log.until_durable_for_sealing(log.last_ticket()).await;
         }
         let mut states: Vec<ReplicaState> = Vec::new();
         states.extend(self.0.deleted.take().into_iter().map(|id| (id, None)));
@@ -110,7 +110,7 @@ impl Store {
                 while let Some(ticket) = self.with(id, |replica| replica.last_truncation)
                     && ticket > log.progress().1
                 {
-                    log.until_durable(ticket).await;
+                    log.until_durable_for_sealing(ticket).await;
                 }
                 self.apply_progress();
                 let state = self.with(id, |replica| {
