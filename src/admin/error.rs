@@ -40,6 +40,7 @@ pub enum Code {
     UnknownTopic,
     UnknownPartition,
     UnknownGroup,
+    UnknownNode,
     WrongMethod,
     SlowRequest,
     TopicExists,
@@ -70,7 +71,8 @@ impl Code {
             Self::UnknownPath
             | Self::UnknownTopic
             | Self::UnknownPartition
-            | Self::UnknownGroup => StatusCode::NOT_FOUND,
+            | Self::UnknownGroup
+            | Self::UnknownNode => StatusCode::NOT_FOUND,
             Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             Self::SlowRequest => StatusCode::REQUEST_TIMEOUT,
             Self::TopicExists | Self::GroupActive | Self::LimitReached => StatusCode::CONFLICT,
@@ -145,6 +147,7 @@ impl From<ChangeError> for ApiError {
             ChangeError::InvalidName(_) => Code::InvalidName,
             ChangeError::Exists(_) => Code::TopicExists,
             ChangeError::Unknown => Code::UnknownTopic,
+            ChangeError::UnknownNode(_) => Code::UnknownNode,
             ChangeError::InvalidPartitions(_)
             | ChangeError::NoMorePartitions { .. }
             | ChangeError::InvalidReplicas { .. }
@@ -152,7 +155,6 @@ impl From<ChangeError> for ApiError {
             | ChangeError::NoMove
             | ChangeError::AlreadyPreferred
             | ChangeError::NotInSync
-            | ChangeError::UnknownNode(_)
             | ChangeError::CannotDrain(_) => Code::InvalidRequest,
             ChangeError::TooManyPartitions { .. } => Code::LimitReached,
             ChangeError::Setting(_) => Code::InvalidSetting,

@@ -2,6 +2,8 @@
 //!
 //! Times are milliseconds since the Unix epoch. Requests refuse fields that they do not know.
 
+mod cluster;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
@@ -9,6 +11,7 @@ use std::marker::PhantomData;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
+pub use self::cluster::*;
 pub use super::error::{ApiError, Code};
 pub use super::payload::Payload;
 

@@ -12,7 +12,7 @@ use hyper::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
-use super::api::{fetch, groups, offsets, produce, query, topics};
+use super::api::{cluster, fetch, groups, offsets, produce, query, topics};
 use super::error::{ApiError, Code, quote};
 use super::guard;
 use super::request::{Answer, Reply, Request, Service};
@@ -49,6 +49,9 @@ macro_rules! routes {
 routes! {
     GET "/health" Public health;
     GET "/api/v1/shards" Read shards;
+    GET "/api/v1/cluster" Read cluster::status;
+    POST "/api/v1/cluster/nodes/{}/drain" Change cluster::drain;
+    POST "/api/v1/cluster/nodes/{}/remove" Change cluster::remove;
     GET "/api/v1/topics" Read topics::list;
     POST "/api/v1/topics" Change topics::create;
     GET "/api/v1/topics/{}" Read topics::describe;

@@ -32,7 +32,7 @@ use ringmq_replica::{AppendError, Cleaner, Leader, Status, Store};
 use rustc_hash::FxHashMap;
 
 pub use self::directories::DirectoryStatus;
-pub use self::fetch::{Fetch, Fetched, PartitionFetch};
+pub use self::fetch::{Fetch, Fetched, PartitionFetch, Vicinity};
 pub use self::health::{Health, Share, Trouble};
 pub use self::leaders::{Leadership, locate};
 pub use self::membership::ServiceError;

@@ -2,7 +2,7 @@
 
 use super::client::group_path;
 use super::session::{Consent, Outcome, Session, or_all};
-use super::terminal::{counted, escape, titled_table};
+use super::terminal::{cell, counted, escape, or_dash, titled_table};
 use super::when;
 use crate::admin::model::{
     Deleted, GroupDetail, GroupPartition, GroupSummary, Member, MovedOffset, Point, ResetGroup,
@@ -91,14 +91,6 @@ impl GroupCommand {
             }
         }
     }
-}
-
-fn or_dash(text: &str) -> String {
-    if text.is_empty() { "-" } else { text }.to_owned()
-}
-
-fn cell(value: Option<impl ToString>) -> String {
-    or_dash(&value.map(|value| value.to_string()).unwrap_or_default())
 }
 
 fn moves(moved: &[MovedOffset]) -> String {

@@ -2,6 +2,7 @@
 
 mod address;
 mod client;
+mod cluster;
 mod consume;
 mod group;
 mod lines;
@@ -85,7 +86,15 @@ enum RemoteCommand {
         #[command(flatten)]
         options: Options,
     },
-    /// Send each line of standard input as a message
+    /// Inspect the cluster, drain and remove nodes, and recover from losing them
+    #[command(after_help = cluster::EXAMPLES)]
+    Cluster {
+        #[command(subcommand)]
+        command: cluster::ClusterCommand,
+        #[command(flatten)]
+        options: Options,
+    },
+/// Send each line of standard input as a message
     Produce {
         #[command(flatten)]
         command: produce::Produce,
@@ -114,7 +123,8 @@ impl RemoteCommand {
         match self {
             Self::Topic { command, options } => command.run(session(options)?),
             Self::Group { command, options } => command.run(session(options)?),
-            Self::Produce { command, options } => command.run(session(options)?),
+            Self::Cluster { command, options } => command.run(session(options)?),
+Self::Produce { command, options } => command.run(session(options)?),
             Self::Consume { command, options } => command.run(session(options)?),
             Self::Query { command, options } => command.run(session(options)?),
         }

@@ -58,6 +58,18 @@ pub fn counted(count: i64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+pub fn or_dash(text: &str) -> String {
+    if text.is_empty() { "-" } else { text }.to_owned()
+}
+
+pub fn cell(value: Option<impl ToString>) -> String {
+    or_dash(&value.map(|value| value.to_string()).unwrap_or_default())
+}
+
+pub fn listed(numbers: &[i32]) -> String {
+    or_dash(&numbers.iter().map(i32::to_string).collect::<Vec<_>>().join(","))
+}
+
 pub fn rounded_size(bytes: u64) -> String {
     match bytes.max(1).ilog2() / 10 {
         0 => format!("{bytes} B"),

@@ -1,6 +1,7 @@
 //! The handlers of `/api/v1`. They parse, decode and encode here, and leave the rest to a shard.
 
 mod assignment;
+pub mod cluster;
 pub mod fetch;
 pub mod groups;
 pub mod offsets;
