@@ -5,7 +5,7 @@ use std::future::ready;
 use std::rc::Rc;
 
 use ringmq_record::Offset;
-use ringmq_replica::{Cleaner, CleanerConfig, CompactionPolicy, Policy};
+use ringmq_replica::{Cleaner, CleanerConfig, CompactionPolicy, Policy, ScrubConfig};
 
 use super::routing::Outcome;
 use super::{Broker, PartitionError, Target};
@@ -43,6 +43,10 @@ impl Broker {
                 // The tail cache gives way to it.
                 key_map_bytes: (limits.pool / 2 / self.0.stores.len()).min(MAX_KEY_MAP_BYTES),
                 max_inflated_bytes: limits.decoder,
+                scrub: settings.log_scrub_interval.map(|interval| ScrubConfig {
+                    interval,
+                    bytes_per_second: settings.log_scrub_bytes_per_second,
+                }),
             };
             let start = |store| {
                 let broker = self.clone();

@@ -6,6 +6,7 @@
 mod address;
 mod budget;
 mod cleanup;
+mod directories;
 mod edit;
 mod error;
 mod file;

@@ -11,6 +11,7 @@ use super::address::{
     Endpoint, HostAndPort, PeerList, RackName, Reachable, VersionRange, Versions,
 };
 use super::cleanup::{CleanupPolicy, Fraction, Policies, Ratio, SizeLimit, TimeLimit};
+use super::directories::DirectoryList;
 use super::error::SettingError;
 use super::format::{
     Address, BOOLEAN, Choice, Cores, Count, Directory, Flush, Format, HostName, KAFKA_MAX, Kind,
@@ -78,7 +79,11 @@ node_settings! {
     /// Where the node keeps its data. Created if missing, and locked against a second process.
     "data.dir" data_dir: PathBuf = "./data", Directory;
 
-    /// Where the indexes are kept. They are rebuilt if they are lost. `auto` is `data.dir`.
+    /// More data directories, usually one on each further disk. Logs are spread over all of them. A
+    /// node in a cluster starts without those that are bad.
+    "data.extra.dirs" data_extra_dirs: Option<Vec<PathBuf>> = "none", Or("none", DirectoryList);
+
+    /// Where the indexes are kept. They are rebuilt if they are lost. `auto` is beside the data.
     "index.dir" index_dir: Option<PathBuf> = "auto", Or("auto", Directory);
 
     /// The address that every listener binds.
@@ -131,7 +136,7 @@ node_settings! {
     "kafka.external.advertise" kafka_external_advertise: Option<HostAndPort> = "auto",
         Or("auto", Reachable);
 
-/// The port for `/health` and the JSON API. 0 is any free port.
+    /// The port for `/health` and the JSON API. 0 is any free port.
     "http.port" http_port: Option<u16> = "9644", PORT;
 
     /// When a producer is answered: `sync` once its records are on stable storage, `async` once
@@ -193,6 +198,14 @@ node_settings! {
     "log.cleaner.io.max.bytes.per.second" log_cleaner_io_max_bytes_per_second: usize = "64MiB",
         Size(KIB..=TIB);
 
+    /// How often all stored records are read, so that damage is found and repaired from other
+    /// replicas. The first pass begins 15 minutes after the start, or after this time if it is less.
+    "log.scrub.interval.ms" log_scrub_interval: Option<Duration> = "7d",
+        Or("off", Time(Duration::from_millis(100)..=YEAR));
+
+    /// The pace of that reading, for each commit log.
+    "log.scrub.bytes.per.second" log_scrub_bytes_per_second: usize = "4MiB", Size(KIB..=TIB);
+
     /// Whether an index of keys is built for `ringmq query`, which otherwise scans.
     "log.key.index" log_key_index: bool = "false", BOOLEAN;
 
@@ -230,7 +243,7 @@ node_settings! {
     /// How long a node must have been back before it is given its leaderships again.
     "leader.rebalance.delay.ms" leader_rebalance_delay: Duration = "5s", Time(Duration::ZERO..=YEAR);
 
-/// Whether a topic is created when a client first asks for it.
+    /// Whether a topic is created when a client first asks for it.
     "auto.create.topics.enable" auto_create_topics_enable: bool = "true", BOOLEAN;
 
     /// Whether topics can be deleted.
@@ -320,7 +333,7 @@ node_settings! {
     /// For tests of upgrades: the node claims to work at these versions of the cluster.
     "pretend.versions" pretend_versions: Option<Versions> = "none", Or("none", VersionRange);
 
-/// The least severe messages that are written to standard error.
+    /// The least severe messages that are written to standard error.
     "log.level" log_level: Level = "info",
         Choice(&[
             ("error", Level::ERROR),
@@ -410,6 +423,7 @@ impl Settings {
     /// Refuses values that do not work together.
     pub fn validate(&self) -> Result<(), SettingError> {
         self.check_compaction_lags("log.cleaner.")?;
+        self.check_data_dirs()?;
         if self.group_min_session_timeout > self.group_max_session_timeout {
             return Err(SettingError::Conflict(
                 "group.min.session.timeout.ms is above group.max.session.timeout.ms".to_owned(),

@@ -36,7 +36,7 @@ impl StorageError {
     }
 
     /// Whether space or descriptors ran out, which harms nothing and may pass.
-    pub(crate) fn is_shortage(&self) -> bool {
+    pub fn is_shortage(&self) -> bool {
         const ENFILE: i32 = 23;
         const EMFILE: i32 = 24;
         self.io_error().is_some_and(|error| {

@@ -145,7 +145,7 @@ struct Shared {
     first_unsealed: Cell<FileNumber>,
     /// Whether the owner has given up sealing, so that stopping need not wait.
     leaves_unsealed: Cell<bool>,
-    /// Whether the next seal needs entries written first.
+    /// Whether writing must not wait for the next seal.
     sealing_waits: Cell<bool>,
     /// Each task that waits for disk space holds a permit.
     shortages: Budget,
@@ -333,6 +333,7 @@ impl Log {
     /// Lets [`stop`](Self::stop) end although a segment is not sealed. The next start replays it.
     pub fn leave_unsealed(&self) {
         self.0.leaves_unsealed.set(true);
+self.0.sealing_waits.set(true);
         self.0.files_changed.notify();
     }
 

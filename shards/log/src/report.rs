@@ -45,6 +45,7 @@ impl Log {
         }
         for entry in scan.entries.iter().filter(|entry| !entry.intact) {
             if let Some(extent) = entry.header.body.extent() {
+                self.suspect(entry.header.replica, extent.last());
                 self.report(format_args!(
                     "{path:?} has a damaged batch: replica {}, offsets {} to {}",
                     entry.header.replica,

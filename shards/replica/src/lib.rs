@@ -27,7 +27,7 @@ use ringmq_log::Urgency;
 use ringmq_record::{Offset, ProducerEpoch, RaftIndex, ReplicaId, Sequence, Term, Timestamp};
 use rkyv::{Archive, Deserialize, Serialize};
 
-pub use self::cleaner::{Activity, Cleaner, CleanerConfig, CompactionPolicy, Policy};
+pub use self::cleaner::{Activity, Cleaner, CleanerConfig, CompactionPolicy, Policy, ScrubConfig};
 pub use self::format::{Member, Membership, Plan};
 pub use self::keys::{Hit, KeyError, KeyIndexing, KeySearch};
 pub use self::membership::Goal;

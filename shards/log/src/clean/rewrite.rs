@@ -1,13 +1,15 @@
 //! Copies the live batches of some segments, sorted by replica and apart by class.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use ringmq_record::ReplicaId;
+use bytes::Bytes;
+use ringmq_record::{ReplicaId, Timestamp};
 use rustc_hash::FxHashMap;
 
 use super::{Class, Copier, Fate};
 use crate::error::StorageError;
-use crate::format::{Extent, FileNumber, Row};
+use crate::format::{Compaction, Extent, FileNumber, Row};
 use crate::index::{Cursor, Table};
 use crate::{Location, Log};
 
@@ -25,11 +27,14 @@ pub enum RewriteError {
     Storage(#[from] StorageError),
 }
 
-struct Rewrite<'a, F, P> {
+struct Rewrite<'a, F, P, S> {
     log: &'a Log,
     copier: &'a mut Copier,
     fate: F,
     pace: P,
+    spare: S,
+    /// Those of the replicas whose compacted batches were replaced.
+    compactions: BTreeMap<ReplicaId, Compaction>,
     /// Each replica's class when it was first met, so that a change cannot make it miss its pass.
     classes: FxHashMap<ReplicaId, Class>,
 }
@@ -43,16 +48,34 @@ impl Log {
         fate: impl Fn(ReplicaId) -> Fate,
         pace: impl AsyncFn(usize),
     ) -> Result<(), RewriteError> {
+        self.mend(segments, fate, pace, async |_, _| None).await
+    }
+
+    /// As [`rewrite`](Self::rewrite), with `spare` to give the greatest timestamp and the bytes of
+    /// each batch that cannot be read. That copy may have records which compaction had removed.
+    pub async fn mend(
+        &self,
+        segments: &[FileNumber],
+        fate: impl Fn(ReplicaId) -> Fate,
+        pace: impl AsyncFn(usize),
+        spare: impl AsyncFn(ReplicaId, Extent) -> Option<(Timestamp, Bytes)>,
+    ) -> Result<(), RewriteError> {
         let mut copier = self.copier();
-        let classes = FxHashMap::default();
-        let outcome =
-            Rewrite { log: self, copier: &mut copier, fate, pace, classes }.run(segments).await;
+        let (classes, compactions) = Default::default();
+        let rewrite =
+            Rewrite { log: self, copier: &mut copier, fate, pace, spare, compactions, classes };
+        let outcome = rewrite.run(segments).await;
         copier.abandon().await;
         outcome
     }
 }
 
-impl<F: Fn(ReplicaId) -> Fate, P: AsyncFn(usize)> Rewrite<'_, F, P> {
+impl<F, P, S> Rewrite<'_, F, P, S>
+where
+    F: Fn(ReplicaId) -> Fate,
+    P: AsyncFn(usize),
+    S: AsyncFn(ReplicaId, Extent) -> Option<(Timestamp, Bytes)>,
+{
     async fn run(mut self, segments: &[FileNumber]) -> Result<(), RewriteError> {
         let mut indexes = Vec::new();
         for &segment in segments {
@@ -72,7 +95,8 @@ impl<F: Fn(ReplicaId) -> Fate, P: AsyncFn(usize)> Rewrite<'_, F, P> {
                 break;
             }
         }
-        Ok(self.copier.commit(segments, &[]).await?)
+        let compactions: Vec<_> = self.compactions.into_iter().collect();
+        Ok(self.copier.commit(segments, &compactions).await?)
     }
 
     fn is_listed(&self, segment: FileNumber) -> bool {
@@ -134,29 +158,54 @@ impl<F: Fn(ReplicaId) -> Fate, P: AsyncFn(usize)> Rewrite<'_, F, P> {
         replica: ReplicaId,
         chunk: &mut Vec<(Extent, Location)>,
     ) -> Result<(), RewriteError> {
+        let mut limit = CHUNK_BYTES;
         loop {
             let held = self.log.0.retirement.hold();
             // A segment that died meanwhile may be gone already.
             chunk.retain(|(extent, at)| {
                 self.is_listed(at.segment) && self.is_live(replica, *extent, at.segment)
             });
-            let Some(&(_, first)) = chunk.first() else { return Ok(()) };
-            let (loaded, read_bytes) = self.log.read_some(replica, chunk, CHUNK_BYTES).await;
+            let Some(&(extent, first)) = chunk.first() else { return Ok(()) };
+            let (loaded, read_bytes) = self.log.read_some(replica, chunk, limit).await;
             drop(held);
-            if loaded.is_empty() {
-                return Err(RewriteError::Unreadable(first.segment));
+            // One bad block fails a whole read, so from then on each batch gets a read of its own.
+            if loaded.is_empty() && std::mem::take(&mut limit) == 0 {
+                self.replace(replica, extent, first.segment).await?;
+                chunk.remove(0);
             }
             chunk.drain(..loaded.len());
             for stored in loaded {
-                let batch = stored.detached(self.log.0.io.pool());
-                // Dead offsets would make a survey take part of the copy for dead, again and again.
-                let Extent { first, end, .. } = stored.extent;
-                let first = first.max((self.fate)(replica).start);
-                if first < end {
-                    self.copier.push(replica, Extent { first, ..stored.extent }, batch).await?;
-                }
+                self.push(replica, stored.extent, stored.detached(self.log.0.io.pool())).await?;
             }
             (self.pace)(read_bytes).await;
         }
+    }
+
+    async fn replace(
+        &mut self,
+        replica: ReplicaId,
+        extent: Extent,
+        segment: FileNumber,
+    ) -> Result<(), RewriteError> {
+        let spare = (self.spare)(replica, extent).await;
+        let (max_time, batch) = spare.ok_or(RewriteError::Unreadable(segment))?;
+        if let Some(done) = self.log.compaction(replica) {
+            self.compactions.entry(replica).or_insert(done).reopen(extent.first);
+        }
+        Ok(self.push(replica, Extent { max_time, ..extent }, batch).await?)
+    }
+
+    async fn push(
+        &mut self,
+        replica: ReplicaId,
+        extent: Extent,
+        batch: Bytes,
+    ) -> Result<(), StorageError> {
+        // Dead offsets would make a survey take part of the copy for dead, again and again.
+        let first = extent.first.max((self.fate)(replica).start);
+        if first < extent.end {
+            self.copier.push(replica, Extent { first, ..extent }, batch).await?;
+        }
+        Ok(())
     }
 }

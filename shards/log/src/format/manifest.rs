@@ -125,6 +125,13 @@ impl Compaction {
         self.floors.retain(|(below, _)| *below > end);
         self.floors.insert(0, (end, first));
     }
+
+    /// Notes that superseded records may be back from `first` on, so that the next pass looks there
+    /// again, before any tombstone after them goes.
+    pub(crate) fn reopen(&mut self, first: Offset) {
+        self.end = self.end.min(first);
+        self.tombstones.iter_mut().for_each(|(end, _)| *end = first.min(*end));
+    }
 }
 
 #[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]

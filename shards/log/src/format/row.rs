@@ -28,6 +28,12 @@ pub struct Extent {
     pub max_time: Timestamp,
 }
 
+impl Extent {
+    pub fn last(&self) -> Offset {
+        Offset(self.end.0 - 1)
+    }
+}
+
 /// In an index, a batch: `target` is its position. In a directory, a span of batches: `target` is
 /// their segment. In an inner page, the last key of the page `target`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -73,6 +73,9 @@ impl Log {
                 .await
             });
             if let Err(error) = sealed.await {
+                if !error.is_shortage() {
+                    self.suspect(replica, next.get());
+                }
                 self.report(error);
                 return Err(Unreadable(next.get()));
             }
@@ -80,6 +83,7 @@ impl Log {
                 if self.0.is_dead.borrow()(replica, from) {
                     return Err(Unreadable(from));
                 }
+                self.suspect(replica, from);
                 let directory = self.0.catalog.directory();
                 self.report(format_args!(
                     "{directory:?} is damaged: no batch holds offset {from} of replica {replica}"

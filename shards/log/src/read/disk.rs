@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use ringmq_io::{BLOCK, whole_blocks};
-use ringmq_record::{Offset, ReplicaId};
+use ringmq_record::ReplicaId;
 
 use super::Loaded;
 use crate::error::{AtPath, StorageError};
@@ -20,12 +20,30 @@ const MAX_MERGED_BYTES: usize = 512 << 10;
 pub(super) struct DiskRead {
     segment: FileNumber,
     bytes: Range<usize>,
-    batches: Range<usize>,
+    pub batches: Range<usize>,
 }
 
 impl DiskRead {
-    fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.bytes.len()
+    }
+
+    /// Where one of its batches is among its `contents`, if it is intact.
+    pub fn parse(
+        &self,
+        framing: &mut Framing,
+        contents: &[u8],
+        replica: ReplicaId,
+        (extent, Location { position, .. }): (Extent, Location),
+    ) -> Option<Range<usize>> {
+        let start = position as usize - self.bytes.start;
+        let whole = contents.get(start..)?;
+        let parsed = framing.parse(whole, position).filter(|parsed| {
+            matches!(parsed.frame, Frame::Entry(header) if header.replica == replica
+                && header.body.extent() == Some(extent))
+                && parsed.payload_is_intact(whole)
+        })?;
+        Some(start + parsed.header_bytes..start + parsed.total_bytes())
     }
 }
 
@@ -83,8 +101,11 @@ impl Log {
                 self.check_entries(replica, wanted, read, contents, &mut loaded)
             }) {
                 // A full disk may have taken a dead batch from under its reader.
-                let last = Offset(batches[loaded.len()].0.end.0 - 1);
+                let last = batches[loaded.len()].0.last();
                 if !self.0.is_dead.borrow()(replica, last) {
+                    if !error.is_shortage() {
+                        self.suspect(replica, last);
+                    }
                     self.report(error);
                 }
                 break;
@@ -93,7 +114,10 @@ impl Log {
         loaded
     }
 
-    async fn read_blocks(&self, read: &DiskRead) -> Result<(Framing, Bytes), StorageError> {
+    pub(super) async fn read_blocks(
+        &self,
+        read: &DiskRead,
+    ) -> Result<(Framing, Bytes), StorageError> {
         let catalog = &self.0.catalog;
         let generation = catalog.segment(read.segment)?.generation;
         let file = catalog.segment_file(read.segment).await?;
@@ -111,15 +135,10 @@ impl Log {
         (mut framing, contents): (Framing, Bytes),
         loaded: &mut Vec<Loaded>,
     ) -> Result<(), StorageError> {
-        for &(extent, Location { segment, position, .. }) in wanted {
-            let start = position as usize - read.bytes.start;
-            let whole = contents.get(start..).unwrap_or_default();
-            let parsed = framing.parse(whole, position).filter(|parsed| {
-                matches!(parsed.frame, Frame::Entry(header) if header.replica == replica
-                    && header.body.extent() == Some(extent))
-                    && parsed.payload_is_intact(whole)
-            });
-            let Some(parsed) = parsed else {
+        for &(extent, location) in wanted {
+            let Some(batch) = read.parse(&mut framing, &contents, replica, (extent, location))
+            else {
+                let Location { segment, position, .. } = location;
                 let reason = format!(
                     "the batch at position {position} fails its checksum (replica {replica}, \
                      offsets {} to {})",
@@ -129,8 +148,7 @@ impl Log {
                 let path = self.0.catalog.path(FileKind::Segment, segment);
                 return Err(StorageError::damaged(&path, reason));
             };
-            let batch = contents.slice(start + parsed.header_bytes..start + parsed.total_bytes());
-            loaded.push(Loaded { extent, batch, held: read.size() });
+            loaded.push(Loaded { extent, batch: contents.slice(batch), held: read.size() });
         }
         Ok(())
     }

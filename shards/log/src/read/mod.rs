@@ -2,6 +2,7 @@
 
 mod ahead;
 mod disk;
+mod scrub;
 mod tail;
 
 use std::ops::ControlFlow;
@@ -11,6 +12,7 @@ use ringmq_io::Pool;
 use ringmq_record::{BATCH_HEADER_BYTES, Offset, ReplicaId};
 
 pub(crate) use self::ahead::ReadAhead;
+pub use self::scrub::Scrubbed;
 pub(crate) use self::tail::TailCache;
 use crate::error::Unreadable;
 use crate::format::{Extent, MAX_HEADER_BYTES, header_bytes};

@@ -18,4 +18,7 @@ pub struct Activity {
     /// The passes that left keys to the next, for lack of memory.
     pub partial_passes: u64,
     pub commits_within_passes: u64,
+    /// Passes of the scrub over all sealed segments.
+    pub scrubs: u64,
+    pub repaired_batches: u64,
 }

@@ -56,4 +56,14 @@ pub struct CleanerConfig {
     pub key_map_bytes: usize,
     /// A batch that inflates to more is not compacted.
     pub max_inflated_bytes: usize,
+    /// Without it, damage is repaired only when a read meets it.
+    pub scrub: Option<ScrubConfig>,
+}
+
+/// How often, and how fast, all sealed segments are read to find damage.
+#[derive(Clone, Copy, Debug)]
+pub struct ScrubConfig {
+    /// From the start of one pass to the start of the next.
+    pub interval: Duration,
+    pub bytes_per_second: usize,
 }

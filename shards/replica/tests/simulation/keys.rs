@@ -262,6 +262,7 @@ impl Node {
             bytes_per_second: 100 << 20,
             key_map_bytes: 256 << 10,
             max_inflated_bytes: 1 << 20,
+            scrub: None,
         };
         let compaction = Some(CompactionPolicy {
             min_dirty_ratio: 0.0,

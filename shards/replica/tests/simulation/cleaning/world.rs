@@ -67,6 +67,7 @@ impl World {
             bytes_per_second: random.choice([1 << 20, 16 << 20]).unwrap(),
             key_map_bytes: random.choice([256, 1024, 64 << 10]).unwrap(),
             max_inflated_bytes: 1 << 20,
+            scrub: None,
         };
         let mut world = Self {
             simulation,
