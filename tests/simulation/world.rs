@@ -62,11 +62,6 @@ pub struct World {
     pub simulation: Rc<Simulation>,
 }
 
-thread_local! {
-    /// Mapping a new one would take longer than a seed.
-    static POOL: Pool = Pool::new(MEMORY);
-}
-
 pub fn run(seed: u64) -> Outcome {
     let mut world = World::new(seed);
     world.found();
@@ -90,7 +85,7 @@ impl Drop for World {
 impl World {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let (simulation, pool) = (Rc::new(Simulation::new(random.u64(..))), POOL.with(Pool::clone));
+        let (simulation, pool) = (Rc::new(Simulation::new(random.u64(..))), Pool::new(MEMORY));
         let io = simulation.add_machine().boot(pool.clone());
         let network = Network::new(io.clone(), random.fork());
         network.weather.set(CALM);

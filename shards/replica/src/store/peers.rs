@@ -118,8 +118,8 @@ impl Store {
             self.0.prod.notify();
         }
         self.act_on_site_events();
-        // A leader on a dead site would never be given up.
-        if !is_alive {
+        // A leader on a dead site would never be given up, and a log that is fed would never stop.
+        if !is_alive || self.log().is_stopping() {
             return Ok(());
         }
         let mut payloads = &payloads[..];
