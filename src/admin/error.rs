@@ -1,11 +1,10 @@
 //! Why a request was refused, and the API's error for each of the broker's.
 
 use hyper::StatusCode;
-use ringmq_record::BatchError;
-use ringmq_replica::AppendError;
+
 use serde::{Deserialize, Serialize};
 
-use crate::broker::PartitionError;
+use crate::broker::remote::{Fault, FaultKind};
 use crate::cluster::ChangeError;
 
 /// The most of a client's text that an error repeats.
@@ -45,6 +44,8 @@ pub enum Code {
     SlowRequest,
     TopicExists,
     GroupActive,
+    /// A promotion or a recovery would lose more than it has been allowed to.
+    Unsafe,
     LimitReached,
     TooLarge,
     NotJson,
@@ -75,7 +76,9 @@ impl Code {
             | Self::UnknownNode => StatusCode::NOT_FOUND,
             Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             Self::SlowRequest => StatusCode::REQUEST_TIMEOUT,
-            Self::TopicExists | Self::GroupActive | Self::LimitReached => StatusCode::CONFLICT,
+            Self::TopicExists | Self::GroupActive | Self::Unsafe | Self::LimitReached => {
+                StatusCode::CONFLICT
+            }
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::NotJson => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::OffsetOutOfRange => StatusCode::RANGE_NOT_SATISFIABLE,
@@ -85,18 +88,27 @@ impl Code {
             Self::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
         }
     }
+}
 
-    fn of_append(error: AppendError) -> Self {
-        match error {
-            AppendError::UnknownReplica => Self::UnknownTopic,
-            AppendError::DiskFull => Self::DiskFull,
-            AppendError::NotLeader | AppendError::TooFewCopies { .. } | AppendError::Swamped => {
-                Self::Unavailable
-            }
-            AppendError::Undecided | AppendError::TooFewCopiesAfterAppend => Self::TimedOut,
-            AppendError::TooManyProducers
-            | AppendError::StaleEpoch { .. }
-            | AppendError::OutOfOrder { .. } => Self::Internal,
+impl From<FaultKind> for Code {
+    fn from(kind: FaultKind) -> Self {
+        match kind {
+            FaultKind::NotLeader | FaultKind::Unavailable => Self::Unavailable,
+            FaultKind::Undecided => Self::TimedOut,
+            FaultKind::Loading => Self::Busy,
+            FaultKind::UnknownTopic => Self::UnknownTopic,
+            FaultKind::UnknownPartition => Self::UnknownPartition,
+            FaultKind::UnknownGroup => Self::UnknownGroup,
+            FaultKind::InvalidName => Self::InvalidName,
+            FaultKind::InvalidRecord => Self::InvalidRecord,
+            FaultKind::NotAllowed => Self::NotAllowed,
+            FaultKind::GroupActive => Self::GroupActive,
+            FaultKind::TooLarge => Self::TooLarge,
+            FaultKind::OutOfRange => Self::OffsetOutOfRange,
+            FaultKind::OutOfMemory => Self::LimitReached,
+            FaultKind::DiskFull => Self::DiskFull,
+            FaultKind::Unreadable => Self::Unreadable,
+            FaultKind::Other => Self::Internal,
         }
     }
 }
@@ -123,21 +135,9 @@ impl ApiError {
     }
 }
 
-impl From<PartitionError> for ApiError {
-    fn from(error: PartitionError) -> Self {
-        let code = match error {
-            PartitionError::Unknown | PartitionError::UnknownTopicId => Code::UnknownTopic,
-            PartitionError::Internal => Code::NotAllowed,
-            PartitionError::NotLeader => Code::Unavailable,
-            PartitionError::AnswerTooLarge(_) => Code::TooLarge,
-            PartitionError::OutOfRange(_) => Code::OffsetOutOfRange,
-            PartitionError::Unreadable(_) => Code::Unreadable,
-            PartitionError::Batch(BatchError::TooLarge { .. }) => Code::TooLarge,
-            PartitionError::Batch(_) => Code::InvalidRecord,
-            PartitionError::Append(error) => Code::of_append(error),
-            PartitionError::OldTerm | PartitionError::FutureTerm => Code::Internal,
-        };
-        Self::new(code, error)
+impl From<Fault> for ApiError {
+    fn from(fault: Fault) -> Self {
+        Self::new(fault.kind.into(), fault.message)
     }
 }
 
@@ -166,7 +166,7 @@ impl From<ChangeError> for ApiError {
             | ChangeError::Removed(_)
             | ChangeError::Incompatible(..)
             | ChangeError::TooManyNodes(_) => Code::Internal,
-            ChangeError::Storage(error) => Code::of_append(error),
+            ChangeError::Storage(error) => FaultKind::from(error).into(),
         };
         Self::new(code, error)
     }

@@ -96,7 +96,13 @@ impl Gateway {
         Ok(outcome?.expect("this call was still waiting"))
     }
 
-    pub async fn metadata(&self) -> Result<Arc<Metadata>, ApiError> {
-        self.call(async |broker| Arc::clone(&broker.metadata())).await
+    /// It has `topic` if that has been created through any node.
+    pub async fn metadata_with(&self, topic: &str) -> Result<Arc<Metadata>, ApiError> {
+        let topic = topic.to_owned();
+        let look = async move |broker: Broker| match broker.metadata().topic(&topic).is_some() {
+            true => Arc::clone(&broker.metadata()),
+            false => broker.fresh_metadata().await,
+        };
+        self.call(look).await
     }
 }

@@ -27,7 +27,10 @@ pub struct TopicSummary {
     pub partitions: usize,
     /// The offsets between starts and ends, of which compaction may have emptied some.
     pub messages: i64,
+    /// Of one replica of each partition.
     pub bytes: u64,
+    /// The partitions that those two lack, as no leader answered.
+    pub unavailable: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,9 +45,14 @@ pub struct TopicDetail {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Partition {
     pub partition: i32,
-    pub start: i64,
-    pub end: i64,
-    pub bytes: u64,
+    #[serde(flatten)]
+    pub placement: Placement,
+    pub start: Option<i64>,
+    pub end: Option<i64>,
+    pub bytes: Option<u64>,
+    /// Why those three are unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -251,7 +259,8 @@ pub struct GroupPartition {
     pub topic: String,
     pub partition: i32,
     pub committed: Option<i64>,
-    pub end: i64,
+    /// `None` if no leader answered. The group's lag then lacks this partition's.
+    pub end: Option<i64>,
     pub lag: Option<i64>,
     pub member: Option<String>,
 }

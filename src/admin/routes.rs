@@ -12,7 +12,7 @@ use hyper::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
-use super::api::{cluster, fetch, groups, offsets, produce, query, topics};
+use super::api::{cluster, fetch, groups, offsets, produce, query, recovery, topics};
 use super::error::{ApiError, Code, quote};
 use super::guard;
 use super::request::{Answer, Reply, Request, Service};
@@ -52,6 +52,8 @@ routes! {
     GET "/api/v1/cluster" Read cluster::status;
     POST "/api/v1/cluster/nodes/{}/drain" Change cluster::drain;
     POST "/api/v1/cluster/nodes/{}/remove" Change cluster::remove;
+    POST "/api/v1/cluster/nodes/{}/promote" Change recovery::promote;
+    POST "/api/v1/cluster/recover" Change recovery::recover;
     GET "/api/v1/topics" Read topics::list;
     POST "/api/v1/topics" Change topics::create;
     GET "/api/v1/topics/{}" Read topics::describe;

@@ -88,7 +88,7 @@ impl Broker {
     pub async fn fresh_metadata(&self) -> Arc<Metadata> {
         if !self.metadata().is_alone() && self.has_controller().await {
             let deadline = self.io().now() + REFRESH_PATIENCE;
-            self.io().before(deadline, self.give_orders(Vec::new())).await;
+            self.io().before(deadline, self.latest_metadata()).await;
         }
         Arc::clone(&self.metadata())
     }

@@ -32,16 +32,20 @@ impl Broker {
                 }
             }
             Some((_, Purpose::Call)) => {
-                self.0.peers.serve_calls(&*link, async |call| self.answer_call(call).await).await;
+                let answer = async |call| self.answer_call(call, &*link).await;
+                self.0.peers.serve_calls(&*link, answer).await;
             }
             Some((_, Purpose::Probe)) | None => {}
         }
     }
 
-    async fn answer_call(&self, call: Bytes) -> Option<Vec<Bytes>> {
-        match call.split_first()? {
-            (&CLUSTER_CALL, request) => Some(vec![self.0.agent.get()?.answer(request).await?]),
-            _ => None,
-        }
+    /// The first byte of a call picks the service.
+    async fn answer_call(&self, call: Bytes, link: &dyn Link) -> Option<Vec<Bytes>> {
+        let agent = self.0.agent.get()?;
+        let answer = match call.split_first()? {
+            (&CLUSTER_CALL, request) => agent.answer(request).await,
+            (&service, errand) => self.run_errand(service, errand, link).await,
+        };
+        Some(vec![answer?])
     }
 }

@@ -17,6 +17,8 @@ mod memory;
 mod offsets;
 mod produce;
 mod query;
+mod recovery;
+pub mod remote;
 mod routing;
 
 mod watermark;
@@ -40,6 +42,7 @@ pub use self::memory::Memory;
 pub use self::offsets::{Found, Position};
 pub use self::produce::{Durability, PartitionBatch};
 pub use self::query::KeyQuery;
+pub use self::recovery::{Cure, Promotion, Recovery, RecoveryError, RecoveryTerms, Remedy};
 use crate::cluster::{Agent, Edition, Endpoints, GroupKey, LocalSites, Metadata, Place, Seats};
 use crate::config::{Settings, ShardBudget};
 use crate::net::peer::{Carrier, Peers};

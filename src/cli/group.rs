@@ -104,6 +104,10 @@ fn describe(group: &GroupDetail) -> String {
     let GroupDetail { name, state, protocol, lag, members, partitions, .. } = group;
     let count = counted(members.len() as i64, "member");
     let protocol = protocol.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+    let lag = match partitions.iter().all(|partition| partition.end.is_some()) {
+        true => lag.to_string(),
+        false => format!("at least {lag}"),
+    };
     let mut text = escape(&format!("Group {name}: {state}, {count}{protocol}, lag {lag}")) + "\n";
     if !members.is_empty() {
         let titles = ["MEMBER", "INSTANCE", "CLIENT", "HOST", "ASSIGNED"];
@@ -127,6 +131,6 @@ fn member_row(Member { id, instance_id, client_id, host, assignment }: &Member) 
 
 fn partition_row(row: &GroupPartition) -> [String; 6] {
     let GroupPartition { topic, partition, committed, end, lag, member } = row;
-    let (partition, end) = (partition.to_string(), end.to_string());
-    [topic.clone(), partition, cell(*committed), end, cell(*lag), cell(member.as_ref())]
+    let end = end.map_or("unavailable".to_owned(), |end| end.to_string());
+    [topic.clone(), partition.to_string(), cell(*committed), end, cell(*lag), cell(member.as_ref())]
 }

@@ -204,10 +204,12 @@ impl Sender<'_> {
             }
             Err(error) => {
                 let (line, last) = (self.lines[0], self.lines[count - 1]);
-                if let ClientError::Refused(refusal) = &error {
-                    self.stored += refusal.stored.unwrap_or(0);
-                }
-                self.in_doubt = if error.leaves_doubt() { count } else { 0 };
+                let stored = match &error {
+                    ClientError::Refused(refusal) => refusal.stored.unwrap_or(0),
+                    _ => 0,
+                };
+                self.stored += stored;
+                self.in_doubt = if error.leaves_doubt() { count.saturating_sub(stored) } else { 0 };
                 Err(match count {
                     1 => format!("line {line}: {error}").into(),
                     _ => format!("lines {line} to {last}: {error}").into(),

@@ -50,17 +50,19 @@ pub struct Consent {
 impl Consent {
     /// Fails unless whoever is at the terminal agrees.
     pub fn ask(&self, question: &str) -> Outcome {
-        if self.yes || !io::stdin().is_terminal() {
+        if self.yes || !io::stdin().is_terminal() || agrees(question)? {
             return Ok(());
         }
-        write!(io::stderr(), "{} [y/N] ", terminal::escape(question))?;
-        let mut answer = String::new();
-        io::stdin().read_line(&mut answer)?;
-        match answer.trim().to_lowercase().as_str() {
-            "y" | "yes" => Ok(()),
-            _ => Err("nothing was deleted".into()),
-        }
+        Err("nothing was deleted".into())
     }
+}
+
+/// Asks whoever is at the terminal.
+pub fn agrees(question: &str) -> io::Result<bool> {
+    write!(io::stderr(), "{} [y/N] ", terminal::escape(question))?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 /// Reads `KEY=VALUE`.

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::client::topic_path;
 use super::session::{Consent, Outcome, Session, or_all, parse_pair};
-use super::terminal::{counted, escape, rounded_size, titled_table};
+use super::terminal::{cell, counted, escape, listed, rounded_size, titled_table};
 use super::when;
 use crate::admin::model::{
-    AlterTopic, CreateTopic, DeleteRecords, Deleted, FindOffsets, FoundOffset, Point, Position,
-    Setting, TopicDetail, TopicSummary,
+    AlterTopic, CreateTopic, DeleteRecords, Deleted, FindOffsets, FoundOffset, Partition,
+    Placement, Point, Position, Setting, TopicDetail, TopicSummary,
 };
 use crate::config::show_duration;
 
@@ -34,7 +34,7 @@ Examples:
         /// How many partitions [default: the node's num.partitions]
         #[arg(long, short, value_name = "N")]
         partitions: Option<i32>,
-        /// How many copies of each partition [default: 1]
+        /// How many copies of each partition [default: 3, or as many as there are nodes]
         #[arg(long, short, value_name = "N")]
         replicas: Option<i16>,
         /// A topic setting; repeatable
@@ -131,8 +131,9 @@ impl TopicCommand {
             }
             Self::Delete { name, consent } => {
                 let topic: TopicDetail = client.get(&topic_path(&name))?;
-                let messages = topic.partitions.iter().map(|it| it.end - it.start).sum::<i64>();
-                let messages = counted(messages, "message");
+                let counts = topic.partitions.iter().map(|it| Some(it.end? - it.start?));
+                let messages = counts.sum::<Option<i64>>();
+                let messages = messages.map_or("messages".to_owned(), |it| counted(it, "message"));
                 consent.ask(&format!("Delete topic {name} and its {messages}?"))?;
                 let deleted: Deleted = client.delete(&topic_path(&name))?;
                 session.show(&deleted, |_| format!("Deleted topic {}.\n", escape(&name)))
@@ -189,19 +190,34 @@ fn list(topics: &[TopicSummary]) -> String {
     let row = |TopicSummary { name, partitions, messages, bytes, .. }: &TopicSummary| {
         [name.clone(), partitions.to_string(), messages.to_string(), rounded_size(*bytes)]
     };
-    titled_table(["NAME", "PARTITIONS", "MESSAGES", "SIZE"], topics.iter().map(row))
+    let gap = |TopicSummary { name, unavailable, .. }: &TopicSummary| {
+        let partitions = counted(*unavailable as i64, "unavailable partition");
+        escape(&format!("The figures of {name} lack {partitions}.")) + "\n"
+    };
+    let gaps: String = topics.iter().filter(|topic| topic.unavailable > 0).map(gap).collect();
+    titled_table(["NAME", "PARTITIONS", "MESSAGES", "SIZE"], topics.iter().map(row)) + &gaps
+}
+
+fn partition_row(
+    Partition { partition, placement, start, end, bytes, .. }: &Partition,
+) -> [String; 7] {
+    let Placement { leader, replicas, in_sync } = placement;
+    let (partition, size) = (partition.to_string(), cell(bytes.map(rounded_size)));
+    [partition, cell(*start), cell(*end), size, cell(*leader), listed(replicas), listed(in_sync)]
 }
 
 fn describe(topic: &TopicDetail) -> String {
-    let partitions = topic.partitions.iter().map(|it| {
-        [it.partition.to_string(), it.start.to_string(), it.end.to_string(), rounded_size(it.bytes)]
-    });
+    let titles = ["PARTITION", "START", "END", "SIZE", "LEADER", "REPLICAS", "IN-SYNC"];
+    let gap = |Partition { partition, error, .. }: &Partition| {
+        Some(escape(&format!("Partition {partition} is unavailable: {}.", error.as_ref()?)) + "\n")
+    };
+    let gaps: String = topic.partitions.iter().filter_map(gap).collect();
     let settings = topic.settings.iter().filter(|it| it.has_effect || it.source == "topic");
     let settings = settings.map(|it| [it.key.clone(), readable(it), it.source.clone()]);
     format!(
         "{}\n\n{}\n{}",
         escape(&format!("Topic {}, id {}", topic.name, topic.id)),
-        titled_table(["PARTITION", "START", "END", "SIZE"], partitions),
+        titled_table(titles, topic.partitions.iter().map(partition_row)) + &gaps,
         titled_table(["SETTING", "VALUE", "SOURCE"], settings),
     )
 }

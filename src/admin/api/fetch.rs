@@ -1,6 +1,5 @@
 //! Reading records by partition and offset, and waiting for them.
 
-use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,12 +10,8 @@ use super::{all_of, choose, count_within, find_topic};
 use crate::admin::error::{ApiError, Code};
 use crate::admin::model::{self, MAX_RECORDS, Position};
 use crate::admin::request::{Answer, Reply, Request, Service};
-use crate::broker::{Broker, Fetch, Fetched, PartitionFetch, Target};
-
-const MAX_WAIT: Duration = Duration::from_secs(10);
-
-/// What a waiting fetch holds for each partition, on its shard and on the owner's.
-const WAITING_BYTES_PER_PARTITION: usize = 160;
+use crate::broker::Broker;
+use crate::broker::remote::{PartitionKey, Portion};
 
 pub async fn fetch(mut request: Request) -> Answer {
     let model::Fetch { mut positions, max_records, wait_ms } = request.parse()?;
@@ -25,7 +20,7 @@ pub async fn fetch(mut request: Request) -> Answer {
     // A long wait must not hold memory that producers need.
     drop(request);
 
-    let metadata = service.gateway.metadata().await?;
+    let metadata = service.gateway.metadata_with(&name).await?;
     let topic = find_topic(&metadata, &name)?;
     let listed: Vec<_> = positions.iter().map(|position| position.partition).collect();
     let chosen = choose(topic, Some(&listed))?;
@@ -35,7 +30,7 @@ pub async fn fetch(mut request: Request) -> Answer {
 
     let mut page = Page::new(max_records);
     if !reader.read(&mut positions, &mut page).await? && wait_ms > 0 {
-        reader.wait(&positions, Duration::from_millis(wait_ms).min(MAX_WAIT)).await?;
+        reader.wait(&positions, Duration::from_millis(wait_ms)).await?;
         reader.read(&mut positions, &mut page).await?;
     }
     Ok(Reply::ok(&model::Fetched { records: page.records, positions, partitions }))
@@ -43,41 +38,33 @@ pub async fn fetch(mut request: Request) -> Answer {
 
 struct Reader {
     service: Arc<Service>,
-    chosen: Vec<(i32, Target)>,
+    chosen: Vec<PartitionKey>,
 }
 
 impl Reader {
-    fn plan(&self, positions: &[Position], max_bytes: usize, max_wait: Duration) -> Fetch {
-        let plan = |(&(_, target), position): (&(i32, Target), &Position)| {
-            Ok(PartitionFetch { target, from: Offset(position.offset), max_bytes })
-        };
-        let partitions = self.chosen.iter().zip(positions).map(plan).collect();
-        Fetch { partitions, min_bytes: 1, max_bytes, max_wait }
+    fn cursors(&self, positions: &[Position]) -> Vec<(PartitionKey, Offset)> {
+        self.chosen.iter().zip(positions).map(|(key, at)| (*key, Offset(at.offset))).collect()
     }
 
     /// Waiting is apart from reading, so that fetches that wake together still read in turns.
     async fn wait(&self, positions: &[Position], limit: Duration) -> Result<(), ApiError> {
-        let (place, fetch) = (self.service.memory.wait()?, self.plan(positions, 0, limit));
-        let wait = async move |broker: Broker| {
-            let cost = fetch.partitions.len() * WAITING_BYTES_PER_PARTITION;
-            let room = broker.memory().waiting_fetches.try_acquire(cost);
-            let room = room.ok_or_else(|| ApiError::busy("too many fetches are waiting"))?;
-            drop((broker.fetch(&fetch, pending()).await, room, place));
-            Ok(())
-        };
-        self.service.gateway.call(wait).await?
+        let (place, cursors) = (self.service.memory.wait()?, self.cursors(positions));
+        let wait =
+            async move |broker: Broker| (broker.watch_anywhere(&cursors, limit).await, place);
+        self.service.gateway.call(wait).await?.0.map_err(|fault| ApiError::busy(&fault.message))
     }
 
     /// Moves `positions` past what it puts on the page, and tells whether any moved.
     async fn read(&self, positions: &mut [Position], page: &mut Page) -> Result<bool, ApiError> {
         let turn = self.service.memory.read().await;
-        let fetch = self.plan(positions, PAGE_BYTES, Duration::ZERO);
-        let read = async move |broker: Broker| (broker.fetch(&fetch, pending()).await.0, turn);
+        let cursors = self.cursors(positions);
+        let read =
+            async move |broker: Broker| (broker.read_anywhere(&cursors, PAGE_BYTES).await, turn);
         let (outcomes, _turn) = self.service.gateway.call(read).await?;
         let mut has_moved = false;
-        for (position, fetched) in positions.iter_mut().zip(all_of(&self.chosen, outcomes)?) {
+        for (position, portion) in positions.iter_mut().zip(all_of(&self.chosen, outcomes)?) {
             let from = position.offset;
-            match self.decode(&fetched, position, page) {
+            match self.decode(&portion, position, page) {
                 Ok(()) => has_moved |= position.offset != from,
                 // The records before a bad batch are given, and the next fetch tells of it.
                 Err(_) if !page.records.is_empty() => return Ok(true),
@@ -93,11 +80,11 @@ impl Reader {
 
     fn decode(
         &self,
-        fetched: &Fetched,
+        portion: &Portion,
         position: &mut Position,
         page: &mut Page,
     ) -> Result<(), BatchError> {
-        for part in &fetched.batches.parts {
+        for part in portion.parts() {
             for batch in ringmq_record::split(part) {
                 if page.is_full() {
                     return Ok(());
@@ -110,7 +97,7 @@ impl Reader {
             }
         }
         if !page.is_full() {
-            position.offset = position.offset.max(fetched.batches.next.0);
+            position.offset = position.offset.max(portion.next.0);
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ringmq_record::Offset;
 
 use super::offsets::resolve;
-use super::{assignment, choose, find_topic};
+use super::{assignment, choose, failure, find_key, find_topic};
 use crate::admin::error::{ApiError, Code, quote};
 use crate::admin::model::{
     Commit, Deleted, GroupDetail, GroupPartition, GroupSummary, Member, MovedOffset, Point,
@@ -13,7 +13,9 @@ use crate::admin::model::{
 };
 use crate::admin::request::{Answer, Reply, Request};
 use crate::broker::Broker;
-use crate::broker::groups::{self, GroupError, MemberDescription, NewOffset};
+use crate::broker::groups::GroupError;
+use crate::broker::remote::{Fault, FaultKind, GroupListing, GroupOffset, MemberReport};
+use crate::cluster::OFFSETS_TOPIC;
 
 const CONSUMER: &str = "consumer";
 
@@ -21,26 +23,33 @@ const CONSUMER: &str = "consumer";
 type Offsets = BTreeMap<(String, i32), i64>;
 
 pub async fn list(request: Request) -> Answer {
-    let groups = request.service.gateway.call(async |broker| broker.list_groups().await).await?;
-    let summarize = |group: groups::GroupSummary| GroupSummary {
-        name: group.id.to_string(),
-        state: group.state.name().to_owned(),
-        protocol_type: group.protocol_type.to_string(),
-        members: group.members,
+    let list = async |broker: Broker| broker.list_groups_anywhere().await;
+    let lists = request.service.gateway.call(list).await?;
+    let faults = (0..).zip(&lists).filter_map(|(index, it)| Some((index, it.as_ref().err()?)));
+    if let Some(error) = failure(faults) {
+        let message = format!("cannot list the groups in {OFFSETS_TOPIC}: {error}");
+        return Err(ApiError { message, ..error });
+    }
+    let summarize = |GroupListing { id, state, protocol_type, members }| GroupSummary {
+        name: id,
+        state,
+        protocol_type,
+        members,
     };
-    let groups = groups.map_err(|error| ApiError::new(code_of(error), error))?;
-    Ok(Reply::ok(&groups.into_iter().map(summarize).collect::<Vec<_>>()))
+    let mut groups: Vec<_> = lists.into_iter().flatten().flatten().map(summarize).collect();
+    groups.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(Reply::ok(&groups))
 }
 
 pub async fn describe(request: Request) -> Answer {
     let (gateway, name) = (&request.service.gateway, request.name.clone());
     let ask = async move |broker: Broker| {
-        let group = broker.describe_group(&name).await.map_err(refusal(&name))?;
-        Ok::<_, ApiError>((group, committed(&broker, &name).await?))
+        let group = broker.describe_group_anywhere(&name).await.map_err(refusal(&name))?;
+        Ok::<_, ApiError>((group, broker.fresh_metadata().await))
     };
-    let (group, offsets) = gateway.call(ask).await??;
-    let is_consumer = &*group.protocol_type == CONSUMER;
-    let member = |described: MemberDescription| Member {
+    let (group, metadata) = gateway.call(ask).await??;
+    let (offsets, is_consumer) = (by_partition(group.offsets), group.protocol_type == CONSUMER);
+    let member = |described: MemberReport| Member {
         assignment: assignment::decode(&described.assignment).filter(|_| is_consumer),
         id: described.id,
         instance_id: described.instance_id,
@@ -49,7 +58,6 @@ pub async fn describe(request: Request) -> Answer {
     };
     let members: Vec<_> = group.members.into_iter().map(member).collect();
 
-    let metadata = gateway.metadata().await?;
     let mut owners: BTreeMap<_, _> =
         offsets.keys().map(|(topic, partition)| ((topic.as_str(), *partition), None)).collect();
     for member in &members {
@@ -60,25 +68,25 @@ pub async fn describe(request: Request) -> Answer {
     let locate = |((topic, partition), owner): ((&str, i32), _)| {
         Some((
             (topic.to_owned(), partition, owner),
-            crate::broker::locate(metadata.topic(topic)?, partition),
+            find_key(metadata.topic(topic)?, partition).ok()?,
         ))
     };
-    let (rows, places): (Vec<_>, Vec<_>) = owners.into_iter().filter_map(locate).unzip();
-    let statuses = async move |broker: Broker| broker.statuses(places.into_iter()).await;
+    let (rows, keys): (Vec<_>, Vec<_>) = owners.into_iter().filter_map(locate).unzip();
+    let extents = gateway.call(async move |broker| broker.extents(&keys).await).await?;
     let mut partitions = Vec::new();
-    for ((topic, partition, owner), status) in rows.into_iter().zip(gateway.call(statuses).await?) {
-        let Ok(status) = status else { continue };
-        let (start, end) = (status.start.0, status.end.0);
+    for ((topic, partition, owner), extent) in rows.into_iter().zip(extents) {
+        let extent = extent.ok();
         let committed = offsets.get(&(topic.clone(), partition)).copied().filter(|&it| it >= 0);
         // What has been deleted is not waiting to be read.
-        let lag = committed.map(|offset| (end - offset.max(start)).max(0));
-        let member = owner.cloned();
+        let lag =
+            committed.zip(extent).map(|(offset, it)| (it.end.0 - offset.max(it.start.0)).max(0));
+        let (end, member) = (extent.map(|it| it.end.0), owner.cloned());
         partitions.push(GroupPartition { topic, partition, committed, end, lag, member });
     }
     Ok(Reply::ok(&GroupDetail {
         name: request.name,
-        state: group.state.name().to_owned(),
-        protocol_type: group.protocol_type.to_string(),
+        state: group.state,
+        protocol_type: group.protocol_type,
         protocol: group.protocol,
         lag: partitions.iter().filter_map(|partition| partition.lag).sum(),
         members,
@@ -88,7 +96,7 @@ pub async fn describe(request: Request) -> Answer {
 
 pub async fn delete(request: Request) -> Answer {
     let name = request.name.clone();
-    let delete = async move |broker: Broker| broker.delete_group(&name).await;
+    let delete = async move |broker: Broker| broker.delete_group_anywhere(&name).await;
     request.service.gateway.call(delete).await?.map_err(refusal(&request.name))?;
     Ok(Reply::ok(&Deleted { deleted: request.name }))
 }
@@ -97,7 +105,10 @@ pub async fn commit(mut request: Request) -> Answer {
     let commit: Commit = request.parse()?;
     let (gateway, name) = (&request.service.gateway, request.name.clone());
     let listed: Vec<_> = commit.positions.iter().map(|position| position.partition).collect();
-    choose(find_topic(&*gateway.metadata().await?, &commit.topic)?, Some(&listed))?;
+    choose(
+        find_topic(&*gateway.metadata_with(&commit.topic).await?, &commit.topic)?,
+        Some(&listed),
+    )?;
     if let Some(Position { offset, .. }) = commit.positions.iter().find(|at| at.offset < 0) {
         return Err(ApiError::invalid(format!("the offset {offset} is negative")));
     }
@@ -119,14 +130,14 @@ async fn move_offsets(
     name: &str,
     ResetGroup { to, topics, partitions, dry_run }: ResetGroup,
 ) -> Result<Vec<MovedOffset>, ApiError> {
-    match broker.describe_group(name).await {
-        Ok(group) if !group.members.is_empty() => return Err(refusal(name)(GroupError::NotEmpty)),
-        Ok(_) => {}
+    let previous = match broker.describe_group_anywhere(name).await {
+        Ok(group) if group.members.is_empty() => by_partition(group.offsets),
+        Ok(_) => return Err(refusal(name)(GroupError::NotEmpty.into())),
         // Naming topics sets where a new group will begin.
-        Err(GroupError::UnknownGroup) if topics.is_some() => {}
-        Err(error) => return Err(refusal(name)(error)),
-    }
-    let (previous, metadata) = (committed(broker, name).await?, broker.metadata());
+        Err(fault) if fault.kind == FaultKind::UnknownGroup && topics.is_some() => Offsets::new(),
+        Err(fault) => return Err(refusal(name)(fault)),
+    };
+    let metadata = broker.fresh_metadata().await;
     let topics: BTreeSet<_> = match topics {
         Some(topics) => topics.into_iter().collect(),
         None => previous.keys().map(|(topic, _)| topic.clone()).collect(),
@@ -161,45 +172,22 @@ async fn move_offsets(
     Ok(moved)
 }
 
-async fn committed(broker: &Broker, name: &str) -> Result<Offsets, ApiError> {
-    let offsets = broker.committed_offsets(name).await.map_err(refusal(name))?;
-    Ok(offsets.iter().map(|it| ((it.topic.to_string(), it.partition), it.offset.0)).collect())
+fn by_partition(offsets: Vec<GroupOffset>) -> Offsets {
+    offsets.into_iter().map(|it| ((it.topic, it.partition), it.offset.0)).collect()
 }
 
-/// Commits from outside the group, which it allows only while it has no members.
-async fn store(broker: &Broker, name: &str, offsets: Vec<NewOffset>) -> Result<(), ApiError> {
+async fn store(broker: &Broker, name: &str, offsets: Vec<GroupOffset>) -> Result<(), ApiError> {
     // The broker allows the empty id for old Kafka clients. Here it is a script's unset variable.
     if name.is_empty() {
-        return Err(refusal(name)(GroupError::InvalidGroupId));
+        return Err(refusal(name)(GroupError::InvalidGroupId.into()));
     }
-    let outcomes = broker.commit_offsets(name, None, offsets).await;
-    let outcome = outcomes.and_then(|outcomes| outcomes.into_iter().collect());
-    outcome.map_err(|error| match error {
-        GroupError::UnknownMember => refusal(name)(GroupError::NotEmpty),
-        error => refusal(name)(error),
-    })
+    broker.commit_anywhere(name, &offsets).await.map_err(refusal(name))
 }
 
-fn new_offset(topic: &str, partition: i32, offset: i64) -> NewOffset {
-    NewOffset { topic: topic.into(), partition, offset: Offset(offset), ..NewOffset::default() }
+fn new_offset(topic: &str, partition: i32, offset: i64) -> GroupOffset {
+    GroupOffset { topic: topic.to_owned(), partition, offset: Offset(offset) }
 }
 
-fn refusal(name: &str) -> impl Fn(GroupError) -> ApiError {
-    move |error| ApiError::new(code_of(error), format!("group {}: {error}", quote(name)))
-}
-
-fn code_of(error: GroupError) -> Code {
-    match error {
-        GroupError::InvalidGroupId => Code::InvalidName,
-        GroupError::UnknownGroup => Code::UnknownGroup,
-        GroupError::UnknownPartition => Code::UnknownPartition,
-        GroupError::NotEmpty | GroupError::Rebalancing => Code::GroupActive,
-        GroupError::TooLarge(_) | GroupError::OffsetMetadataTooLarge => Code::TooLarge,
-        GroupError::OutOfMemory => Code::LimitReached,
-        GroupError::Loading => Code::Busy,
-        GroupError::Unwritable => Code::Unavailable,
-        GroupError::Damaged => Code::Unreadable,
-        // The rest are for members.
-        _ => Code::Internal,
-    }
+fn refusal(name: &str) -> impl Fn(Fault) -> ApiError {
+    move |fault| ApiError::new(fault.kind.into(), format!("group {}: {fault}", quote(name)))
 }

@@ -8,14 +8,19 @@ pub mod offsets;
 mod page;
 pub mod produce;
 pub mod query;
+pub mod recovery;
 pub mod topics;
 
+use std::collections::BTreeSet;
+
 use super::error::{ApiError, Code, quote};
-use crate::broker::{Target, locate};
+use crate::broker::remote::{Fault, FaultKind, PartitionKey};
 use crate::cluster::{Metadata, Topic, check_topic_name};
 
 /// Suggestions come from this many topics, since comparing names is slow.
 const MAX_COMPARED_TOPICS: usize = 1000;
+/// An error names this many partitions besides the first that failed.
+const MAX_NAMED_PARTITIONS: usize = 10;
 
 fn find_topic<'a>(metadata: &'a Metadata, name: &str) -> Result<&'a Topic, ApiError> {
     if let Some(topic) = metadata.topic(name) {
@@ -33,24 +38,24 @@ fn find_topic<'a>(metadata: &'a Metadata, name: &str) -> Result<&'a Topic, ApiEr
     Err(ApiError::new(Code::UnknownTopic, format!("topic {} does not exist{advice}", quote(name))))
 }
 
-fn find_target(topic: &Topic, partition: i32) -> Result<Target, ApiError> {
+fn find_key(topic: &Topic, partition: i32) -> Result<PartitionKey, ApiError> {
     topic.partition(partition).ok_or_else(|| {
         let (name, last) = (topic.name(), topic.partition_count() - 1);
         let message = format!("topic {name:?} has no partition {partition}; its last is {last}");
         ApiError::new(Code::UnknownPartition, message)
     })?;
-    Ok(Target::of(locate(topic, partition)?))
+    Ok(PartitionKey { topic: topic.id(), index: partition })
 }
 
 /// The partitions that a request lists, or else all.
-fn choose(topic: &Topic, listed: Option<&[i32]>) -> Result<Vec<(i32, Target)>, ApiError> {
+fn choose(topic: &Topic, listed: Option<&[i32]>) -> Result<Vec<PartitionKey>, ApiError> {
     let mut is_chosen = vec![false; topic.partition_count()];
     let choose_one = |partition: i32| {
-        let target = find_target(topic, partition)?;
+        let key = find_key(topic, partition)?;
         if std::mem::replace(&mut is_chosen[partition as usize], true) {
             return Err(ApiError::invalid(format!("partition {partition} is listed twice")));
         }
-        Ok((partition, target))
+        Ok(key)
     };
     match listed {
         Some([]) => Err(ApiError::invalid("the list of partitions is empty")),
@@ -59,13 +64,28 @@ fn choose(topic: &Topic, listed: Option<&[i32]>) -> Result<Vec<(i32, Target)>, A
     }
 }
 
-/// Gives the outcomes for `chosen` partitions, or names the first that failed.
-fn all_of<T>(
-    chosen: &[(i32, Target)],
-    outcomes: Vec<Result<T, impl Into<ApiError>>>,
-) -> Result<Vec<T>, ApiError> {
-    let named = chosen.iter().zip(outcomes);
-    named.map(|((index, _), it)| it.map_err(|error| error.into().in_partition(*index))).collect()
+/// Gives the outcomes for `chosen` partitions, or names those that failed.
+fn all_of<T>(chosen: &[PartitionKey], outcomes: Vec<Result<T, Fault>>) -> Result<Vec<T>, ApiError> {
+    let outcomes_by_index = chosen.iter().map(|key| key.index).zip(&outcomes);
+    match failure(outcomes_by_index.filter_map(|(index, it)| Some((index, it.as_ref().err()?)))) {
+        Some(error) => Err(error),
+        None => Ok(outcomes.into_iter().flatten().collect()),
+    }
+}
+
+/// One error for the partitions that failed. It is that of the first, unless another's outcome is in
+/// doubt, which the client must hear of.
+fn failure<'a>(faults: impl Iterator<Item = (i32, &'a Fault)>) -> Option<ApiError> {
+    let faults: Vec<_> = faults.collect();
+    let &(first, fault) = faults.iter().min_by_key(|(_, it)| it.kind != FaultKind::Undecided)?;
+    let mut error = ApiError::from(fault.clone()).in_partition(first);
+    let others: BTreeSet<_> = faults.iter().map(|it| it.0).filter(|it| *it != first).collect();
+    if !others.is_empty() {
+        let named: Vec<_> = others.iter().take(MAX_NAMED_PARTITIONS).map(i32::to_string).collect();
+        let rest = if others.len() > named.len() { ", ..." } else { "" };
+        error.message += &format!(" ({} more failed: {}{rest})", others.len(), named.join(", "));
+    }
+    Some(error)
 }
 
 /// A count that a request may choose.

@@ -6,12 +6,13 @@ use super::{all_of, choose, find_topic};
 use crate::admin::error::{ApiError, Code};
 use crate::admin::model::{self, DeleteRecords, FindOffsets, FoundOffset, Point};
 use crate::admin::request::{Answer, Reply, Request};
-use crate::broker::{Broker, Position, Target};
+use crate::broker::remote::PartitionKey;
+use crate::broker::{Broker, Position};
 
 pub async fn find(mut request: Request) -> Answer {
     let FindOffsets { at, partitions } = request.parse()?;
     let gateway = &request.service.gateway;
-    let metadata = gateway.metadata().await?;
+    let metadata = gateway.metadata_with(&request.name).await?;
     let chosen = choose(find_topic(&metadata, &request.name)?, partitions.as_deref())?;
     let found = gateway.call(async move |broker| resolve(&broker, &chosen, at).await).await??;
     Ok(Reply::ok(&found))
@@ -20,7 +21,7 @@ pub async fn find(mut request: Request) -> Answer {
 pub async fn delete_records(mut request: Request) -> Answer {
     let DeleteRecords { before, partitions } = request.parse()?;
     let gateway = &request.service.gateway;
-    let metadata = gateway.metadata().await?;
+    let metadata = gateway.metadata_with(&request.name).await?;
     let topic = find_topic(&metadata, &request.name)?;
     if topic.is_internal() || !topic.settings.cleanup_policy.delete {
         let message = "records can be deleted only where cleanup.policy includes delete";
@@ -38,9 +39,12 @@ pub async fn delete_records(mut request: Request) -> Answer {
             return Err(ApiError::new(Code::OffsetOutOfRange, message).in_partition(*partition));
         }
         let cuts = chosen.iter().zip(&found);
-        let cuts = cuts.map(|((_, target), at)| Ok((*target, Some(Offset(at.offset))))).collect();
-        let starts = all_of(&chosen, broker.delete_records(cuts).await)?;
-        let position = |(&(partition, _), Offset(offset))| model::Position { partition, offset };
+        let cuts: Vec<_> = cuts.map(|(key, at)| (*key, Offset(at.offset))).collect();
+        let starts = all_of(&chosen, broker.trim_anywhere(&cuts).await)?;
+        let position = |(key, Offset(offset)): (&PartitionKey, _)| model::Position {
+            partition: key.index,
+            offset,
+        };
         Ok(chosen.iter().zip(starts).map(position).collect::<Vec<_>>())
     };
     Ok(Reply::ok(&gateway.call(delete).await??))
@@ -49,13 +53,12 @@ pub async fn delete_records(mut request: Request) -> Answer {
 /// Where `point` is in each partition. This runs on a shard.
 pub(super) async fn resolve(
     broker: &Broker,
-    chosen: &[(i32, Target)],
+    chosen: &[PartitionKey],
     point: Point,
 ) -> Result<Vec<FoundOffset>, ApiError> {
     let find = async |position| {
-        let questions = chosen.iter().map(|(_, target)| Ok((*target, position))).collect();
-        let found = all_of(chosen, broker.find_offsets(questions).await)?;
-        Ok::<Vec<_>, ApiError>(found.iter().map(|found| Some(found.as_ref()?.offset.0)).collect())
+        let found = all_of(chosen, broker.find_anywhere(chosen, position).await)?;
+        Ok::<Vec<_>, ApiError>(found.into_iter().map(|found| Some(found?.0)).collect())
     };
     // The ends come first, so that a record that arrives during a search is not passed over.
     let (ends, starts) = (find(Position::End).await?, find(Position::Start).await?);
@@ -68,7 +71,7 @@ pub(super) async fn resolve(
         Point::Offset(offset) => vec![Some(offset); chosen.len()],
         Point::Time(time) => find(Position::Time(Timestamp(time.max(0)))).await?,
     };
-    let describe = |(at, &(partition, _)): (usize, &(i32, Target))| {
+    let describe = |(at, &PartitionKey { index: partition, .. }): (usize, _)| {
         let start = starts[at].unwrap_or(0);
         let end = ends[at].unwrap_or(0).max(start);
         FoundOffset { partition, offset: wanted[at].unwrap_or(end).clamp(start, end), start, end }

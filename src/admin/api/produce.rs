@@ -6,12 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ringmq_record::{BATCH_HEADER_BYTES, BatchBuilder, Codec, Timestamp};
 
-use super::{find_target, find_topic};
+use super::{failure, find_key, find_topic};
 use crate::admin::error::{ApiError, Code};
 use crate::admin::model::{NewRecord, Payload, Produce, Produced, StoredBatch};
 use crate::admin::request::{Answer, Reply, Request};
-use crate::broker::{Broker, Durability};
-use crate::cluster::{ChangeError, Metadata, NewTopic, Place, Topic};
+use crate::broker::Broker;
+use crate::broker::remote::PartitionKey;
+use crate::cluster::{ChangeError, Metadata, NewTopic, Topic};
 
 /// Checking a batch of this size does not hold up a shard.
 const MAX_BATCH_BYTES: usize = 256 << 10;
@@ -22,7 +23,7 @@ const HEADER_FRAMING_BYTES: usize = 10;
 pub async fn produce(mut request: Request) -> Answer {
     let Produce { records } = request.parse()?;
     let (gateway, name) = (&request.service.gateway, request.name.clone());
-    let mut metadata = gateway.metadata().await?;
+    let mut metadata = gateway.metadata_with(&name).await?;
     if metadata.topic(&name).is_none() && request.service.settings.auto_create_topics_enable {
         let name = name.clone();
         metadata = gateway.call(move |broker| create(broker, name)).await??;
@@ -52,7 +53,7 @@ fn partition_of(key: &[u8], partitions: usize) -> i32 {
 /// Records for one partition.
 struct Batch<B> {
     partition: i32,
-    place: Place,
+
     /// The index of the first in the request.
     first: usize,
     count: usize,
@@ -79,7 +80,7 @@ fn make_batches(topic: &Topic, records: Vec<NewRecord>) -> Result<Vec<Batch<Byte
         check(topic, &record).map_err(|error| error.for_record(index))?;
         let by_key = key.map(|key| partition_of(key, partitions));
         let partition = record.partition.or(by_key).unwrap_or(sticky);
-        let place = find_target(topic, partition).map_err(|error| error.for_record(index))?.place;
+        find_key(topic, partition).map_err(|error| error.for_record(index))?;
         let headers = record.headers.iter();
         let headers: Vec<_> = headers.map(|it| (&it.key.0[..], bytes(&it.value))).collect();
         let header_bytes = headers.iter().map(|(key, value)| key.len() + length(*value));
@@ -89,22 +90,16 @@ fn make_batches(topic: &Topic, records: Vec<NewRecord>) -> Result<Vec<Batch<Byte
         if open.get(&partition).is_none_or(|&at| batches[at].max_bytes + size > limit) {
             open.insert(partition, batches.len());
             let (records, max_bytes) = (BatchBuilder::new(Codec::None), BATCH_HEADER_BYTES);
-            batches.push(Batch { partition, place, first: index, count: 0, max_bytes, records });
+            batches.push(Batch { partition, first: index, count: 0, max_bytes, records });
         }
         let batch = &mut batches[open[&partition]];
         batch.records.push(Timestamp(record.timestamp.unwrap_or(now)), key, value, &headers);
         batch.count += 1;
         batch.max_bytes += size;
     }
-    let finish =
-        |Batch::<BatchBuilder> { partition, place, first, count, max_bytes, mut records }| Batch {
-            partition,
-            place,
-            first,
-            count,
-            max_bytes,
-            records: records.finish(),
-        };
+    let finish = |Batch::<BatchBuilder> { partition, first, count, max_bytes, mut records }| {
+        Batch { partition, first, count, max_bytes, records: records.finish() }
+    };
     Ok(batches.into_iter().map(finish).collect())
 }
 
@@ -127,36 +122,30 @@ async fn append(
     topic: &Topic,
     batches: Vec<Batch<Bytes>>,
 ) -> Result<Produced, ApiError> {
-    let mut checked = Vec::with_capacity(batches.len());
     for batch in &batches {
-        let outcome = broker.check_batch(topic, batch.place, batch.records.clone(), false).await;
-        checked.push(Ok(outcome.map_err(|error| {
-            let mut error = ApiError::from(error);
+        broker.vet_batch(topic, batch.records.clone()).await.map_err(|fault| {
+            let mut error = ApiError::from(fault);
             if error.code == Code::TooLarge {
                 error.message += " (max.message.bytes)";
             }
             ApiError { record: (batch.count == 1).then_some(batch.first), ..error }
-        })?));
+        })?;
     }
-    let (mut produced, mut failure) = (Produced { stored: 0, batches: Vec::new() }, None);
-    for (&Batch { partition, count, .. }, outcome) in batches
-        .iter()
-        .zip(broker.produce(checked, Durability::full(REPLICATION_PATIENCE)).await.await)
-    {
+    let key = |index| PartitionKey { topic: topic.id(), index };
+    let keyed: Vec<_> = batches.iter().map(|it| (key(it.partition), it.records.clone())).collect();
+    let outcomes = broker.append_anywhere(&keyed).await;
+    let (mut produced, mut faults) = (Produced { stored: 0, batches: Vec::new() }, Vec::new());
+    for (&Batch { partition, count, .. }, outcome) in batches.iter().zip(&outcomes) {
         match outcome {
-            Ok(appended) => {
-                let offset = appended.base_offset.0;
+            Ok(offset) => {
                 produced.stored += count;
-                produced.batches.push(StoredBatch { partition, offset, count });
+                produced.batches.push(StoredBatch { partition, offset: offset.0, count });
             }
-            Err(error) => failure = failure.or(Some(ApiError::from(error).in_partition(partition))),
+            Err(fault) => faults.push((partition, fault)),
         }
     }
-    match failure {
+    match failure(faults.into_iter()) {
         Some(error) => Err(ApiError { stored: Some(produced.stored), ..error }),
         None => Ok(produced),
     }
 }
-
-/// Less than a job may take, so that the answer names the cause.
-const REPLICATION_PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);

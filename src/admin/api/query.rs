@@ -2,12 +2,13 @@
 
 use ringmq_record::Timestamp;
 
-use super::page::Page;
-use super::{choose, count_within, find_topic};
+use super::page::{PAGE_BYTES, Page};
+use super::{choose, count_within, failure, find_topic};
 use crate::admin::error::ApiError;
 use crate::admin::model::{self, Header, MAX_MATCHES, Matches, Payload, Record};
 use crate::admin::request::{Answer, Reply, Request};
-use crate::broker::{Broker, KeyQuery};
+use crate::broker::Broker;
+use crate::broker::remote::KeyQuestion;
 
 const DEFAULT_MATCHES: usize = 100;
 
@@ -19,16 +20,20 @@ pub async fn query(mut request: Request) -> Answer {
         return Err(ApiError::invalid("the time range is empty: from is after to"));
     }
     let service = &request.service;
-    let metadata = service.gateway.metadata().await?;
+    let metadata = service.gateway.metadata_with(&request.name).await?;
     let chosen = choose(find_topic(&metadata, &request.name)?, partitions.as_deref())?;
-    let places = chosen.iter().map(|(_, target)| target.place).collect();
+    let keys = chosen.clone();
     // One more shows whether there are more.
-    let query = KeyQuery { places, key: key.0, times, limit: limit + 1 };
+    let question = KeyQuestion { key: key.0, times, limit: limit + 1, max_bytes: PAGE_BYTES };
 
     let turn = service.memory.read().await;
-    let search = async move |broker: Broker| (broker.query_key(query).await, turn);
+    let search = async move |broker: Broker| (broker.query_anywhere(&keys, question).await, turn);
     let (found, _turn) = service.gateway.search(search).await?;
-    let ((found, has_more), mut page) = (found?, Page::new(limit));
+    let (found, has_more) = found.map_err(|failed| {
+        let faults = failed.iter().map(|(place, fault)| (chosen[*place].index, fault));
+        failure(faults).expect("a partition has failed")
+    })?;
+    let mut page = Page::new(limit);
     let count = found.len();
     for (place, record) in found {
         if page.is_full() {
@@ -37,7 +42,7 @@ pub async fn query(mut request: Request) -> Answer {
         let header =
             |(key, value): (_, Option<_>)| Header { key: Payload(key), value: value.map(Payload) };
         page.push(Record {
-            partition: chosen[place].0,
+            partition: chosen[place].index,
             offset: record.offset.0,
             timestamp: record.timestamp.0,
             key: record.key.map(Payload),

@@ -4,32 +4,33 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use hyper::StatusCode;
 
-use super::{all_of, choose, find_topic};
+use super::cluster::placement;
+use super::find_topic;
 use crate::admin::error::ApiError;
 use crate::admin::model::{
     AlterTopic, CreateTopic, Deleted, Partition, Setting, TopicDetail, TopicSummary,
 };
 use crate::admin::request::{Answer, Reply, Request};
-use crate::broker::{Broker, PartitionError, locate};
-use crate::cluster::{NewTopic, Place, Topic};
+use crate::broker::Broker;
+use crate::broker::remote::PartitionKey;
+use crate::cluster::{NewTopic, Topic};
 use crate::config::{Alteration, Described, Edit, TopicSettings};
-
-fn places(topic: &Topic) -> impl Iterator<Item = Result<Place, PartitionError>> {
-    (0..topic.partition_count() as i32).map(|index| locate(topic, index))
-}
 
 pub async fn list(request: Request) -> Answer {
     let survey = async |broker: Broker| {
-        let metadata = broker.metadata();
-        let mut statuses = broker.statuses(metadata.topics().flat_map(places)).await.into_iter();
+        let metadata = broker.fresh_metadata().await;
+        let keys: Vec<_> = metadata.topics().flat_map(PartitionKey::all_of).collect();
+        let mut extents = broker.extents(&keys).await.into_iter();
         let summarize = |topic: &Topic| {
             let (partitions, mut messages, mut bytes) = (topic.partition_count(), 0, 0);
-            for status in statuses.by_ref().take(partitions).flatten() {
-                messages += status.end.0 - status.start.0;
-                bytes += status.bytes;
+            let mut unavailable = partitions;
+            for extent in extents.by_ref().take(partitions).flatten() {
+                messages += extent.end.0 - extent.start.0;
+                bytes += extent.bytes;
+                unavailable -= 1;
             }
             let (name, internal) = (topic.name().to_owned(), topic.is_internal());
-            TopicSummary { name, internal, partitions, messages, bytes }
+            TopicSummary { name, internal, partitions, messages, bytes, unavailable }
         };
         metadata.topics().map(summarize).collect::<Vec<_>>()
     };
@@ -49,7 +50,10 @@ pub async fn create(mut request: Request) -> Answer {
 
 pub async fn describe(request: Request) -> Answer {
     let name = request.name;
-    let describe = async move |broker| detail(&broker, &name).await;
+    let describe = async move |broker: Broker| {
+        broker.fresh_metadata().await;
+        detail(&broker, &name).await
+    };
     Ok(Reply::ok(&request.service.gateway.call(describe).await??))
 }
 
@@ -60,7 +64,7 @@ pub async fn alter(mut request: Request) -> Answer {
     let alteration = Alteration { replace: false, edits: settings.into_iter().map(edit).collect() };
     let name = request.name.clone();
     let alter = async move |broker: Broker| {
-        let metadata = broker.metadata();
+        let metadata = broker.fresh_metadata().await;
         let topic = find_topic(&metadata, &name)?;
         let total =
             partitions.filter(|&total| usize::try_from(total) != Ok(topic.partition_count()));
@@ -79,7 +83,7 @@ pub async fn alter(mut request: Request) -> Answer {
 
 pub async fn delete(request: Request) -> Answer {
     let gateway = &request.service.gateway;
-    let id = find_topic(&*gateway.metadata().await?, &request.name)?.id();
+    let id = find_topic(&*gateway.metadata_with(&request.name).await?, &request.name)?.id();
     gateway.call(async move |broker| broker.delete_topic(id).await).await??;
     Ok(Reply::ok(&Deleted { deleted: request.name }))
 }
@@ -88,12 +92,20 @@ pub async fn delete(request: Request) -> Answer {
 async fn detail(broker: &Broker, name: &str) -> Result<TopicDetail, ApiError> {
     let metadata = broker.metadata();
     let topic = find_topic(&metadata, name)?;
-    let statuses = all_of(&choose(topic, None)?, broker.statuses(places(topic)).await)?;
-    let partitions = (0..).zip(statuses).map(|(partition, status)| Partition {
-        partition,
-        start: status.start.0,
-        end: status.end.0,
-        bytes: status.bytes,
+    let extents = broker.extents(&PartitionKey::all_of(topic).collect::<Vec<_>>()).await;
+    let partitions: Vec<_> = topic.partitions().collect();
+    let leaderships = broker.many_leaderships(&metadata, &partitions).await;
+    let partitions = (0..).zip(extents).zip(leaderships);
+    let partitions = partitions.map(|((partition, extent), leadership)| {
+        let (error, extent) = (extent.as_ref().err().map(ToString::to_string), extent.ok());
+        Partition {
+            partition,
+            placement: placement(&leadership),
+            start: extent.map(|it| it.start.0),
+            end: extent.map(|it| it.end.0),
+            bytes: extent.map(|it| it.bytes),
+            error,
+        }
     });
     let setting = |Described { key, value, source }| Setting {
         key: key.to_owned(),

@@ -17,6 +17,7 @@ use ringmq_io::sync::promise;
 use ringmq_record::NodeId;
 
 pub(super) use self::coordinator::Coordinator;
+pub(super) use self::format::partition_of;
 use self::machine::{Context, Group, Reply};
 pub use self::offsets::Named;
 use self::table::{Table, World};

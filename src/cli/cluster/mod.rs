@@ -1,6 +1,7 @@
 //! `ringmq cluster`.
 
 mod progress;
+mod recovery;
 mod status;
 
 use super::session::{Outcome, Session};
@@ -10,7 +11,8 @@ pub const EXAMPLES: &str = "\
 Examples:
   ringmq cluster status
   ringmq cluster drain 3
-  ringmq cluster remove 3";
+  ringmq cluster remove 3
+  ringmq cluster recover --dry-run";
 
 #[derive(clap::Subcommand)]
 pub enum ClusterCommand {
@@ -43,6 +45,24 @@ Examples:
 
 A removed node that still runs ends by itself.")]
     Remove(Departure),
+    /// Make a node's slaves masters, in partitions with two replicas
+    #[command(after_help = "\
+Examples:
+  ringmq cluster promote 2
+  ringmq cluster promote 2 --topic orders --partition 0
+  ringmq cluster promote 2 --accept-loss
+
+A live master hands over, and nothing is lost. Make sure that a dead one is stopped, not just cut off.")]
+    Promote(recovery::Promote),
+    /// Go on without a majority that is lost for good, which may lose messages
+    #[command(after_help = "\
+Examples:
+  ringmq cluster recover --dry-run
+  ringmq cluster recover
+  ringmq cluster recover --yes --start-empty
+
+Make sure that the lost nodes are stopped, not just cut off. What has a majority is never touched.")]
+    Recover(recovery::Recover),
 }
 
 #[derive(clap::Args)]
@@ -78,6 +98,8 @@ impl ClusterCommand {
                 }
                 departure.see_through(session, status, Duty::Draining)
             }
+            Self::Promote(promote) => promote.run(session),
+            Self::Recover(recover) => recover.run(session),
             Self::Remove(departure) => {
                 let Departure { node, shrink, .. } = departure;
                 let status = client.post(&node_path(node, "remove"), &Remove { shrink })?;

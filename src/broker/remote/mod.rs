@@ -1,0 +1,148 @@
+//! Work on partitions and groups that any node may lead, for clients that talk to only one.
+//!
+//! An [`Errand`] runs on the node that it is sent to, which may be this one. A released errand is
+//! never edited: add a new one, with a new [`Errand::SERVICE`].
+
+mod append;
+mod blob;
+mod fault;
+mod groups;
+mod keys;
+mod leaders;
+mod offsets;
+mod read;
+
+use std::future::pending;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_lite::future::or;
+use ringmq_log::format::archive::Stored;
+use ringmq_record::NodeId;
+
+pub use self::fault::{Fault, FaultKind};
+pub use self::groups::{GroupListing, GroupOffset, GroupReport, MemberReport};
+pub use self::keys::{KeyMatch, KeyQuestion};
+pub use self::leaders::PartitionKey;
+pub use self::offsets::Extent;
+pub use self::read::Portion;
+use super::Broker;
+use super::recovery::TakeStock;
+use crate::net::peer::{CallError, Link};
+
+/// How often an errand that only reads looks whether its sender still waits.
+const ABANDONMENT_CHECK: Duration = Duration::from_millis(100);
+
+pub(super) type Outcome<T> = Result<T, Fault>;
+
+/// The first byte of each errand's call. 0 is the agent's.
+#[derive(Clone, Copy)]
+pub(super) enum Service {
+    Measure = 1,
+    Find = 2,
+    Trim = 3,
+    Read = 4,
+    Watch = 5,
+    Append = 6,
+    FindKey = 7,
+    ListGroups = 8,
+    DescribeGroup = 9,
+    Commit = 10,
+    DeleteGroup = 11,
+    TakeStock = 12,
+}
+
+/// What an errand does, and so what may be done when its outcome is unknown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effect {
+    None,
+    /// Doing it twice is the same as once.
+    Repeatable,
+    Unrepeatable,
+}
+
+pub(super) trait Errand: Stored {
+    type Answer: Stored;
+    const SERVICE: Service;
+    const EFFECT: Effect;
+    /// How long its sender waits for another node.
+    const PATIENCE: Duration = Duration::from_secs(10);
+
+    async fn run(self, broker: &Broker) -> Self::Answer;
+}
+
+impl Broker {
+    pub(super) async fn send<E: Errand>(&self, to: NodeId, errand: E) -> Outcome<E::Answer> {
+        if to == self.node_id() {
+            return Ok(errand.run(self).await);
+        }
+        let unsent = |why: String| Fault::new(FaultKind::NotLeader, format!("node {to}: {why}"));
+        let node = self.metadata().node(to).map(|it| (it.profile.endpoints.peer.clone(), it.is_up));
+        let Some((Some(endpoint), was_up)) = node else {
+            return Err(unsent("it has left the cluster".to_owned()));
+        };
+        let parts = vec![vec![E::SERVICE as u8].into(), errand.encode().into()];
+        drop(errand);
+        let calling = self.0.peers.call(&endpoint, parts, self.io().now() + E::PATIENCE);
+        // A node that hangs keeps its connections open.
+        let is_down = || was_up && self.metadata().node(to).is_none_or(|node| !node.is_up);
+        let gone_down = async {
+            self.0.installed.until(is_down).await;
+            Err(CallError::Unanswered)
+        };
+        let answer = match or(calling, gone_down).await {
+            Ok(answer) => E::Answer::decode(&answer).ok(),
+            Err(CallError::NotSent(error)) => return Err(unsent(error.to_string())),
+            Err(CallError::Unanswered) => None,
+        };
+        answer.ok_or_else(|| match E::EFFECT {
+            Effect::None => unsent("it did not answer".to_owned()),
+            _ => Fault::new(
+                FaultKind::Undecided,
+                format!("node {to} did not answer; the change may or may not be made"),
+            ),
+        })
+    }
+
+    /// Runs what another node has sent over `link`. `None` ends the link.
+    pub(super) async fn run_errand(
+        &self,
+        service: u8,
+        call: &[u8],
+        link: &dyn Link,
+    ) -> Option<Bytes> {
+        macro_rules! serve_among {
+            ($($errand:ty),+) => {$(
+                if service == <$errand>::SERVICE as u8 {
+                    return Box::pin(self.serve::<$errand>(call, link)).await;
+                }
+            )+};
+        }
+        serve_among!(offsets::Measure, offsets::Find, offsets::Trim);
+        serve_among!(read::Read, read::Watch, append::Append, keys::FindKey);
+        serve_among!(groups::List, groups::Describe, groups::Commit, groups::Delete, TakeStock);
+        None
+    }
+
+    async fn serve<E: Errand>(&self, call: &[u8], link: &dyn Link) -> Option<Bytes> {
+        // Only changes carry records, and a read may wait for long.
+        let _room = match E::EFFECT {
+            Effect::None => None,
+            _ => Some(self.memory().requests.acquire(call.len()).await),
+        };
+        let errand = E::decode(call).ok()?;
+        let deadline = self.io().now() + E::PATIENCE;
+        let abandoned = async {
+            if E::EFFECT != Effect::None {
+                return pending().await;
+            }
+            loop {
+                self.io().sleep(ABANDONMENT_CHECK).await;
+                if link.is_closed() || self.io().now() >= deadline {
+                    return None;
+                }
+            }
+        };
+        or(async { Some(errand.run(self).await.encode().into()) }, abandoned).await
+    }
+}
