@@ -1,4 +1,13 @@
 //! Clusters of real nodes.
 
+mod addresses;
 mod anomalies;
+mod catching_up;
+mod directories;
 mod failover;
+mod groups;
+mod growth;
+mod refusals;
+mod upgrades;
+mod kafka_tools;
+mod repair;

@@ -14,8 +14,11 @@ use serde_json::Value;
 
 use super::links::Links;
 use super::node::Options;
-use super::requests::{LATEST, METADATA, only};
-use super::{Batch, Client, Node, PATIENCE, Stop, Topic, assert_code, wait_for};
+use super::requests::{FETCH, LATEST, METADATA, fetched, only, text};
+use super::{Batch, Client, Node, PATIENCE, Stop, StoredBatch, Topic, assert_code, wait_for};
+
+/// A consumer that names a rack is served by followers too. No node is in this one.
+pub const NO_RACK: &str = "nowhere";
 
 pub struct Cluster {
     seats: BTreeMap<i32, Seat>,
@@ -286,6 +289,14 @@ impl Cluster {
         })
     }
 
+    /// The same, once each partition is led by its first replica.
+    #[track_caller]
+    pub fn wait_for_preferred_leaders(&self) -> Layout {
+        self.wait_for_layout("the preferred leaders to lead", |layout| {
+            layout.values().all(|it| it.is_whole() && it.leader == it.replicas[0])
+        })
+    }
+
     /// What `ringmq cluster status` shows on a node.
     pub fn status(&self, id: i32) -> Value {
         self[id].get("/api/v1/cluster").1
@@ -395,6 +406,17 @@ impl Cluster {
     #[track_caller]
     pub fn values(&self, topic: &Topic, partition: i32) -> Vec<String> {
         self.at_leader(topic, partition).values(topic, partition)
+    }
+
+    /// Waits until one node's own replica of partition 0 holds these values and no others.
+    #[track_caller]
+    pub fn wait_for_copy(&self, id: i32, topic: &Topic, wanted: &[&str]) {
+        let request = topic.fetch_request([(0, 0)]).with_rack_id(text(NO_RACK));
+        wait_for(&format!("node {id} to have {wanted:?}"), || {
+            let data = only(fetched(self[id].client().call(FETCH, &request)));
+            let records = StoredBatch::all_in(&data).into_iter().flat_map(|batch| batch.records);
+            records.map(|record| record.text()).eq(wanted.iter().copied()).then_some(())
+        });
     }
 
     /// Waits for a running node that serves the group as its coordinator.

@@ -54,6 +54,11 @@ impl Options {
         self
     }
 
+    pub fn unflag(mut self, name: &str) -> Self {
+        self.flags.retain(|(known, _)| known != name);
+        self
+    }
+
     pub fn set(mut self, key: &str, value: impl ToString) -> Self {
         replace(&mut self.settings, key, value);
         self

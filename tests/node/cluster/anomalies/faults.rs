@@ -7,6 +7,7 @@ use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use rustix::process::Signal;
 
 use super::workload::Workload;
 use crate::support::mount::Image;
@@ -233,7 +234,11 @@ impl Saboteur<'_, '_> {
         self.cluster.settle_with_voters();
         self.cluster[bystander].command(&format!("cluster remove {victim}")).text();
         self.workload.abandon(victim);
-        self.cluster.take(victim).wait_for_exit();
+        // It would end by itself, but only after some seconds.
+        let mut removed = self.cluster.take(victim);
+        removed.signal(Signal::KILL);
+        removed.wait_for_exit();
+        self.tell(&format!("removed; its log:\n{}", removed.log()));
         self.disks.images.remove(&victim);
     }
 }

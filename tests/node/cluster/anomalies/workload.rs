@@ -14,7 +14,7 @@ use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::*;
 
 use super::history::{Anomaly, Floor, History, Mark, Sighting, Write};
-use crate::support::cluster::is_retriable;
+use crate::support::cluster::{NO_RACK, is_retriable};
 use crate::support::groups::{COMMIT, commit_codes, commit_request, group_id};
 use crate::support::requests::*;
 use crate::support::{Batch, Client, Record, StoredBatch};
@@ -239,7 +239,7 @@ impl Workload {
     ) -> Option<Vec<Option<Sighting>>> {
         let floors: Vec<_> = positions.iter().map(|(it, _)| self.history().floor(*it)).collect();
         let request = self.topic.fetch_request(positions.clone()).with_max_bytes(max_bytes);
-        let answers = fetched(client.try_call(FETCH, &request)?);
+        let answers = fetched(client.try_call(FETCH, &request.with_rack_id(text(NO_RACK)))?);
         let check =
             |((data, (partition, from)), floor): ((fetch_response::PartitionData, _), _)| {
                 assert_eq!(data.partition_index, partition);
