@@ -2,17 +2,19 @@
 
 use std::borrow::Cow;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::future;
 use futures_util::future::select_all;
 use ringmq_io::sync::Permit;
 use ringmq_log::{Batches, Read};
-use ringmq_record::Offset;
+use ringmq_record::{NodeId, Offset, ReplicaId};
 use ringmq_replica::{Leader, Status, Watch};
 
 use super::routing::Outcome;
 use super::{Broker, PartitionError, Target};
+use crate::cluster::Place;
 
 /// When memory for responses is short, fetches shrink to this before they wait for it.
 const MIN_RESPONSE_BYTES: usize = 64 << 10;
@@ -38,16 +40,30 @@ pub struct Fetch {
     pub max_wait: Duration,
 }
 
+/// The nodes that a reader would rather read from.
+pub type Vicinity = Arc<[NodeId]>;
+
 /// What one partition gave.
 #[derive(Debug)]
 pub struct Fetched {
     pub status: Status,
     pub batches: Batches,
+    /// The node to read from instead. Then there are no batches.
+    pub elsewhere: Option<NodeId>,
 }
 
 impl Fetched {
+    fn nothing(status: Status, from: Offset, elsewhere: Option<NodeId>) -> Self {
+        Self { status, batches: Batches { next: from, ..Batches::default() }, elsewhere }
+    }
+
     fn has_more(&self) -> bool {
-        self.batches.next < self.status.end
+        self.elsewhere.is_none() && self.batches.next < self.status.end
+    }
+
+    /// Whether waiting cannot help. A reader that is ahead of a follower gives it time to catch up.
+    fn is_final(&self) -> bool {
+        self.has_more() || self.elsewhere.is_some() && self.batches.next <= self.status.log_end
     }
 }
 
@@ -88,13 +104,23 @@ impl Broker {
         fetch: &Fetch,
         abandoned: impl Future<Output = ()>,
     ) -> (Vec<Outcome<Fetched>>, Permit) {
+        self.fetch_near(fetch, None, abandoned).await
+    }
+
+    /// With a vicinity, followers in sync serve too, and a leader outside it refers to one inside.
+    pub async fn fetch_near(
+        &self,
+        fetch: &Fetch,
+        near: Option<Vicinity>,
+        abandoned: impl Future<Output = ()>,
+    ) -> (Vec<Outcome<Fetched>>, Permit) {
         let (mut deadline, mut abandoned) = (self.io().now() + fetch.max_wait, pin!(abandoned));
         loop {
-            let (outcomes, permit) = self.read_once(fetch).await;
+            let (outcomes, permit) = self.read_once(fetch, near.as_ref()).await;
             let missing = fetch.min_bytes.saturating_sub(total_bytes(&outcomes));
-            // Waiting cannot help a partition that failed, or whose records did not fit.
+
             let is_final =
-                |outcome: &Outcome<Fetched>| outcome.as_ref().map_or(true, Fetched::has_more);
+                |outcome: &Outcome<Fetched>| outcome.as_ref().map_or(true, Fetched::is_final);
             if missing == 0 || outcomes.iter().any(is_final) || self.io().now() >= deadline {
                 return (outcomes, permit);
             }
@@ -130,10 +156,21 @@ impl Broker {
         }
     }
 
-    async fn read_once(&self, fetch: &Fetch) -> (Vec<Outcome<Fetched>>, Permit) {
+    async fn read_once(
+        &self,
+        fetch: &Fetch,
+        near: Option<&Vicinity>,
+    ) -> (Vec<Outcome<Fetched>>, Permit) {
         let mut partitions = Cow::Borrowed(&fetch.partitions[..]);
+        if near.is_some() {
+            partitions
+                .to_mut()
+                .iter_mut()
+                .flatten()
+                .for_each(|it| it.target.accepts_follower = true);
+        }
         loop {
-            match self.read_within(&partitions, fetch.max_bytes).await {
+            match self.read_within(&partitions, fetch.max_bytes, near).await {
                 Ok(read) => return read,
                 // The others gave way to a batch that cannot be read, and must not starve for it.
                 Err((failed, error)) => partitions.to_mut()[failed] = Err(error),
@@ -145,6 +182,7 @@ impl Broker {
         &self,
         asked: &[Outcome<PartitionFetch>],
         max_bytes: usize,
+        near: Option<&Vicinity>,
     ) -> Result<(Vec<Outcome<Fetched>>, Permit), (usize, PartitionError)> {
         let responses = &self.memory().responses;
         let partitions = || asked.iter().flatten();
@@ -157,7 +195,7 @@ impl Broker {
         let affordable = (responses.available() / 2).max(MIN_RESPONSE_BYTES) / owners;
         let share = max_bytes.min(wanted).min(affordable);
         let mut permit = responses.acquire(wanted.min(share * owners)).await;
-        let mut outcomes = self.read_on_owners(asked.to_vec(), share, false).await;
+        let mut outcomes = self.read_on_owners(asked.to_vec(), share, false, near.cloned()).await;
 
         let has_records = |outcome: &Outcome<Fetched>| {
             outcome.as_ref().is_ok_and(|fetched| fetched.batches.bytes > 0 || fetched.has_more())
@@ -171,7 +209,8 @@ impl Broker {
             drop(permit);
             let bytes = self.first_batch_bytes(partition).await.map_err(|error| (first, error))?;
             permit = responses.acquire(bytes.max(share)).await;
-            let outcome = self.read_on_owners(vec![Ok(partition)], share, true).await.remove(0);
+            let outcome =
+                self.read_on_owners(vec![Ok(partition)], share, true, None).await.remove(0);
             outcomes[first] = Ok(outcome.map_err(|error| (first, error))?);
         } else {
             cut_to(&mut outcomes, max_bytes);
@@ -194,13 +233,18 @@ impl Broker {
         partitions: Vec<Outcome<PartitionFetch>>,
         share: usize,
         whole_first_batch: bool,
+        near: Option<Vicinity>,
     ) -> Vec<Outcome<Fetched>> {
         let read_all = move |broker: &Broker, partitions: Vec<PartitionFetch>| {
             let broker = broker.clone();
             async move {
                 let (mut outcomes, mut left) = (Vec::with_capacity(partitions.len()), share);
                 for partition in partitions {
-                    let outcome = broker.read_partition(partition, left, whole_first_batch).await;
+                    let outcome = match near.as_ref().and_then(|near| broker.refer(partition, near))
+                    {
+                        Some(referral) => Ok(referral),
+                        None => broker.read_partition(partition, left, whole_first_batch).await,
+                    };
                     left = left.saturating_sub(total_bytes(std::slice::from_ref(&outcome)));
                     outcomes.push(outcome);
                     if outcomes.len() % PARTITIONS_PER_CHECK == 0 {
@@ -211,6 +255,47 @@ impl Broker {
             }
         };
         self.scatter(partitions, |partition| partition.target.place, read_all).await.await
+    }
+
+    /// The answer that sends a reader to a better replica, if there is one.
+    fn refer(&self, partition: PartitionFetch, near: &[NodeId]) -> Option<Fetched> {
+        let PartitionFetch { target, from, .. } = partition;
+        let status = self.status(target).ok()?;
+        let node = match status.leader {
+            Leader::This if (status.start..=status.end).contains(&from) => {
+                self.follower_among(target.place, near)?
+            }
+            // Not an error, as older librdkafka stays with a follower that answers with one.
+            Leader::Other(leader, _) => {
+                self.leader_instead(target.place, leader, from > status.log_end)?
+            }
+            _ => return None,
+        };
+        Some(Fetched::nothing(status, from, Some(node)))
+    }
+
+    /// A follower that both this leader and the metadata, which it goes by, have as in sync.
+    fn follower_among(&self, place: Place, near: &[NodeId]) -> Option<NodeId> {
+        if near.is_empty() || near.contains(&self.node_id()) {
+            return None;
+        }
+        let metadata = self.metadata();
+        let group = metadata.group(*self.0.hosted.borrow().get(&place.replica)?)?;
+        let mut candidates = group.target().members.iter().filter(|it| {
+            near.contains(&it.node) && group.in_sync.contains(&it.replica) && metadata.is_online(it)
+        });
+        let is_in_sync = |replica| {
+            self.store(place).standing(place.replica).is_some_and(|it| it.in_sync.contains(replica))
+        };
+        Some(candidates.find(|it| is_in_sync(&it.replica))?.node)
+    }
+
+    /// The leader's node, if this follower is out of sync or `is_behind` its reader.
+    fn leader_instead(&self, place: Place, leader: ReplicaId, is_behind: bool) -> Option<NodeId> {
+        let metadata = self.metadata();
+        let group = metadata.group(*self.0.hosted.borrow().get(&place.replica)?)?;
+        let node = group.member(leader)?.node;
+        (is_behind || !group.in_sync.contains(&place.replica)).then_some(node)
     }
 
     async fn read_partition(
@@ -229,15 +314,17 @@ impl Broker {
                 return Err(PartitionError::OutOfRange(from));
             }
         } else if from < status.start {
-            return Err(PartitionError::NotLeader);
+            // A start moves only by committed entries, so the leader's is no lower.
+            return Err(PartitionError::OutOfRange(from));
         }
         let max_bytes = max_bytes.min(limit);
         if from >= status.end || max_bytes == 0 && !whole_first_batch {
-            return Ok(Fetched { status, batches: Batches { next: from, ..Batches::default() } });
+            return Ok(Fetched::nothing(status, from, None));
         }
         let replica = target.place.replica;
         let read = Read { replica, from, end: status.end, max_bytes, whole_first_batch };
         let batches = Box::pin(self.store(target.place).log().read(read)).await;
-        Ok(Fetched { status, batches: batches.map_err(|error| self.explain(target, error))? })
+        let batches = batches.map_err(|error| self.explain(target, error))?;
+        Ok(Fetched { status, batches, elsewhere: None })
     }
 }

@@ -1,10 +1,13 @@
 //! Who leads each partition. The metadata says so after a moment; a replica here knows at once.
 
+use ringmq_io::Moment;
 use ringmq_record::{NodeId, ReplicaId, Term};
 use ringmq_replica::Leader;
 
-use super::{Broker, PartitionError, Target};
-use crate::cluster::{Endpoints, Group, Metadata, Node, Partition, Place, Topic};
+use super::{Broker, MetadataView, PartitionError, Target};
+use crate::cluster::{
+    ChangeError, Endpoints, Group, GroupKey, Metadata, Node, Order, Partition, Place, Topic,
+};
 
 /// What clients are told of a partition.
 #[derive(Clone, Debug)]
@@ -99,6 +102,43 @@ impl Broker {
             .zip(witnesses)
             .map(|(it, witness)| describe(metadata, &it.group, here, witness.ok()))
             .collect()
+    }
+
+    /// The metadata with every change that any node has answered so far.
+    pub async fn latest_metadata(&self) -> Result<MetadataView, ChangeError> {
+        if !self.metadata().is_alone() {
+            // Every answer of the controller waits until its edition is published here.
+            self.give_orders(Vec::new()).await?;
+        }
+        Ok(self.metadata())
+    }
+
+    /// Has each group's preferred replica take over, and says whether it has by the deadline.
+    pub async fn elect_preferred(
+        &self,
+        keys: Vec<GroupKey>,
+        deadline: Moment,
+    ) -> Vec<Result<bool, ChangeError>> {
+        if keys.is_empty() {
+            return Vec::new();
+        }
+        let orders = keys.iter().map(|key| (*key, Order::ElectPreferred)).collect();
+        let given =
+            self.give_orders(orders).await.unwrap_or_else(|error| vec![Err(error); keys.len()]);
+        let is_elected = |key: GroupKey| {
+            let metadata = self.metadata();
+            let group = metadata.group(key).ok_or(ChangeError::Unknown)?;
+            Ok(group.leader == group.target().members.first().map(|it| it.replica))
+        };
+        let mut outcomes = Vec::with_capacity(keys.len());
+        for (key, outcome) in keys.into_iter().zip(given) {
+            if outcome.is_ok() {
+                let is_over = self.0.installed.until(|| is_elected(key) != Ok(false));
+                self.io().before(deadline, is_over).await;
+            }
+            outcomes.push(outcome.and_then(|()| is_elected(key)));
+        }
+        outcomes
     }
 
     /// Where a node's listeners are. This node's may be newer than the metadata.

@@ -60,7 +60,7 @@ impl Alteration {
                     join(items(list).filter(|item| items(&fewer).all(|gone| gone != *item)))
                 }
             };
-            new.insert(key, value);
+            new.insert(key, TopicSettings::stored_form(known, value));
         }
         Ok(new)
     }

@@ -51,10 +51,37 @@ macro_rules! fixed {
 const SEGMENTS: &str = "partitions share the node's segment files";
 const FLUSH: &str = "the setting flush decides when records are synced";
 const CODEC: &str = "batches are stored as the producer compressed them";
-const ONE_REPLICA: &str = "a partition has one replica";
+const ALL_MOVES: &str = "every move is throttled, so any list is kept as `*`";
 const LOCAL: &str = "there is no remote storage";
 
 const ANY_TIME: Time = Time(Duration::ZERO..=UNLIMITED);
+
+/// The replicas that Kafka's throttle applies to. Its value is whether the list names any.
+struct ThrottledReplicas;
+
+impl Format for ThrottledReplicas {
+    type Value = bool;
+
+    fn kind(&self) -> Kind {
+        Kind::List
+    }
+
+    fn parse(&self, text: &str) -> Option<bool> {
+        let is_number = |text: &str| text.parse::<u32>().is_ok();
+        let is_pair =
+            |item: &str| item.split_once(':').is_some_and(|(a, b)| is_number(a) && is_number(b));
+        let mut items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        items.try_fold(false, |_, item| (item == "*" || is_pair(item)).then_some(true))
+    }
+
+    fn expected(&self) -> String {
+        "a list of `PARTITION:BROKER` pairs, or `*`".to_owned()
+    }
+
+    fn show(&self, names_any: &bool) -> String {
+        if *names_any { "*" } else { "" }.to_owned()
+    }
+}
 
 pub(super) const DECLARATIONS: &[Declaration] = &[
     ignored!("compression.gzip.level" = "-1", Count(-1..=9), CODEC),
@@ -64,9 +91,9 @@ pub(super) const DECLARATIONS: &[Declaration] = &[
     ignored!("file.delete.delay.ms" = "60000", ANY_TIME, SEGMENTS),
     ignored!("flush.messages" = "9223372036854775807", Count(1..=i64::MAX), FLUSH),
     ignored!("flush.ms" = "9223372036854775807", ANY_TIME, FLUSH),
-    fixed!("follower.replication.throttled.replicas" = "", List, ONE_REPLICA),
+    ignored!("follower.replication.throttled.replicas" = "", ThrottledReplicas, ALL_MOVES),
     ignored!("index.interval.bytes" = "4096", Size(0..=KAFKA_MAX), SEGMENTS),
-    fixed!("leader.replication.throttled.replicas" = "", List, ONE_REPLICA),
+    ignored!("leader.replication.throttled.replicas" = "", ThrottledReplicas, ALL_MOVES),
     fixed!("local.retention.bytes" = "-2", Long, LOCAL),
     fixed!("local.retention.ms" = "-2", Long, LOCAL),
     ignored!("preallocate" = "false", BOOLEAN, SEGMENTS),

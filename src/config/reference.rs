@@ -76,7 +76,7 @@ pub fn reference_page() -> String {
     for inert in inert::DECLARATIONS {
         let takes = match (&inert.values, inert.default) {
             (Some(values), _) => (values.expected)(),
-            (None, "") => "nothing".to_owned(),
+
             (None, only) => format!("`{only}`"),
         };
         page += &format!("| `{}` | {takes} | {} |\n", inert.key, inert.doc());

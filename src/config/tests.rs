@@ -213,7 +213,8 @@ fn bad_topic_settings_are_refused() {
     assert_refused(resolve("min.cleanable.dirty.ratio", "NaN"), "a number from 0 to 1");
     assert_refused(resolve("segment.bytes", "1"), "for segment.bytes: expected");
     assert_refused(resolve("segment.byte", "1"), "did you mean segment.bytes?");
-    assert_refused(resolve("min.insync.replicas", "2"), "because a partition has one replica");
+    assert_refused(resolve("min.insync.replicas", "0"), "a whole number from 1");
+    assert_refused(resolve("leader.replication.throttled.replicas", "0:1,2"), "PARTITION:BROKER");
     let lags = overrides(&[("min.compaction.lag.ms", "2s"), ("max.compaction.lag.ms", "1s")]);
     assert_refused(TopicSettings::check(&Settings::default(), &lags), "cannot be above");
     assert!(TopicSettings::resolve(&Settings::default(), &lags).is_ok());

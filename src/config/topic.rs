@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::cleanup::{CleanupPolicy, Ratio};
 use super::error::{SettingError, closest};
-use super::format::{Flush, TimestampType};
+use super::format::{Flush, Kind, TimestampType};
 use super::inert;
 use super::node::{self, Settings};
 use super::source::{Described, Explained, Source};
@@ -127,6 +127,13 @@ impl TopicSettings {
     /// Why a setting that topics accept has no effect, if it has none.
     pub fn why_ignored(key: &str) -> Option<&'static str> {
         inert::find(key).filter(|inert| inert.values.is_some()).map(|inert| inert.reason)
+    }
+
+    /// What a topic keeps of a value: all of it, unless it is a list without effect, which can be
+    /// far longer than a topic has room for.
+    pub fn stored_form(key: &str, value: String) -> String {
+        let list = inert::find(key).filter(|inert| (inert.kind)() == Kind::List);
+        list.and_then(|inert| inert.respell(&value).ok()).unwrap_or(value)
     }
 
     /// Every topic setting, with its value as Kafka spells it.

@@ -44,6 +44,17 @@ pub fn of_partition(error: PartitionError) -> ResponseError {
     }
 }
 
+/// For requests that only read. Consumers give up on the errors of a write, such as a timeout.
+pub fn of_read(error: PartitionError) -> ResponseError {
+    match error {
+        PartitionError::Append(AppendError::UnknownReplica | AppendError::DiskFull) => {
+            of_partition(error)
+        }
+        PartitionError::Append(_) => ResponseError::NotLeaderOrFollower,
+        other => of_partition(other),
+    }
+}
+
 fn of_batch(error: BatchError) -> ResponseError {
     match error {
         BatchError::Corrupt(_) => ResponseError::CorruptMessage,
@@ -91,15 +102,15 @@ pub fn of_change(error: &ChangeError) -> ResponseError {
         ChangeError::NoMove => ResponseError::NoReassignmentInProgress,
         ChangeError::AlreadyPreferred => ResponseError::ElectionNotNeeded,
         ChangeError::NotInSync => ResponseError::PreferredLeaderNotAvailable,
-        ChangeError::NoController => ResponseError::RequestTimedOut,
-        // Kafka's requests do not change nodes.
-        ChangeError::UnknownNode(_)
-        | ChangeError::CannotDrain(_)
+        ChangeError::UnknownNode(_) => ResponseError::BrokerIdNotRegistered,
+        ChangeError::CannotDrain(_)
         | ChangeError::DuplicateId(..)
         | ChangeError::AddressInUse(..)
         | ChangeError::Removed(_)
         | ChangeError::Incompatible(..)
         | ChangeError::TooManyNodes(_) => ResponseError::InvalidRequest,
-        ChangeError::Storage(error) => of_append(*error),
+        ChangeError::Storage(AppendError::DiskFull) => ResponseError::KafkaStorageError,
+        // The metadata's group is no partition that a client knows of.
+        ChangeError::NoController | ChangeError::Storage(_) => ResponseError::RequestTimedOut,
     }
 }

@@ -18,6 +18,7 @@ use crate::config::Endpoint;
 use crate::net::{Audience, Connection};
 
 /// One shard's Kafka front end, for the clients of one listener.
+#[derive(Clone)]
 pub struct Kafka {
     broker: Broker,
     audience: Audience,
@@ -40,6 +41,13 @@ impl Kafka {
 
     fn id(&self) -> BrokerId {
         broker_id(self.broker.node_id())
+    }
+
+    /// Where tools are to send changes. Any node passes them on, so it only has to be reachable.
+    fn controller_id(&self) -> BrokerId {
+        let metadata = self.broker.metadata();
+        let node = metadata.node(self.broker.controller_id());
+        node.filter(|node| self.endpoint(node).is_some()).map_or(self.id(), |it| broker_id(it.id))
     }
 
     /// Where this listener's clients reach a node, if they can.

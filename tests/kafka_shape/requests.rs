@@ -59,6 +59,10 @@ pub fn apis() -> Vec<Api> {
         api(admin::incremental_alter_configs),
         api(admin::list_config_resources),
         api(admin::list_partition_reassignments),
+        api(admin::alter_partition_reassignments),
+        api(admin::describe_quorum),
+        api(admin::elect_leaders),
+        api(admin::unregister_broker),
     ]
 }
 

@@ -1,5 +1,6 @@
-//! Adding and describing partitions, deleting records, and describing the cluster.
+//! Adding, moving and describing partitions, deleting records, and describing the cluster.
 
+use kafka_protocol::messages::alter_partition_reassignments_request::*;
 use kafka_protocol::messages::create_partitions_request::*;
 use kafka_protocol::messages::delete_records_request::*;
 use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
@@ -35,6 +36,50 @@ pub fn delete_records(
 ) -> (i16, i64) {
     let result = only(only(client.call(version, request).topics).partitions);
     (result.error_code, result.low_watermark)
+}
+
+/// `None` cancels a move.
+pub fn reassign_request(
+    topic: &Topic,
+    partition: i32,
+    nodes: Option<&[i32]>,
+) -> AlterPartitionReassignmentsRequest {
+    let nodes = nodes.map(|nodes| nodes.iter().copied().map(BrokerId).collect());
+    let partition = ReassignablePartition::default().with_partition_index(partition);
+    let topic = ReassignableTopic::default().with_name(topic.name.clone());
+    let topic = topic.with_partitions(vec![partition.with_replicas(nodes)]);
+    AlterPartitionReassignmentsRequest::default().with_topics(vec![topic])
+}
+
+pub fn reassign(
+    client: &mut Client,
+    version: i16,
+    request: &AlterPartitionReassignmentsRequest,
+) -> i16 {
+    let response = client.call(version, request);
+    assert_code!(response.error_code, None);
+    only(only(response.responses).partitions).error_code
+}
+
+pub fn election_request(topic: &Topic, partition: i32) -> ElectLeadersRequest {
+    let asked = elect_leaders_request::TopicPartitions::default().with_topic(topic.name.clone());
+    ElectLeadersRequest::default()
+        .with_topic_partitions(Some(vec![asked.with_partitions(vec![partition])]))
+}
+
+pub fn elect(
+    client: &mut Client,
+    version: i16,
+    request: &ElectLeadersRequest,
+) -> elect_leaders_response::PartitionResult {
+    only(only(client.call(version, request).replica_election_results).partition_result)
+}
+
+pub fn quorum_request(topic: &str) -> DescribeQuorumRequest {
+    use describe_quorum_request::{PartitionData, TopicData};
+    let topic = TopicData::default().with_topic_name(TopicName(text(topic)));
+    DescribeQuorumRequest::default()
+        .with_topics(vec![topic.with_partitions(vec![PartitionData::default()])])
 }
 
 #[test]
@@ -143,11 +188,63 @@ fn the_cluster_is_described_as_metadata_does() {
 }
 
 #[test]
-fn there_are_no_reassignments_and_no_access_control() {
+fn a_lone_node_has_nowhere_to_move_to_and_nobody_to_elect() {
     let broker = Broker::start();
     let mut client = broker.client();
+    let topic = client.new_topic(1);
+    let node = client.describe(&topic).partitions[0].leader_id.0;
+    for version in versions::<AlterPartitionReassignmentsRequest>(&broker) {
+        let mut ask = |partition, nodes: Option<&[i32]>| {
+            reassign(&mut client, version, &reassign_request(&topic, partition, nodes))
+        };
+        assert_code!(ask(0, Some(&[node])), None);
+        assert_code!(ask(0, None), NoReassignmentInProgress);
+        assert_code!(ask(1, Some(&[node])), UnknownTopicOrPartition);
+        for nodes in [&[][..], &[4711], &[node, node], &[-1]] {
+            assert_code!(ask(0, Some(nodes)), InvalidReplicaAssignment, "{nodes:?}");
+        }
+    }
     let moving = client.call(0, &ListPartitionReassignmentsRequest::default());
     assert_eq!((moving.error_code, moving.topics.len()), (0, 0));
+
+    for version in versions::<ElectLeadersRequest>(&broker) {
+        let mut ask = |partition| elect(&mut client, version, &election_request(&topic, partition));
+        assert_code!(ask(0).error_code, ElectionNotNeeded);
+        assert_code!(ask(1).error_code, UnknownTopicOrPartition);
+        let all = client.call(version, &ElectLeadersRequest::default().with_topic_partitions(None));
+        assert!(all.replica_election_results.iter().all(|it| it.partition_result.is_empty()));
+    }
+    let unheard_of = election_request(&topic, 0).with_election_type(7);
+    assert_code!(client.call(2, &unheard_of).error_code, InvalidRequest);
+    for version in versions::<UnregisterBrokerRequest>(&broker) {
+        let request = UnregisterBrokerRequest::default().with_broker_id(BrokerId(4711));
+        assert_code!(client.call(version, &request).error_code, BrokerIdNotRegistered);
+    }
+}
+
+#[test]
+fn the_quorum_of_a_lone_node_advances_with_each_change() {
+    let broker = Broker::start();
+    let (mut client, mut committed) = (broker.client(), 0);
+    for version in versions::<DescribeQuorumRequest>(&broker) {
+        client.new_topic(1);
+        let response = client.call(version, &quorum_request("__cluster_metadata"));
+        assert_eq!(response.nodes.len(), usize::from(version >= 2));
+        let quorum = only(only(response.topics).partitions);
+        assert_code!(quorum.error_code, None);
+        let voter = only(quorum.current_voters);
+        assert_eq!(voter.replica_id, quorum.leader_id);
+        assert!((committed + 1..=voter.log_end_offset).contains(&quorum.high_watermark));
+        committed = quorum.high_watermark;
+        let other = only(only(client.call(version, &quorum_request("other")).topics).partitions);
+        assert_code!(other.error_code, UnknownTopicOrPartition);
+    }
+}
+
+#[test]
+fn there_is_no_access_control() {
+    let broker = Broker::start();
+    let mut client = broker.client();
     let any =
         DescribeAclsRequest::default().with_resource_type_filter(1).with_pattern_type_filter(1);
     let any = any.with_operation(1).with_permission_type(1);

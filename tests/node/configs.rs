@@ -10,11 +10,11 @@ use crate::support::requests::*;
 use crate::support::{Batch, Broker, Client, Node, Stop, assert_code, wait_for};
 use crate::versions::versions;
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub const TOPIC: i8 = 2;
+pub const BROKER: i8 = 4;
 
-const SET: i8 = 0;
-const DELETE: i8 = 1;
+pub const SET: i8 = 0;
+pub const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
@@ -32,13 +32,16 @@ fn describe_request(kind: i8, name: &str) -> DescribeConfigsRequest {
     DescribeConfigsRequest::default().with_resources(vec![resource])
 }
 
-fn describe(client: &mut Client, kind: i8, name: &str) -> DescribeConfigsResult {
+pub fn describe(client: &mut Client, kind: i8, name: &str) -> DescribeConfigsResult {
     let request = describe_request(kind, name).with_include_synonyms(true);
     only(client.call(4, &request.with_include_documentation(true)).results)
 }
 
 #[track_caller]
-fn entry<'a>(result: &'a DescribeConfigsResult, key: &str) -> &'a DescribeConfigsResourceResult {
+pub fn entry<'a>(
+    result: &'a DescribeConfigsResult,
+    key: &str,
+) -> &'a DescribeConfigsResourceResult {
     result.configs.iter().find(|entry| entry.name.as_str() == key).expect(key)
 }
 
@@ -52,7 +55,7 @@ fn expect(client: &mut Client, topic: &Topic, key: &str, value: &str, source: i8
     });
 }
 
-fn edit_request(kind: i8, name: &str, edits: Edits) -> IncrementalAlterConfigsRequest {
+pub fn edit_request(kind: i8, name: &str, edits: Edits) -> IncrementalAlterConfigsRequest {
     use incremental_alter_configs_request::*;
     let config = |&(key, operation, value): &(&str, i8, &str)| {
         let config = AlterableConfig::default().with_name(text(key));
@@ -250,7 +253,7 @@ fn settings_without_effect_say_so_and_false_promises_are_refused() {
     assert!(
         entry(&result, "segment.index.bytes").documentation.as_ref().unwrap().contains("no effect")
     );
-    assert_code!(edit(&mut client, &topic, &[("min.insync.replicas", SET, "1")]), None);
+
     assert_code!(edit(&mut client, &topic, &[("segment.jitter.ms", SET, "1000")]), None);
     wait_for("the warning", || {
         node.log().contains("segment.jitter.ms has no effect").then_some(())
@@ -259,7 +262,7 @@ fn settings_without_effect_say_so_and_false_promises_are_refused() {
 
     let padded = format!("{}1", " ".repeat(30_000));
     for (key, value, reason) in [
-        ("min.insync.replicas", "2", "one replica"),
+        ("leader.replication.throttled.replicas", "all", "PARTITION:BROKER"),
         ("compression.type", "gzip", "as the producer compressed them"),
         ("unclean.leader.election.enable", "true", "never leads"),
         ("retention.ms", &padded, "longer than"),
@@ -268,6 +271,62 @@ fn settings_without_effect_say_so_and_false_promises_are_refused() {
         let refusal = only(client.call(1, &request).responses);
         assert_code!(refusal.error_code, InvalidConfig);
         assert!(refusal.error_message.unwrap().contains(reason), "{key}");
+    }
+}
+
+#[test]
+fn more_copies_than_there_are_replicas_means_all_of_them() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    let topic = client.create(&Topic::unique(), 1, &[("min.insync.replicas", "2")]);
+    expect(&mut client, &topic, "min.insync.replicas", "2", FROM_TOPIC);
+    assert_eq!(client.produce(&topic, 0, &Batch::of(["a"])), 0);
+}
+
+/// The throttle, as a broker describes it.
+pub fn throttle(client: &mut Client, broker: &str) -> Option<u64> {
+    let entries = describe(client, BROKER, broker).configs;
+    let rates = entries.iter().filter(|it| it.name.ends_with(".replication.throttled.rate"));
+    let rates: Vec<_> = rates.map(|it| it.value.as_ref().unwrap().parse().unwrap()).collect();
+    assert!(rates.is_empty() || rates == [rates[0]; 2], "{rates:?}");
+    rates.first().copied()
+}
+
+#[test]
+fn the_throttle_is_one_rate_for_all_moves() {
+    const LEADER: &str = "leader.replication.throttled.rate";
+    const FOLLOWER: &str = "follower.replication.throttled.rate";
+    const DIRECTORIES: &str = "replica.alter.log.dirs.io.max.bytes.per.second";
+    let mut node = Node::start();
+    let alter = |node: &Node, name, edits: Edits| {
+        only(node.client().call(1, &edit_request(BROKER, name, edits)).responses).error_code
+    };
+    assert_code!(alter(&node, "1", &[(LEADER, SET, "5000"), (FOLLOWER, SET, "9000")]), None);
+    for bad in
+        [(LEADER, SET, "-1"), (LEADER, SET, "fast"), (LEADER, APPEND, "1"), (DIRECTORIES, SET, "1")]
+    {
+        assert_code!(alter(&node, "1", &[(FOLLOWER, SET, "2000"), bad]), InvalidConfig, "{bad:?}");
+    }
+    assert_code!(alter(&node, "4711", &[(LEADER, SET, "2000")]), InvalidRequest);
+    let trial = edit_request(BROKER, "1", &[(LEADER, SET, "2000")]).with_validate_only(true);
+    assert_code!(only(node.client().call(1, &trial).responses).error_code, None);
+    node.restart(Stop::Kill);
+    let mut client = node.client();
+    assert_eq!([throttle(&mut client, "1"), throttle(&mut client, "")], [Some(5000); 2]);
+    assert_code!(alter(&node, "", &[(FOLLOWER, SET, "0"), (LEADER, DELETE, "")]), None);
+    assert_eq!(throttle(&mut client, "1"), Some(1024));
+    assert_code!(
+        alter(&node, "1", &[LEADER, FOLLOWER, DIRECTORIES].map(|key| (key, DELETE, ""))),
+        None
+    );
+    assert_eq!(throttle(&mut client, "1"), None);
+
+    let key = "leader.replication.throttled.replicas";
+    let long = (0..1000).map(|partition| format!("{partition}:1")).collect::<Vec<_>>().join(",");
+    let topic = client.create(&Topic::unique(), 1, &[(key, &long)]);
+    for (operation, value, kept) in [(APPEND, "0:2", "*"), (SET, "", ""), (SET, &long, "*")] {
+        assert_code!(edit(&mut client, &topic, &[(key, operation, value)]), None);
+        expect(&mut client, &topic, key, kept, FROM_TOPIC);
     }
 }
 

@@ -69,6 +69,10 @@ fn each_advertised_api_has_a_test_and_nothing_untested_below_it() {
         lowest::<IncrementalAlterConfigsRequest>(),
         lowest::<ListConfigResourcesRequest>(),
         lowest::<ListPartitionReassignmentsRequest>(),
+        lowest::<AlterPartitionReassignmentsRequest>(),
+        lowest::<DescribeQuorumRequest>(),
+        lowest::<ElectLeadersRequest>(),
+        lowest::<UnregisterBrokerRequest>(),
     ];
     tested.sort();
     assert_eq!(advertised, tested);

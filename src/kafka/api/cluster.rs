@@ -4,12 +4,14 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{
     DescribeAclsRequest, DescribeAclsResponse, DescribeClusterRequest, DescribeClusterResponse,
-    ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
+    UnregisterBrokerRequest, UnregisterBrokerResponse,
 };
+use ringmq_record::NodeId;
 
 use super::metadata::{CLUSTER_OPERATIONS, cluster_id};
+use super::refusal::{Refusal, code_and_message, latest};
 use super::{message, text};
-use crate::cluster::Node;
+use crate::cluster::{Duty, Node};
 use crate::kafka::{Kafka, broker_id};
 
 const BROKER_ENDPOINTS: i8 = 1;
@@ -45,17 +47,28 @@ pub async fn describe_cluster(
     };
     response
         .with_cluster_id(cluster_id(&metadata))
-        .with_controller_id(broker_id(broker.controller_id()))
+        .with_controller_id(kafka.controller_id())
         .with_brokers(metadata.nodes().iter().filter_map(describe).collect())
 }
 
-/// A partition has nowhere to move to on a single node.
-pub async fn list_partition_reassignments(
-    _kafka: &Kafka,
-    _request: ListPartitionReassignmentsRequest,
+pub async fn unregister_broker(
+    kafka: &Kafka,
+    request: UnregisterBrokerRequest,
     _version: i16,
-) -> ListPartitionReassignmentsResponse {
-    ListPartitionReassignmentsResponse::default().with_error_message(None)
+) -> UnregisterBrokerResponse {
+    let (code, reason) = code_and_message(remove(kafka, NodeId(request.broker_id.0)).await);
+    UnregisterBrokerResponse::default().with_error_code(code).with_error_message(reason)
+}
+
+/// In Kafka a broker that runs is soon back. Here it would be emptied for good, so it is refused.
+async fn remove(kafka: &Kafka, id: NodeId) -> Result<(), Refusal> {
+    match latest(kafka).await?.node(id) {
+        Some(node) if node.is_up && node.is_open() => Err(Refusal(
+            ResponseError::InvalidRequest,
+            format!("node {id} is running: stop it first, or run `ringmq cluster remove {id}`"),
+        )),
+        _ => Ok(kafka.broker.set_duty(id, Duty::Leaving, false).await?),
+    }
 }
 
 /// Consoles ask this to learn whether there is access control.

@@ -16,9 +16,12 @@ use kafka_protocol::messages::{
     ListConfigResourcesResponse, alter_configs_response, incremental_alter_configs_response,
 };
 use kafka_protocol::protocol::{Encodable, StrBytes};
+use ringmq_record::NodeId;
 
-use super::refusal::{Refusal, code_and_message, named_topic, without_repeats};
+use super::refusal::{Refusal, code_and_message, latest, named_topic, without_repeats};
+use super::throttle::{self, Throttle};
 use super::{Response, put_length, text};
+use crate::broker::MetadataView;
 use crate::config::{Alteration, Described, Edit, Explained, Kind, Source, TopicSettings};
 use crate::kafka::Kafka;
 use crate::kafka::errors::Hangup;
@@ -34,6 +37,10 @@ const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
+
+/// The sources of what was set while brokers ran: for one of them, and for all.
+const SET_FOR_BROKER: i8 = 2;
+const SET_FOR_ALL_BROKERS: i8 = 3;
 
 const FIRST_FLEXIBLE_DESCRIBE: i16 = 4;
 
@@ -116,14 +123,16 @@ fn describe(
         BROKER if name.is_empty() => (Vec::new(), true),
         BROKER if name.parse() == Ok(kafka.id().0) => (node.explain(), true),
         BROKER => {
-            let reason = format!("this is broker {}, not {name:?}", kafka.id().0);
+            let reason = format!(
+                "this is broker {}, not {name:?}: each describes only itself",
+                kafka.id().0
+            );
             return Err(Refusal(ResponseError::InvalidRequest, reason));
         }
         other => return Err(has_no_settings(other)),
     };
     let keys = resource.configuration_keys.as_deref().unwrap_or_default();
-    let is_wanted =
-        |setting: &Explained| keys.is_empty() || keys.iter().any(|key| **key == *setting.key());
+    let is_wanted = |name: &str| keys.is_empty() || keys.iter().any(|key| **key == *name);
     let synonym = |layer: Described| {
         DescribeConfigsSynonym::default()
             .with_name(layer.key.into())
@@ -141,7 +150,17 @@ fn describe(
         let synonyms = setting.layers.into_iter().filter(|_| request.include_synonyms);
         entry.with_synonyms(synonyms.map(synonym).collect())
     };
-    Ok(settings.into_iter().filter(is_wanted).map(entry).collect())
+    let mut entries: Vec<_> =
+        settings.into_iter().filter(|it| is_wanted(it.key())).map(entry).collect();
+    if let (BROKER, Some(rate)) = (resource.resource_type, metadata.move_rate()) {
+        let source = if name.is_empty() { SET_FOR_ALL_BROKERS } else { SET_FOR_BROKER };
+        for mut entry in throttle::describe(rate, source) {
+            entry.synonyms.retain(|_| request.include_synonyms);
+            entry.documentation.take_if(|_| !request.include_documentation);
+            entries.extend(is_wanted(&entry.name).then_some(entry));
+        }
+    }
+    Ok(entries)
 }
 
 fn has_no_settings(resource_type: i8) -> Refusal {
@@ -165,11 +184,12 @@ pub async fn list_config_resources(
     let resource = |resource_type, name| {
         ConfigResource::default().with_resource_type(resource_type).with_resource_name(name)
     };
+    let metadata = kafka.broker.metadata();
     if is_wanted(BROKER) {
-        response.config_resources.push(resource(BROKER, text(kafka.id().0)));
+        let nodes = metadata.nodes().iter().filter(|node| kafka.endpoint(node).is_some());
+        response.config_resources.extend(nodes.map(|node| resource(BROKER, text(node.id))));
     }
     if is_wanted(TOPIC) {
-        let metadata = kafka.broker.metadata();
         let _building = kafka.room_for(metadata.topics().count() * BYTES_PER_LISTING).await;
         let topics = metadata.topics().map(|topic| resource(TOPIC, text(topic.name())));
         response.config_resources.extend(topics);
@@ -192,14 +212,15 @@ pub async fn alter_configs(
     _version: i16,
 ) -> AlterConfigsResponse {
     let manner = Manner { replace: true, check_only: request.validate_only };
-    let mut response = AlterConfigsResponse::default();
+    let (mut response, metadata) = (AlterConfigsResponse::default(), latest(kafka).await);
     for (resource, verdict) in
         without_repeats(request.resources, |r| (r.resource_type, r.resource_name.clone()))
     {
         let (kind, name) = (resource.resource_type, resource.resource_name);
         let operations = resource.configs.into_iter().map(|c| (c.name, SET, c.value));
         let edits = verdict.and_then(|()| read_edits(operations));
-        let (code, reason) = code_and_message(alter(kafka, kind, &name, edits, manner).await);
+        let (code, reason) =
+            code_and_message(alter(kafka, metadata.clone(), kind, &name, edits, manner).await);
         let answer = alter_configs_response::AlterConfigsResourceResponse::default();
         let answer = answer.with_resource_type(kind).with_resource_name(name);
         response.responses.push(answer.with_error_code(code).with_error_message(reason));
@@ -213,7 +234,8 @@ pub async fn incremental_alter_configs(
     _version: i16,
 ) -> IncrementalAlterConfigsResponse {
     let manner = Manner { replace: false, check_only: request.validate_only };
-    let mut response = IncrementalAlterConfigsResponse::default();
+    let (mut response, metadata) =
+        (IncrementalAlterConfigsResponse::default(), latest(kafka).await);
     for (resource, verdict) in
         without_repeats(request.resources, |r| (r.resource_type, r.resource_name.clone()))
     {
@@ -221,7 +243,8 @@ pub async fn incremental_alter_configs(
         let operations =
             resource.configs.into_iter().map(|c| (c.name, c.config_operation, c.value));
         let edits = verdict.and_then(|()| read_edits(operations));
-        let (code, reason) = code_and_message(alter(kafka, kind, &name, edits, manner).await);
+        let (code, reason) =
+            code_and_message(alter(kafka, metadata.clone(), kind, &name, edits, manner).await);
         let answer = incremental_alter_configs_response::AlterConfigsResourceResponse::default();
         let answer = answer.with_resource_type(kind).with_resource_name(name);
         response.responses.push(answer.with_error_code(code).with_error_message(reason));
@@ -252,21 +275,33 @@ fn read_edits(operations: impl Iterator<Item = Operation>) -> Result<Vec<(String
 
 async fn alter(
     kafka: &Kafka,
+    metadata: Result<MetadataView, Refusal>,
     resource_type: i8,
     name: &str,
     edits: Result<Vec<(String, Edit)>, Refusal>,
     Manner { replace, check_only }: Manner,
 ) -> Result<(), Refusal> {
-    let edits = edits?;
+    let (edits, metadata) = (edits?, metadata?);
+    let is_node = |name: &str| name.parse().is_ok_and(|id| metadata.node(NodeId(id)).is_some());
     match resource_type {
         TOPIC => {
-            let id = named_topic(&kafka.broker.metadata(), name)?.id();
+            let id = named_topic(&metadata, name)?.id();
             Ok(kafka.broker.alter_topic(id, Alteration { replace, edits }, check_only).await?)
         }
-        BROKER => Err(Refusal::new(
+        BROKER if name.is_empty() || is_node(name) => {
+            let rate = match throttle::read(&edits, replace)? {
+                Throttle::Keep => metadata.move_rate(),
+                Throttle::Lift => None,
+                Throttle::Set(rate) => Some(rate),
+            };
+            match check_only || rate == metadata.move_rate() {
+                true => Ok(()),
+                false => Ok(kafka.broker.set_move_rate(rate).await?),
+            }
+        }
+        BROKER => Err(Refusal(
             ResponseError::InvalidRequest,
-            "a node's settings are read-only while it runs: change its configuration and restart \
-             it, or override the setting on a topic",
+            format!("the cluster has no broker {name:?}"),
         )),
         other => Err(has_no_settings(other)),
     }

@@ -10,11 +10,11 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, 
 
 use super::metadata::BYTES_PER_PARTITION;
 use super::text;
-use crate::broker::locate;
+use crate::broker::{DirectoryStatus, locate};
 use crate::cluster::{Metadata, Topic};
 use crate::kafka::Kafka;
 
-/// The data directory is the one log directory.
+/// Each data directory is a log directory, with the replicas in its logs.
 pub async fn describe_log_dirs(
     kafka: &Kafka,
     request: DescribeLogDirsRequest,
@@ -32,25 +32,36 @@ pub async fn describe_log_dirs(
         .flat_map(|(topic, indexes)| indexes.iter().map(|&index| locate(topic, index)));
     let mut statuses = broker.statuses(places).await.into_iter();
 
-    let mut result = DescribeLogDirsResult::default();
+    let directories = broker.data_directories().await;
+    let mut results: Vec<_> = directories.iter().map(describe).collect();
     for (topic, indexes) in topics {
-        let partitions = indexes.into_iter().zip(&mut statuses).filter_map(|(index, status)| {
+        let name = TopicName(text(topic.name()));
+        for (index, status) in indexes.into_iter().zip(&mut statuses) {
+            let (Ok(place), Ok(status)) = (locate(topic, index), status) else { continue };
+            let home = directories.iter().position(|it| it.logs.contains(&place.log));
+            let Some(listed) = home.map(|at| &mut results[at].topics) else { continue };
             let partition = DescribeLogDirsPartition::default().with_partition_index(index);
-            Some(partition.with_partition_size(signed(status.ok()?.bytes)))
-        });
-        let answer = DescribeLogDirsTopic::default().with_name(TopicName(text(topic.name())));
-        result.topics.push(answer.with_partitions(partitions.collect()));
-    }
-    let directory = &broker.settings().data_dir;
-    result.log_dir = text(std::path::absolute(directory).as_ref().unwrap_or(directory).display());
-    match broker.io().space(directory) {
-        Ok(space) => {
-            (result.total_bytes, result.usable_bytes) =
-                (signed(space.total), signed(space.available));
+            let partition = partition.with_partition_size(signed(status.bytes));
+            match listed.last_mut().filter(|last| last.name == name) {
+                Some(last) => last.partitions.push(partition),
+                None => {
+                    let answer = DescribeLogDirsTopic::default().with_name(name.clone());
+                    listed.push(answer.with_partitions(vec![partition]));
+                }
+            }
         }
-        Err(_) => result.error_code = ResponseError::KafkaStorageError.code(),
     }
-    DescribeLogDirsResponse::default().with_results(vec![result])
+    DescribeLogDirsResponse::default().with_results(results)
+}
+
+fn describe(
+    DirectoryStatus { path, is_online, space, .. }: &DirectoryStatus,
+) -> DescribeLogDirsResult {
+    DescribeLogDirsResult::default()
+        .with_log_dir(text(std::path::absolute(path).as_ref().unwrap_or(path).display()))
+        .with_error_code(if *is_online { 0 } else { ResponseError::KafkaStorageError.code() })
+        .with_total_bytes(space.map_or(-1, |space| signed(space.total)))
+        .with_usable_bytes(space.map_or(-1, |space| signed(space.available)))
 }
 
 fn signed(bytes: u64) -> i64 {

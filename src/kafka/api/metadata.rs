@@ -1,5 +1,7 @@
 //! Metadata, which also creates topics on their first use.
 
+use std::collections::{HashMap, HashSet};
+
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use kafka_protocol::ResponseError;
@@ -9,9 +11,6 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
-
-use ringmq_replica::AppendError;
-use std::collections::{HashMap, HashSet};
 use uuid::Uuid;
 
 use super::{Response, broker_ids, epoch_of, find_topic, text};
@@ -105,7 +104,7 @@ pub async fn metadata(kafka: &Kafka, mut request: Request) -> Result<Response, H
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
     }
     response.cluster_id = Some(cluster_id(&metadata));
-    response.controller_id = broker_id(broker.controller_id());
+    response.controller_id = kafka.controller_id();
     kafka.respond(request.envelope, &response)
 }
 
@@ -137,15 +136,12 @@ async fn create_missing(
         let error = outcome.err().filter(|error| !matches!(error, ChangeError::Exists(_)))?;
         // This response has no room for the reason.
         tracing::warn!("cannot create topic {} on its first use: {error}", topic.name);
-        // Clients ask again on this error.
-        Some((
-            topic.name,
-            if error == ChangeError::NoController || error == AppendError::Undecided.into() {
-                ResponseError::LeaderNotAvailable
-            } else {
-                errors::of_change(&error)
-            },
-        ))
+        let code = match errors::of_change(&error) {
+            // Clients ask again on this error.
+            ResponseError::RequestTimedOut => ResponseError::LeaderNotAvailable,
+            other => other,
+        };
+        Some((topic.name, code))
     };
     topics.into_iter().zip(outcomes).filter_map(refusal).collect()
 }

@@ -3,17 +3,22 @@
 mod cluster;
 mod configs;
 mod coordinator;
+mod elections;
 mod fetch;
 mod groups;
+mod hints;
 mod log_dirs;
 mod metadata;
 mod offsets;
 mod partitions;
 mod produce;
+mod quorum;
+mod reassignments;
 mod records;
 #[cfg(test)]
 mod reference;
 mod refusal;
+mod throttle;
 mod topics;
 
 use bytes::{BufMut, Bytes, BytesMut};
@@ -92,7 +97,12 @@ apis! {
     DeleteRecords DeleteRecordsRequest => records::delete_records,
     DescribeAcls DescribeAclsRequest => cluster::describe_acls,
     ListPartitionReassignments ListPartitionReassignmentsRequest
-        => cluster::list_partition_reassignments,
+        => reassignments::list_partition_reassignments,
+    AlterPartitionReassignments AlterPartitionReassignmentsRequest
+        => reassignments::alter_partition_reassignments,
+    ElectLeaders ElectLeadersRequest => elections::elect_leaders,
+    DescribeQuorum DescribeQuorumRequest => quorum::describe_quorum,
+    UnregisterBroker UnregisterBrokerRequest => cluster::unregister_broker,
 }
 
 /// Handles any request but Produce.
@@ -167,7 +177,11 @@ fn put_length(out: &mut BytesMut, length: Option<usize>, flexible: bool) {
     if !flexible {
         return out.put_i32(length.map_or(-1, |length| length as i32));
     }
-    let mut rest = length.map_or(0, |length| length + 1);
+    put_varint(out, length.map_or(0, |length| length + 1));
+}
+
+#[inline]
+fn put_varint(out: &mut BytesMut, mut rest: usize) {
     while rest >= 0x80 {
         out.put_u8(rest as u8 | 0x80);
         rest >>= 7;
@@ -206,7 +220,7 @@ fn epoch_of(term: Term) -> i32 {
     i32::try_from(term.0).unwrap_or(i32::MAX)
 }
 
-fn broker_ids(nodes: Vec<NodeId>) -> Vec<BrokerId> {
+fn broker_ids(nodes: impl IntoIterator<Item = NodeId>) -> Vec<BrokerId> {
     nodes.into_iter().map(super::broker_id).collect()
 }
 

@@ -66,7 +66,7 @@ pub async fn list_offsets(
                         -1
                     }),
                 Ok(None) => answer,
-                Err(error) => answer.with_error_code(errors::of_partition(error).code()),
+                Err(error) => answer.with_error_code(errors::of_read(error).code()),
             }
         });
         let answer = ListOffsetsTopicResponse::default().with_partitions(answers.collect());
@@ -100,7 +100,7 @@ pub async fn offset_for_leader_epoch(
                     answer.with_leader_epoch(epoch_of(term)).with_end_offset(end.0)
                 }
                 Ok(None) => answer,
-                Err(error) => answer.with_error_code(errors::of_partition(error).code()),
+                Err(error) => answer.with_error_code(errors::of_read(error).code()),
             }
         });
         let answer = OffsetForLeaderTopicResult::default().with_partitions(answers.collect());

@@ -17,10 +17,10 @@ use kafka_protocol::messages::{
 use uuid::Uuid;
 
 use super::metadata::{BYTES_PER_PARTITION, TOPIC_OPERATIONS};
-use super::refusal::{Refusal, code_and_message, named_topic, without_repeats};
+use super::refusal::{Refusal, code_and_message, latest, named_topic, without_repeats};
 use super::{broker_ids, epoch_of, node_ids, text};
 use crate::broker::Leadership;
-use crate::cluster::Topic;
+use crate::cluster::{Metadata, Topic};
 use crate::kafka::{Kafka, broker_id, errors};
 
 /// Kafka's default for `max.request.partition.size.limit`.
@@ -31,11 +31,11 @@ pub async fn create_partitions(
     request: CreatePartitionsRequest,
     _version: i16,
 ) -> CreatePartitionsResponse {
-    let mut response = CreatePartitionsResponse::default();
+    let (mut response, metadata) = (CreatePartitionsResponse::default(), latest(kafka).await);
     for (asked, verdict) in without_repeats(request.topics, |topic| topic.name.clone()) {
-        let (code, reason) = code_and_message(match verdict {
-            Ok(()) => grow(kafka, &asked, request.validate_only).await,
-            refused => refused,
+        let (code, reason) = code_and_message(match verdict.and(metadata.clone()) {
+            Ok(metadata) => grow(kafka, &metadata, &asked, request.validate_only).await,
+            Err(refusal) => Err(refusal),
         });
         let answer = CreatePartitionsTopicResult::default().with_name(asked.name);
         response.results.push(answer.with_error_code(code).with_error_message(reason));
@@ -45,11 +45,11 @@ pub async fn create_partitions(
 
 async fn grow(
     kafka: &Kafka,
+    metadata: &Metadata,
     asked: &CreatePartitionsTopic,
     check_only: bool,
 ) -> Result<(), Refusal> {
-    let metadata = kafka.broker.metadata();
-    let topic = named_topic(&metadata, &asked.name)?;
+    let topic = named_topic(metadata, &asked.name)?;
     let assignments =
         asked.assignments.iter().flatten().map(|it| node_ids(&it.broker_ids)).collect();
     Ok(kafka.broker.add_partitions(topic.id(), asked.count, assignments, check_only).await?)

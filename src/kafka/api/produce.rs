@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::produce_response::{
+    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
-use ringmq_replica::{Acks, Appended};
+use ringmq_replica::{Acks, AppendError, Appended};
 
+use super::hints::{Hints, Whereabouts};
 use super::{find_target, find_topic, message, text};
 use crate::broker::{Durability, PartitionError};
 use crate::config::TimestampType;
@@ -18,6 +21,7 @@ use crate::kafka::errors::{self, Hangup};
 use crate::kafka::request::{Admission, Envelope, Request};
 
 const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_HINTS: i16 = 10;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 const ALL: i16 = -1;
 
@@ -88,12 +92,16 @@ pub async fn produce(kafka: &Kafka, mut request: Request) -> Result<Producing, H
     let patience = Duration::from_millis(body.timeout_ms.try_into().unwrap_or(0));
     let appending =
         broker.produce(batches, Durability { acks, ..Durability::full(patience) }).await;
+    let kafka = kafka.clone();
     let response = Box::pin(async move {
         let outcomes = appending.await;
         let answers =
             response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
         for (at, answer) in answers.enumerate() {
             record(answer, outcomes.get(at));
+        }
+        if outcomes.iter().any(Result::is_err) {
+            Box::pin(redirect(&kafka, envelope.version, &mut response, &outcomes)).await;
         }
         response
     });
@@ -103,6 +111,45 @@ pub async fn produce(kafka: &Kafka, mut request: Request) -> Result<Producing, H
         acknowledges: body.acks != 0,
         _admission: request.admission,
     })
+}
+
+/// Sends the producer on from the partitions that live elsewhere in a cluster.
+async fn redirect(
+    kafka: &Kafka,
+    version: i16,
+    response: &mut ProduceResponse,
+    outcomes: &[Result<Appended, PartitionError>],
+) {
+    let (metadata, mut outcomes) = (kafka.broker.metadata(), outcomes.iter());
+    let (mut refusals, mut partitions) = (Vec::new(), Vec::new());
+    for sent in &mut response.responses {
+        let id = (version >= FIRST_WITH_TOPIC_IDS).then_some(sent.topic_id);
+        let topic = find_topic(&metadata, &sent.name, id).ok().filter(|_| !metadata.is_alone());
+        for (answer, outcome) in sent.partition_responses.iter_mut().zip(&mut outcomes) {
+            let Some(partition) = topic.and_then(|it| it.partition(answer.index)) else { continue };
+            if let Err(PartitionError::Append(AppendError::UnknownReplica)) = outcome {
+                // The replica went, perhaps after it had passed the batch on to one that stays.
+                record(answer, Some(&Err(AppendError::Undecided.into())));
+            } else if version >= FIRST_WITH_HINTS
+                && answer.error_code == ResponseError::NotLeaderOrFollower.code()
+            {
+                refusals.push(answer);
+                partitions.push(partition);
+            }
+        }
+    }
+    let Hints { leaders, nodes } = kafka.hints(&metadata, &partitions).await;
+    for (answer, leader) in refusals.into_iter().zip(leaders) {
+        // While this node hands over, it still leads.
+        if let Some((id, epoch)) = leader.filter(|(id, _)| *id != kafka.id()) {
+            answer.current_leader =
+                LeaderIdAndEpoch::default().with_leader_id(id).with_leader_epoch(epoch);
+        }
+    }
+    let endpoint = |Whereabouts { id, host, port, rack }| {
+        NodeEndpoint::default().with_node_id(id).with_host(host).with_port(port).with_rack(rack)
+    };
+    response.node_endpoints = nodes.into_iter().map(endpoint).collect();
 }
 
 /// Until it is recorded, the time only says whether the topic stamps its records.

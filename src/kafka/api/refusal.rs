@@ -7,9 +7,11 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
 use super::message;
-use crate::cluster::{ChangeError, Metadata, Topic, check_topic_name};
-use crate::kafka::errors;
+use crate::broker::{MetadataView, PartitionError};
+use crate::cluster::{ChangeError, GroupKey, Metadata, Partition, Topic, check_topic_name};
+use crate::kafka::{Kafka, errors};
 
+#[derive(Clone)]
 pub(super) struct Refusal(pub ResponseError, pub String);
 
 impl Refusal {
@@ -21,6 +23,12 @@ impl Refusal {
 impl From<ChangeError> for Refusal {
     fn from(error: ChangeError) -> Self {
         Self(errors::of_change(&error), error.to_string())
+    }
+}
+
+impl From<PartitionError> for Refusal {
+    fn from(error: PartitionError) -> Self {
+        Self(errors::of_partition(error), error.to_string())
     }
 }
 
@@ -36,6 +44,21 @@ pub(super) fn named_topic<'a>(
 ) -> Result<&'a Topic, ChangeError> {
     check_topic_name(name)?;
     metadata.topic(name).ok_or(ChangeError::Unknown)
+}
+
+pub(super) fn named_partition<'a>(
+    metadata: &'a Metadata,
+    topic: &str,
+    index: i32,
+) -> Result<(GroupKey, &'a Partition), PartitionError> {
+    let topic = metadata.topic(topic).ok_or(PartitionError::Unknown)?;
+    let partition = topic.partition(index).ok_or(PartitionError::Unknown)?;
+    Ok((GroupKey::Partition(topic.id(), index), partition))
+}
+
+/// The metadata in which to look up what a request changes: another node may just have made it.
+pub(super) async fn latest(kafka: &Kafka) -> Result<MetadataView, Refusal> {
+    Ok(kafka.broker.latest_metadata().await?)
 }
 
 /// Keeps the first of the items with the same key, and refuses it if there were others.

@@ -14,11 +14,11 @@ use kafka_protocol::messages::{
 use uuid::Uuid;
 
 use super::configs::source_code;
-use super::refusal::{Refusal, without_repeats};
+use super::refusal::{Refusal, latest, without_repeats};
 use super::{find_topic, message, node_ids, text};
-use crate::cluster::{Created, NewTopic};
+use crate::cluster::{Created, Metadata, NewTopic};
 use crate::config::{Described, TopicSettings};
-use crate::kafka::{Kafka, errors};
+use crate::kafka::Kafka;
 
 const USE_DEFAULT: i32 = -1;
 
@@ -99,7 +99,8 @@ fn plan(mut topic: CreatableTopic) -> Result<NewTopic, Refusal> {
             let reason = format!("the setting {:?} has no value", setting.name.as_str());
             return Err(Refusal(ResponseError::InvalidConfig, reason));
         };
-        overrides.insert(setting.name.to_string(), value.to_string());
+        let value = TopicSettings::stored_form(&setting.name, value.to_string());
+        overrides.insert(setting.name.to_string(), value);
     }
     Ok(NewTopic {
         name: topic.name.to_string(),
@@ -131,12 +132,12 @@ pub async fn delete_topics(
 ) -> DeleteTopicsResponse {
     let by_name = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
     let asked = by_name.chain(request.topics.into_iter().map(|topic| (topic.name, topic.topic_id)));
-    let mut response = DeleteTopicsResponse::default();
+    let (mut response, metadata) = (DeleteTopicsResponse::default(), latest(kafka).await);
     for ((name, id), verdict) in without_repeats(asked.collect(), Clone::clone) {
         let mut answer = DeletableTopicResult::default().with_name(name).with_topic_id(id);
-        let outcome = match verdict {
-            Ok(()) => delete(kafka, &mut answer).await,
-            refused => refused,
+        let outcome = match verdict.and(metadata.clone()) {
+            Ok(metadata) => delete(kafka, &metadata, &mut answer).await,
+            Err(refusal) => Err(refusal),
         };
         if let Err(Refusal(error, reason)) = outcome {
             (answer.error_code, answer.error_message) = (error.code(), message(reason));
@@ -147,16 +148,18 @@ pub async fn delete_topics(
 }
 
 /// Deletes the topic that `answer` names, and fills in its other name.
-async fn delete(kafka: &Kafka, answer: &mut DeletableTopicResult) -> Result<(), Refusal> {
-    let metadata = kafka.broker.metadata();
+async fn delete(
+    kafka: &Kafka,
+    metadata: &Metadata,
+    answer: &mut DeletableTopicResult,
+) -> Result<(), Refusal> {
     let topic = match (&answer.name, answer.topic_id.is_nil()) {
-        (Some(name), true) => find_topic(&metadata, name, None),
-        (None, false) => find_topic(&metadata, "", Some(answer.topic_id)),
+        (Some(name), true) => find_topic(metadata, name, None)?,
+        (None, false) => find_topic(metadata, "", Some(answer.topic_id))?,
         _ => {
             return Err(Refusal::new(ResponseError::InvalidRequest, "give either a name or an id"));
         }
     };
-    let topic = topic.map_err(|error| Refusal(errors::of_partition(error), error.to_string()))?;
     answer.name = Some(TopicName(text(topic.name())));
     answer.topic_id = Uuid::from_u128(topic.id().0);
     Ok(kafka.broker.delete_topic(topic.id()).await?)

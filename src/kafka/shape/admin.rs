@@ -8,6 +8,12 @@ pub(super) const ALTER_CONFIGS: &[Field] = &[
     BOOL,                                             // validate only
 ];
 
+pub(super) const ALTER_PARTITION_REASSIGNMENTS: &[Field] = &[
+    INT32,                                          // timeout
+    BOOL.since(1),                                  // allow another replication factor
+    array(&[STRING, array(&[INT32, INT32_ARRAY])]), // topic, partitions: index, brokers
+];
+
 pub(super) const CREATE_PARTITIONS: &[Field] = &[
     array(&[STRING, INT32, array(&[INT32_ARRAY])]), // name, count, assignments: brokers
     INT32,                                          // timeout
@@ -45,10 +51,20 @@ pub(super) const DESCRIBE_LOG_DIRS: &[Field] = &[
     array(&[STRING, INT32_ARRAY]), // topic, partitions
 ];
 
+pub(super) const DESCRIBE_QUORUM: &[Field] = &[
+    array(&[STRING, array(&[INT32])]), // topic, partitions
+];
+
 pub(super) const DESCRIBE_TOPIC_PARTITIONS: &[Field] = &[
     array(&[STRING]),                                  // topics
     INT32,                                             // partition limit
     Field::of(Kind::NullableStruct(&[STRING, INT32])), // cursor: topic, partition
+];
+
+pub(super) const ELECT_LEADERS: &[Field] = &[
+    INT8.since(1),                 // election type
+    array(&[STRING, INT32_ARRAY]), // topic, partitions
+    INT32,                         // timeout
 ];
 
 pub(super) const INCREMENTAL_ALTER_CONFIGS: &[Field] = &[
@@ -67,4 +83,8 @@ pub(super) const LIST_CONFIG_RESOURCES: &[Field] = &[
 pub(super) const LIST_PARTITION_REASSIGNMENTS: &[Field] = &[
     INT32,                         // timeout
     array(&[STRING, INT32_ARRAY]), // topic, partitions
+];
+
+pub(super) const UNREGISTER_BROKER: &[Field] = &[
+    INT32, // broker
 ];

@@ -64,6 +64,17 @@ pub(super) fn shape(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
             messages::ListPartitionReassignmentsRequest::VERSIONS,
             admin::LIST_PARTITION_REASSIGNMENTS,
         ),
+        ApiKey::AlterPartitionReassignments => (
+            messages::AlterPartitionReassignmentsRequest::VERSIONS,
+            admin::ALTER_PARTITION_REASSIGNMENTS,
+        ),
+        ApiKey::DescribeQuorum => {
+            (messages::DescribeQuorumRequest::VERSIONS, admin::DESCRIBE_QUORUM)
+        }
+        ApiKey::ElectLeaders => (messages::ElectLeadersRequest::VERSIONS, admin::ELECT_LEADERS),
+        ApiKey::UnregisterBroker => {
+            (messages::UnregisterBrokerRequest::VERSIONS, admin::UNREGISTER_BROKER)
+        }
         _ => return None,
     })
 }

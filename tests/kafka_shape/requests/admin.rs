@@ -97,3 +97,42 @@ pub fn list_partition_reassignments(s: &mut Source) -> ListPartitionReassignment
     };
     make!(s, ListPartitionReassignmentsRequest { topics: s.rng.bool().then(|| s.array(topic)) })
 }
+
+pub fn alter_partition_reassignments(s: &mut Source) -> AlterPartitionReassignmentsRequest {
+    use alter_partition_reassignments_request::*;
+    let partition = |s: &mut Source| {
+        let replicas = s.rng.bool().then(|| s.array(|s| s.rng.i32(..).into()));
+        make!(s, ReassignablePartition { replicas: replicas })
+    };
+    let topic = |s: &mut Source| {
+        make!(s, ReassignableTopic { name: s.text(), partitions: s.array(partition) })
+    };
+    make!(s, AlterPartitionReassignmentsRequest {
+        allow_replication_factor_change if (s.version >= 1): s.rng.bool(),
+        topics: s.array(topic),
+    })
+}
+
+pub fn describe_quorum(s: &mut Source) -> DescribeQuorumRequest {
+    use describe_quorum_request::*;
+    let partition = |s: &mut Source| make!(s, PartitionData { partition_index: s.rng.i32(..) });
+    let topic = |s: &mut Source| {
+        make!(s, TopicData { topic_name: s.text(), partitions: s.array(partition) })
+    };
+    make!(s, DescribeQuorumRequest { topics: s.array(topic) })
+}
+
+pub fn elect_leaders(s: &mut Source) -> ElectLeadersRequest {
+    use elect_leaders_request::*;
+    let topic = |s: &mut Source| {
+        make!(s, TopicPartitions { topic: s.text(), partitions: s.array(|s| s.rng.i32(..)) })
+    };
+    make!(s, ElectLeadersRequest {
+        election_type if (s.version >= 1): s.rng.i8(..),
+        topic_partitions: s.rng.bool().then(|| s.array(topic)),
+    })
+}
+
+pub fn unregister_broker(s: &mut Source) -> UnregisterBrokerRequest {
+    make!(s, UnregisterBrokerRequest { broker_id: s.rng.i32(..).into() })
+}

@@ -2,12 +2,16 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::BrokerId;
+use kafka_protocol::messages::fetch_response::NodeEndpoint;
+use kafka_protocol::protocol::Encodable;
 use ringmq_record::Codec;
 
 use super::{Asked, FIRST_WITH_TOPIC_IDS};
 use crate::broker::{Fetched, PartitionError};
-use crate::kafka::api::put_length;
-use crate::kafka::errors;
+use crate::kafka::api::hints::{Hints, Whereabouts};
+use crate::kafka::api::{put_length, put_varint};
+use crate::kafka::errors::{self, Hangup};
 use crate::kafka::request::{Envelope, set_length};
 
 const FIRST_WITH_LOG_START: i16 = 5;
@@ -15,6 +19,9 @@ const FIRST_WITH_SESSIONS: i16 = 7;
 const FIRST_WITH_ZSTD: i16 = 10;
 const FIRST_WITH_PREFERRED_REPLICA: i16 = 11;
 const FIRST_FLEXIBLE: i16 = 12;
+
+const NODES_TAG: u8 = 0;
+const LEADER_TAG: u8 = 1;
 
 /// Records shorter than this are cheaper to copy than to send as a part of their own.
 const MIN_SEPARATE_BYTES: usize = 4096;
@@ -31,8 +38,9 @@ pub(super) fn encode(
     session_id: i32,
     asked: &[Asked],
     outcomes: Vec<Result<Fetched, PartitionError>>,
+    hints: Hints,
     read_committed: bool,
-) -> Vec<Bytes> {
+) -> Result<Vec<Bytes>, Hangup> {
     let version = envelope.version;
     let parts = outcomes.iter().flatten().flat_map(|fetched| &fetched.batches.parts);
     let copied: usize = parts.map(Bytes::len).filter(|&length| length < MIN_SEPARATE_BYTES).sum();
@@ -44,18 +52,19 @@ pub(super) fn encode(
         encoder.out.put_i16(0); // error
         encoder.out.put_i32(session_id);
     }
-    let mut outcomes = outcomes.into_iter();
+    let (mut outcomes, mut leaders) = (outcomes.into_iter(), hints.leaders.into_iter());
     encoder.length(Some(asked.len()));
     for topic in asked {
         encoder.topic(topic);
         encoder.length(Some(topic.partitions.len()));
         for (&index, outcome) in topic.partitions.iter().zip(&mut outcomes) {
             encoder.partition(index, outcome, read_committed);
+            encoder.end_partition(leaders.next().flatten());
         }
         encoder.end_structure();
     }
-    encoder.end_structure();
-    encoder.finish()
+    encoder.end_response(hints.nodes)?;
+    Ok(encoder.finish())
 }
 
 impl Encoder {
@@ -67,6 +76,34 @@ impl Encoder {
         if self.version >= FIRST_FLEXIBLE {
             self.out.put_u8(0); // tagged fields
         }
+    }
+
+    fn end_with_tagged_field(&mut self, tag: u8, contents: &[u8]) {
+        self.out.put_slice(&[1, tag]);
+        put_varint(&mut self.out, contents.len());
+        self.out.put_slice(contents);
+    }
+
+    fn end_partition(&mut self, leader: Option<(BrokerId, i32)>) {
+        let Some((id, epoch)) = leader else { return self.end_structure() };
+        let contents = [&id.0.to_be_bytes()[..], &epoch.to_be_bytes(), &[0]].concat();
+        self.end_with_tagged_field(LEADER_TAG, &contents);
+    }
+
+    fn end_response(&mut self, nodes: Vec<Whereabouts>) -> Result<(), Hangup> {
+        if nodes.is_empty() {
+            self.end_structure();
+            return Ok(());
+        }
+        let mut contents = BytesMut::new();
+        put_length(&mut contents, Some(nodes.len()), true);
+        for Whereabouts { id, host, port, rack } in nodes {
+            let node = NodeEndpoint::default().with_node_id(id).with_host(host).with_port(port);
+            let encoded = node.with_rack(rack).encode(&mut contents, self.version);
+            encoded.map_err(|error| Hangup::Unencodable(error.to_string()))?;
+        }
+        self.end_with_tagged_field(NODES_TAG, &contents);
+        Ok(())
     }
 
     fn topic(&mut self, topic: &Asked) {
@@ -84,7 +121,7 @@ impl Encoder {
         outcome: Result<Fetched, PartitionError>,
         read_committed: bool,
     ) {
-        let outcome = outcome.map_err(errors::of_partition).and_then(|fetched| {
+        let outcome = outcome.map_err(errors::of_read).and_then(|fetched| {
             let unreadable = self.version < FIRST_WITH_ZSTD && has_zstd(&fetched);
             if unreadable { Err(ResponseError::UnsupportedCompressionType) } else { Ok(fetched) }
         });
@@ -100,7 +137,8 @@ impl Encoder {
         }
         self.length(read_committed.then_some(0)); // aborted transactions
         if self.version >= FIRST_WITH_PREFERRED_REPLICA {
-            self.out.put_i32(-1);
+            let elsewhere = outcome.as_ref().ok().and_then(|fetched| fetched.elsewhere);
+            self.out.put_i32(elsewhere.map_or(-1, |node| node.0));
         }
         let batches = outcome.map(|fetched| fetched.batches).unwrap_or_default();
         self.length(Some(batches.bytes));
@@ -110,7 +148,6 @@ impl Encoder {
                 _ => self.separate.push((self.out.len(), part)),
             }
         }
-        self.end_structure();
     }
 
     fn finish(mut self) -> Vec<Bytes> {

@@ -5,6 +5,7 @@
 
 mod cache;
 mod encode;
+mod redirect;
 mod session;
 
 use std::time::Duration;
@@ -19,10 +20,11 @@ use uuid::Uuid;
 use self::cache::Held;
 pub use self::cache::Sessions;
 use self::encode::encode;
+use self::redirect::redirect;
 use self::session::Session;
 use super::{Response, find_target, find_topic};
-use crate::broker::{Fetch, PartitionError, PartitionFetch};
-use crate::cluster::Topic;
+use crate::broker::{Fetch, PartitionError, PartitionFetch, Vicinity};
+use crate::cluster::{Node, Topic};
 use crate::kafka::Kafka;
 use crate::kafka::errors::Hangup;
 use crate::kafka::request::Request;
@@ -113,12 +115,14 @@ pub async fn fetch(
         max_wait: max_wait.min(broker.settings().connections_max_idle),
     };
 
+    let near = vicinity(kafka, &body.rack_id);
+
     // A long wait must not hold memory that producers need.
-    let (session_id, asked, outcomes, mut permit) = if let Some(mut held) = held {
+    let (session_id, asked, mut outcomes, mut permit) = if let Some(mut held) = held {
         // The session's charge covers the wait.
         drop((body, request.admission));
         fetch.partitions = held.session.plan(&broker.metadata());
-        let (mut outcomes, permit) = broker.fetch(&fetch, connection.abandoned()).await;
+        let (mut outcomes, permit) = broker.fetch_near(&fetch, near, connection.abandoned()).await;
         let (id, asked) = (held.id, held.session.report(&mut outcomes));
         kafka.sessions.put(held, broker.io().now());
         (id, asked, outcomes, permit)
@@ -132,12 +136,24 @@ pub async fn fetch(
         if waiting.is_err() {
             fetch.max_wait = fetch.max_wait.min(WAIT_WITHOUT_ROOM);
         }
-        let (outcomes, permit) = broker.fetch(&fetch, connection.abandoned()).await;
+        let (outcomes, permit) = broker.fetch_near(&fetch, near, connection.abandoned()).await;
         (NO_SESSION, asked, outcomes, permit)
     };
-    let parts = encode(envelope, session_id, &asked, outcomes, read_committed);
+    let hints = redirect(kafka, envelope.version, &asked, &mut outcomes).await;
+    let parts = encode(envelope, session_id, &asked, outcomes, hints, read_committed)?;
     permit.resize(parts.iter().map(Bytes::len).sum());
     Ok(Response { parts, permit })
+}
+
+/// The nodes in a consumer's rack that it can reach, if it names a rack.
+fn vicinity(kafka: &Kafka, rack: &str) -> Option<Vicinity> {
+    if rack.is_empty() {
+        return None;
+    }
+    let metadata = kafka.broker.metadata();
+    let is_near =
+        |node: &&Node| node.profile.rack.as_deref() == Some(rack) && kafka.endpoint(node).is_some();
+    Some(metadata.nodes().iter().filter(is_near).map(|node| node.id).collect())
 }
 
 /// The request's session, brought up to date. A full request is served without one if it wants

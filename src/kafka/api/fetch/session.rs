@@ -113,7 +113,8 @@ impl Session {
             let bounds = fetched.map(|fetched| (fetched.status.start, fetched.status.end));
             let has_records = fetched.is_some_and(|fetched| fetched.batches.bytes > 0);
             served.push(has_records);
-            if !has_records && bounds.is_some() && bounds == entry.told {
+            let is_referred = fetched.is_some_and(|fetched| fetched.elsewhere.is_some());
+            if !has_records && !is_referred && bounds.is_some() && bounds == entry.told {
                 return false;
             }
             entry.told = bounds;
