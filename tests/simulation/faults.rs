@@ -109,7 +109,7 @@ impl World {
         let node = self.nodes().into_iter().find(|node| node.host == host)?;
         let disk = node.machine.disk();
         if self.random.bool() {
-            node.stop(true);
+            node.stop(false);
             node.files().iter().for_each(|file| disk.delete(file));
             return Some("wiped disks");
         }

@@ -288,7 +288,7 @@ impl Agent {
             None => self.ask_once(&request, deadline).await,
         };
         // Its seat may have been taken away, so that no leader speaks to it.
-        if recovered.is_none() && !self.has_controller() {
+        if recovered.is_none() && matches!(response.outcome, Err(ChangeError::NoController)) {
             let own = self.greeting().endpoint;
             let others: Vec<_> =
                 self.candidates().into_iter().filter(|it| Some(it) != own.as_ref()).collect();
