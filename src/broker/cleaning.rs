@@ -49,8 +49,9 @@ impl Broker {
                 }),
             };
             let start = |store| {
-                let broker = self.clone();
-                Cleaner::start(store, config, move |replica| broker.metadata().is_deleted(replica))
+                let broker = self.downgrade();
+                let is_deleted = move |id| broker().is_some_and(|it| it.metadata().is_deleted(id));
+                Cleaner::start(store, config, is_deleted)
             };
             self.0.stores.iter().map(start).collect()
         })

@@ -1,11 +1,16 @@
-//! Keeps producers from filling the disk, so that votes, metadata and the cleaner have room.
+//! Keeps producers from filling a disk, so that votes, metadata and the cleaner have room.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::future::ready;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ringmq_io::sync::Signal;
 use ringmq_io::{Moment, Space};
+use ringmq_record::LogId;
+use ringmq_replica::Cleaner;
 
 use super::Broker;
 use crate::config::Settings;
@@ -38,9 +43,19 @@ struct Shortage {
     is_reported: bool,
 }
 
-/// One shard's knowledge of the disk.
+/// One data directory, as the shard that watches it knows it.
+struct Disk {
+    path: PathBuf,
+    logs: Arc<[LogId]>,
+    level: Level,
+    shortage: Option<Shortage>,
+}
+
+/// One shard's knowledge of the disks.
 #[derive(Default)]
 pub(super) struct Watermark {
+    levels: RefCell<BTreeMap<LogId, Level>>,
+    /// The highest of those.
     level: Cell<Level>,
     changed: Signal,
 }
@@ -64,33 +79,38 @@ fn reserve(settings: &Settings, space: Space) -> u64 {
 }
 
 impl Broker {
-    /// Looks at the disk once, and from then on in the background. Call it on one shard.
+    /// Looks at each disk once, and from then on in the background. Call it on one shard.
     pub(super) async fn watch_disk(&self) {
-        let mut shortage = None;
-        let mut pause = self.check_disk(&mut shortage).await;
-        let broker = self.clone();
-        self.io().spawn(async move {
-            loop {
-                broker.io().sleep(pause).await;
-                pause = broker.check_disk(&mut shortage).await;
-            }
-        });
+        let mut directories: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (log, path) in self.log_homes().await {
+            directories.entry(path).or_default().push(log);
+        }
+        for (path, logs) in directories {
+            let mut disk = Disk { path, logs: logs.into(), level: Level::Roomy, shortage: None };
+            let (mut pause, broker) = (self.check_disk(&mut disk).await, self.clone());
+            self.io().spawn(async move {
+                loop {
+                    broker.io().sleep(pause).await;
+                    pause = broker.check_disk(&mut disk).await;
+                }
+            });
+        }
     }
 
     /// Returns how soon to look again.
-    async fn check_disk(&self, shortage: &mut Option<Shortage>) -> Duration {
-        let (settings, now) = (self.settings(), self.io().now());
+    async fn check_disk(&self, disk: &mut Disk) -> Duration {
+        let (Disk { path, logs, shortage, .. }, settings, now) =
+            (&mut *disk, self.settings(), self.io().now());
         // A disk that cannot be measured is still noticed when it refuses a segment.
-        let Ok(space) = self.io().space(&settings.data_dir) else { return FAR_INTERVAL };
+        let Ok(space) = self.io().space(path) else { return FAR_INTERVAL };
         let (reserve, free_mib) = (reserve(settings, space), space.available >> 20);
         let level = if space.available < reserve {
             let shortage = shortage.get_or_insert(Shortage { since: now, is_reported: false });
-            let level = self.level_after(now.since(shortage.since)).await;
+            let level = self.level_after(now.since(shortage.since), logs).await;
             if level == Level::Full && !std::mem::replace(&mut shortage.is_reported, true) {
                 tracing::error!(
-                    "the disk of {:?} is over its watermark, with {free_mib} MiB free: produces \
+                    "the disk of {path:?} is over its watermark, with {free_mib} MiB free: produces \
                      are refused until {} MiB are. Free some space, or shorten retention",
-                    settings.data_dir,
                     reserve >> 20
                 );
             }
@@ -98,14 +118,16 @@ impl Broker {
         } else {
             if shortage.take().is_some_and(|shortage| shortage.is_reported) {
                 tracing::info!(
-                    "the disk is below its watermark, with {free_mib} MiB free: it has room again"
+                    "the disk of {path:?} is below its watermark, with {free_mib} MiB free: it has \
+                     room again"
                 );
             }
             if space.available / 2 < reserve { Level::Tight } else { Level::Roomy }
         };
-        if level != self.0.watermark.level.get() {
+        if level != std::mem::replace(&mut disk.level, level) {
+            let logs = disk.logs.clone();
             self.on_every_shard(move |broker: &Broker| {
-                broker.set_level(level);
+                broker.set_level(&logs, level);
                 ready(())
             })
             .await;
@@ -114,23 +136,31 @@ impl Broker {
     }
 
     /// The level of a disk that has been over its watermark for this long.
-    async fn level_after(&self, over_for: Duration) -> Level {
+    async fn level_after(&self, over_for: Duration, logs: &Arc<[LogId]>) -> Level {
         let patience = MAX_WAIT.saturating_sub(over_for);
-        let waits =
-            over_for < MIN_WAIT || !patience.is_zero() && self.expects_space(patience).await;
+        let waits = over_for < MIN_WAIT
+            || !patience.is_zero() && self.expects_space(patience, logs.clone()).await;
         if waits { Level::Slowed } else { Level::Full }
     }
 
-    async fn expects_space(&self, within: Duration) -> bool {
+    async fn expects_space(&self, within: Duration, logs: Arc<[LogId]>) -> bool {
         let ask = move |broker: &Broker| {
-            ready(broker.cleaners().iter().any(|cleaner| cleaner.expects_to_free(within)))
+            ready(broker.cleaners_of(&logs).any(|cleaner| cleaner.expects_to_free(within)))
         };
         self.on_every_shard(ask).await.contains(&true)
     }
 
-    fn set_level(&self, level: Level) {
-        self.0.watermark.level.set(level);
-        self.0.watermark.changed.notify();
-        self.cleaners().iter().for_each(|cleaner| cleaner.set_tight(level >= Level::Tight));
+    /// Those that this shard has.
+    fn cleaners_of(&self, logs: &[LogId]) -> impl Iterator<Item = &Cleaner> {
+        let own = logs.iter().filter(|log| self.shard_of(**log) == self.0.router.here());
+        own.map(|log| &*self.cleaners()[self.store_number(*log)])
+    }
+
+    fn set_level(&self, logs: &[LogId], level: Level) {
+        let Watermark { levels, level: highest, changed } = &self.0.watermark;
+        levels.borrow_mut().extend(logs.iter().map(|log| (*log, level)));
+        highest.set(levels.borrow().values().copied().fold(level, Level::max));
+        changed.notify();
+        self.cleaners_of(logs).for_each(|cleaner| cleaner.set_tight(level >= Level::Tight));
     }
 }

@@ -2,20 +2,20 @@
 
 use std::collections::HashMap;
 use std::error::Error;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ringmq_io::Io;
 use ringmq_io::ring::{self, CoreOptions, Doorbell};
 use ringmq_log::format::Body;
 use ringmq_log::{Log, LogConfig, Recovery, Scan, ScannedEntry, SegmentSummary};
-use ringmq_record::{LogId, ReplicaId};
+use ringmq_record::ReplicaId;
 use serde::Serialize;
 
 use super::terminal;
-use crate::cluster::{Seats, is_seat};
+use crate::cluster::Seats;
 use crate::config::Settings;
-use crate::node::DataDirectory;
+use crate::node::stored_logs;
 
 const POOL_BYTES: usize = 64 << 20;
 
@@ -37,8 +37,9 @@ pub enum LogCommand {
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// The data directory
-    dir: PathBuf,
+    /// The data directory. The node's others are found from it, unless they have moved: then name them all
+    #[arg(required = true, value_name = "DIR")]
+    dirs: Vec<PathBuf>,
     /// Print JSON, one object a line
     #[arg(long)]
     json: bool,
@@ -71,22 +72,19 @@ struct Stored {
 }
 
 impl Stored {
-    async fn open(io: &Io, directory: &Path) -> Outcome<Self> {
-        let count = DataDirectory::check_stopped(directory)?;
+    async fn open(io: &Io, directories: &[PathBuf]) -> Outcome<Self> {
         let settings = Arc::new(Settings::default());
         let config =
             LogConfig::new(settings.log_segment_bytes, settings.flush_async_interval, POOL_BYTES);
         let seats = Seats::new(settings);
         let (mut logs, mut bad_copies) = (Vec::new(), Vec::new());
-        for id in (0..count).map(LogId) {
+        for path in stored_logs(directories)? {
             let open = async {
-                let mut recovery =
-                    Recovery::begin(io, &DataDirectory::log_path(directory, id), config).await?;
-                let checkpoint = recovery.checkpoint().await?;
+                let mut recovery = Recovery::begin(io, &path?, config).await?;
+                recovery.checkpoint().await?;
                 bad_copies.extend(recovery.log().faults());
-                if id == LogId(0) || checkpoint.iter().any(|(replica, _)| is_seat(*replica)) {
-                    ringmq_replica::replay_into(&mut recovery, &seats.machines()).await?;
-                }
+                // Any log may hold the metadata.
+                ringmq_replica::replay_into(&mut recovery, &seats.machines()).await?;
                 Ok(recovery.log().clone())
             };
             logs.push(open.await);
@@ -190,10 +188,9 @@ fn print_table<const N: usize>(
 }
 
 async fn inspect(io: &Io, target: &Target, lists_entries: bool) -> Outcome<()> {
-    let stored = Stored::open(io, &target.dir).await?;
+    let stored = Stored::open(io, &target.dirs).await?;
     let mut segments = Vec::new();
-    for log in &stored.logs {
-        let log = log.as_ref().map_err(|error| error.to_string())?;
+    for log in stored.logs.iter().flatten() {
         for segment in log.segments() {
             let scan = log.scan_segment(segment.number).await?;
             segments.push(SegmentRow::new(&segment, &scan));
@@ -205,12 +202,15 @@ async fn inspect(io: &Io, target: &Target, lists_entries: bool) -> Outcome<()> {
             }
         }
     }
-    if lists_entries {
-        return Ok(());
+    match (lists_entries, target.json) {
+        (true, _) => {}
+        (false, true) => print_json(segments)?,
+        (false, false) => print_segments(segments)?,
     }
-    if target.json {
-        return print_json(segments);
-    }
+    stored.logs.into_iter().try_for_each(|log| log.map(drop))
+}
+
+fn print_segments(segments: Vec<SegmentRow>) -> Outcome<()> {
     let cells = |row: SegmentRow| {
         let state = if row.sealed { "sealed" } else { "unsealed" }.to_owned();
         let [bytes, entries, damaged] =
@@ -245,7 +245,7 @@ fn print_entries<'a>(
 }
 
 async fn verify(io: &Io, target: &Target) -> Outcome<()> {
-    let stored = Stored::open(io, &target.dir).await?;
+    let stored = Stored::open(io, &target.dirs).await?;
     let (mut faults, mut notes, mut segments, mut entries) =
         (stored.bad_copies.clone(), Vec::new(), 0, 0);
     for log in &stored.logs {
@@ -288,6 +288,6 @@ async fn verify(io: &Io, target: &Target) -> Outcome<()> {
     }
     match faults.len() {
         0 => Ok(()),
-        count => Err(format!("{:?} has {count} faults", target.dir).into()),
+        count => Err(format!("{:?} has {count} faults", target.dirs[0]).into()),
     }
 }

@@ -1,124 +1,90 @@
-//! The data directory: its lock, and the record of how many logs it has.
+//! One data directory: its lock, and the logs in it.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use ringmq_log::Directories;
-use ringmq_record::LogId;
-use serde::{Deserialize, Serialize};
-
 use super::StartError;
-use crate::config::Settings;
+use super::record::{LogNumber, RECORD, Record, Roster};
 
 const LOCK: &str = "lock";
-const IDENTITY: &str = "node.toml";
-
-/// Without the count, a log that was lost would be made anew, empty.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Identity {
-    logs: u32,
-}
+const PROBE: &str = "probe";
 
 /// A data directory that this process has to itself.
-pub struct DataDirectory {
-    path: PathBuf,
-    recorded: Option<Identity>,
-    locks: Vec<File>,
+pub(super) struct DataDirectory {
+    /// As the settings have it.
+    pub path: PathBuf,
+    pub absolute: PathBuf,
+    pub record: Option<Record>,
+    /// Those that were there at the start.
+    pub logs: Vec<LogNumber>,
+    _lock: File,
 }
 
-fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
+pub(super) fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
     |source| StartError::DataDirectory { path: path.to_owned(), source }
 }
 
-fn sync_directory(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
+/// Creates a directory and those above it, durably.
+pub(super) fn create(path: &Path) -> Result<(), StartError> {
+    let absolute = std::path::absolute(path).map_err(at(path))?;
+    let missing = absolute.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    fs::create_dir_all(path).map_err(at(path))?;
+    for parent in absolute.ancestors().skip(1).take(missing) {
+        File::open(parent).and_then(|parent| parent.sync_all()).map_err(at(parent))?;
+    }
+    Ok(())
+}
+
+/// Fails unless files can be made in the directory. A full one passes, as it can still be read.
+pub(super) fn check_writable(directory: &Path) -> Result<(), StartError> {
+    let probe = directory.join(PROBE);
+    match File::create(&probe).and_then(|_| fs::remove_file(&probe)) {
+        Err(error) if !is_lack_of_room(&error) => Err(at(directory)(error)),
+        _ => Ok(()),
+    }
+}
+
+fn is_lack_of_room(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
 impl DataDirectory {
+    /// Whether no node has used it. A mount point without its disk looks the same.
+    pub fn is_blank(path: &Path) -> bool {
+        let has_no_logs = match list_logs(path) {
+            Ok(logs) => logs.is_empty(),
+            Err(error) => error.kind() == ErrorKind::NotFound,
+        };
+        has_no_logs && path.join(RECORD).try_exists().is_ok_and(|exists| !exists)
+    }
+
     /// Creates the directory if it is missing, and locks it.
     pub fn lock(path: &Path) -> Result<Self, StartError> {
-        let absolute = std::path::absolute(path).map_err(at(path))?;
-        let missing = absolute.ancestors().take_while(|ancestor| !ancestor.exists()).count();
-        fs::create_dir_all(path).map_err(at(path))?;
-        for parent in absolute.ancestors().skip(1).take(missing) {
-            sync_directory(parent).map_err(at(parent))?;
-        }
-
-        let locks = vec![lock(path)?];
-        let recorded = read_identity(path)?;
-        check_logs(path, recorded)?;
-        Ok(Self { path: path.to_owned(), recorded, locks })
+        create(path)?;
+        let _lock = lock(path)?;
+        check_writable(path)?;
+        Ok(Self {
+            path: path.to_owned(),
+            absolute: std::path::absolute(path).map_err(at(path))?,
+            record: Record::read(path)?,
+            logs: list_logs(path).map_err(at(path))?,
+            _lock,
+        })
     }
 
-    /// For looking at a node's files: returns the number of logs, unless the node is running.
-    pub fn check_stopped(path: &Path) -> Result<u32, StartError> {
-        let lock = File::open(path.join(LOCK));
-        if lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock))) {
-            return Err(StartError::Running(path.to_owned()));
-        }
-        check_logs(path, read_identity(path)?)?;
-        Some(count_logs(path)).filter(|&logs| logs > 0).ok_or(StartError::NoLogs(path.to_owned()))
-    }
-
-    pub fn log_path(directory: &Path, log: LogId) -> PathBuf {
-        directory.join(format!("log-{log}"))
-    }
-
-    pub fn log_directories(settings: &Settings, log: LogId) -> Directories {
-        let indexes = settings.index_dir.as_ref().unwrap_or(&settings.data_dir);
-        Directories {
-            data: Self::log_path(&settings.data_dir, log),
-            indexes: Self::log_path(indexes, log),
-        }
-    }
-
-    /// Makes the directories for the indexes of `logs`, and locks them if they are on their own.
-    pub fn use_index_directory(&mut self, path: &Path, logs: u32) -> Result<(), StartError> {
-        for log in 0..logs {
-            let path = Self::log_path(path, LogId(log));
-            fs::create_dir_all(&path).map_err(at(&path))?;
-        }
-        if fs::canonicalize(path).ok() != fs::canonicalize(&self.path).ok() {
-            if path.join(IDENTITY).exists() {
-                return Err(StartError::IndexesInOtherData(path.to_owned()));
-            }
-            self.locks.push(lock(path)?);
+    pub fn store(&mut self, roster: &Roster) -> Result<(), StartError> {
+        let record = roster.record_for(&self.absolute);
+        if self.record.as_ref() != Some(&record) {
+            record.write(&self.path).map_err(at(&self.path.join(RECORD)))?;
+            self.record = Some(record);
         }
         Ok(())
     }
-
-    pub fn logs(&self) -> u32 {
-        count_logs(&self.path)
-    }
-
-    pub fn create_logs(&self, count: u32) -> Result<(), StartError> {
-        for log in self.logs()..count {
-            let path = Self::log_path(&self.path, LogId(log));
-            fs::create_dir_all(&path).map_err(at(&path))?;
-        }
-        sync_directory(&self.path).map_err(at(&self.path))
-    }
-
-    /// Call it once the logs have their manifests, and before they are given partitions.
-    pub fn record_logs(&self, logs: u32) -> Result<(), StartError> {
-        let identity = Identity { logs };
-        if self.recorded == Some(identity) {
-            return Ok(());
-        }
-        let (path, draft) = (self.path.join(IDENTITY), self.path.join(format!("{IDENTITY}.new")));
-        let replace = || {
-            let mut file = File::create(&draft)?;
-            file.write_all(toml::to_string(&identity).map_err(io::Error::other)?.as_bytes())?;
-            file.sync_all()?;
-            fs::rename(&draft, &path)?;
-            sync_directory(&self.path)
-        };
-        replace().map_err(at(&path))
-    }
 }
 
-fn lock(path: &Path) -> Result<File, StartError> {
+pub(super) fn lock(path: &Path) -> Result<File, StartError> {
     let lock_path = path.join(LOCK);
     let lock = File::options().append(true).create(true).open(&lock_path);
     let mut lock = lock.map_err(at(&lock_path))?;
@@ -136,24 +102,62 @@ fn lock(path: &Path) -> Result<File, StartError> {
     Ok(lock)
 }
 
-fn read_identity(directory: &Path) -> Result<Option<Identity>, StartError> {
-    let path = directory.join(IDENTITY);
-    match fs::read(&path) {
-        Ok(text) => toml::from_slice(&text)
-            .map_err(|error| StartError::Identity { path, reason: error.message().to_owned() }),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(at(&path)(error)),
+fn list_logs(directory: &Path) -> io::Result<Vec<LogNumber>> {
+    let mut logs = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        let number = entry.file_name().to_str().and_then(LogNumber::parse);
+        logs.extend(number.filter(|_| holds_log(&entry.path())));
+    }
+    logs.sort_unstable();
+    Ok(logs)
+}
+
+/// A directory that is empty, or has only indexes, holds none. One that cannot be read may.
+fn holds_log(path: &Path) -> bool {
+    let is_stored = |file: PathBuf| {
+        file.ends_with("manifest")
+            || file.extension().is_some_and(|kind| kind == "segment" || kind == "checkpoint")
+    };
+    fs::read_dir(path).map_or(true, |mut files| {
+        files.any(|file| file.map_or(true, |file| is_stored(file.path())))
+    })
+}
+
+fn check_stopped(path: &Path) -> Result<(), StartError> {
+    let lock = File::open(path.join(LOCK));
+    match lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock))) {
+        true => Err(StartError::Running(path.to_owned())),
+        false => Ok(()),
     }
 }
 
-fn count_logs(directory: &Path) -> u32 {
-    (0..).take_while(|&log| DataDirectory::log_path(directory, LogId(log)).is_dir()).count() as u32
-}
-
-fn check_logs(directory: &Path, recorded: Option<Identity>) -> Result<(), StartError> {
-    let count = recorded.map_or(0, |recorded| recorded.logs);
-    let mut logs = (0..count).map(|log| DataDirectory::log_path(directory, LogId(log)));
-    let is_empty =
-        |log: &PathBuf| fs::read_dir(log).map_or(true, |mut files| files.next().is_none());
-    logs.find(is_empty).map_or(Ok(()), |log| Err(StartError::MissingLog(log)))
+/// For looking at a stopped node's files: the path of each of its logs, or that it is missing. Logs
+/// that are not in `directories` are sought where the node last had them.
+pub fn stored_logs(
+    directories: &[PathBuf],
+) -> Result<Vec<Result<PathBuf, StartError>>, StartError> {
+    let (mut logs, mut records) = (BTreeMap::new(), Vec::new());
+    for path in directories {
+        check_stopped(path)?;
+        if !path.is_dir() || DataDirectory::is_blank(path) {
+            return Err(StartError::NoLogs(path.clone()));
+        }
+        records.extend(Record::read(path)?.map(|record| (path.as_path(), record)));
+        for number in list_logs(path).map_err(at(path))? {
+            let log = path.join(number.to_string());
+            if let Some(Ok(twin)) = logs.insert(number, Ok(log.clone())) {
+                return Err(StartError::LogTwice(twin, log));
+            }
+        }
+    }
+    let records: Vec<_> = records.iter().map(|(path, record)| (*path, record)).collect();
+    for (number, home) in Roster::new(&records).homes {
+        let log = home.join(number.to_string());
+        logs.entry(number).or_insert_with(|| match log.exists() && holds_log(&log) {
+            true => check_stopped(&home).map(|()| log),
+            false => Err(StartError::MissingLog(log)),
+        });
+    }
+    Ok(logs.into_values().collect())
 }

@@ -25,6 +25,15 @@ pub enum StartError {
     Identity { path: PathBuf, reason: String },
     #[error("{0:?} is missing, and its partitions with it. Restore it from a backup")]
     MissingLog(PathBuf),
+    #[error(
+        "{0:?} is missing or empty, although the node had logs in it. Mount its disk, or restore \
+         it from a backup. A node of a cluster starts without it if it is given --peers"
+    )]
+    Unmounted(PathBuf),
+    #[error(
+        "{0:?} and {1:?} have the same name. If one is a copy, or another node's, move it away"
+    )]
+    LogTwice(PathBuf, PathBuf),
     #[error("index.dir {0:?} is another node's data directory. Give it a directory of its own")]
     IndexesInOtherData(PathBuf),
     #[error("a node is running in {0:?}, and its files are changing. Stop it first")]
@@ -66,6 +75,19 @@ pub enum StartError {
 }
 
 impl StartError {
+    /// What is wrong with a directory or log, for a node that can do without it.
+    pub(super) fn cause(&self) -> String {
+        match self {
+            Self::DataDirectory { path, source } => format!("cannot use {path:?}: {source}"),
+            Self::Identity { path, reason } => format!("{path:?} is unreadable: {reason}"),
+            Self::MissingLog(_) => "it is missing".to_owned(),
+            Self::Unmounted(_) => "it is missing or empty, as if its disk were not mounted (for a \
+                                   new disk, put an empty file named node.toml there)"
+                .to_owned(),
+            other => other.to_string(),
+        }
+    }
+
     pub(super) fn listening(key: &str, address: SocketAddr, source: io::Error) -> Self {
         let cure = match source.kind() {
             ErrorKind::AddrInUse => {

@@ -1,9 +1,11 @@
 //! Starting a node, wiring its shards together, and stopping it.
 
 mod data_directory;
+mod disks;
 mod error;
 mod listeners;
 mod plan;
+mod record;
 mod shard;
 mod view;
 
@@ -16,7 +18,8 @@ use ringmq_io::{Inbox, InboxSender, inbox, mesh};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-pub use self::data_directory::DataDirectory;
+pub use self::data_directory::stored_logs;
+use self::disks::{Disks, Opened};
 pub use self::error::StartError;
 use self::listeners::Listeners;
 use self::plan::Plan;
@@ -35,6 +38,8 @@ const STOP_PATIENCE: Duration = Duration::from_secs(30);
 
 /// What the main thread waits for.
 enum Event {
+    /// A shard's first word.
+    Opened(Opened),
     Report(Result<(), StartError>),
     Signal,
 }
@@ -43,15 +48,14 @@ enum Event {
 pub fn serve(settings: Settings) -> Result<(), StartError> {
     abort_on_panic();
     let signals = Signals::new([SIGTERM, SIGINT]).map_err(StartError::Process)?;
-    let mut directory = DataDirectory::lock(&settings.data_dir)?;
-    let plan = Arc::new(Plan::new(settings, &directory)?);
+    let mut disks = Disks::lock(&settings)?;
+    if let Some(path) = &settings.index_dir {
+        disks.use_index_directory(path)?;
+    }
+    let plan = Arc::new(Plan::new(settings, &disks)?);
     let mut listeners = Listeners::bind(&plan.settings)?;
     let (endpoints, addresses) = (listeners.endpoints(&plan.settings), listeners.describe());
 
-    directory.create_logs(plan.logs)?;
-    if let Some(path) = &plan.settings.index_dir {
-        directory.use_index_directory(path, plan.logs)?;
-    }
     let doorbells: Result<Vec<_>, _> = plan.cores.iter().map(|_| Doorbell::new()).collect();
     let doorbells = doorbells.map_err(StartError::Process)?;
     let (inboxes, jobs) =
@@ -63,15 +67,19 @@ pub fn serve(settings: Settings) -> Result<(), StartError> {
         .map(|listener| admin::start(listener, view.clone(), plan.settings.clone()));
     let _http = http.transpose().map_err(StartError::Process)?;
     let shards = Shards::spawn(&plan, &view, &doorbells, jobs, listeners, endpoints)?;
-    // The shards' threads end with the process, and until then the directory stays locked.
-    let directory = std::mem::ManuallyDrop::new(directory);
+    // The shards' threads end with the process, and until then the directories stay locked.
+    let mut disks = std::mem::ManuallyDrop::new(disks);
+    let logs = disks.settle(shards.await_opened()?, plan.settings.peers.is_some())?;
+    plan.logs.get_or_init(|| logs);
+    shards.order(Order::OpenTheRest);
     shards.await_reports()?;
-    directory.record_logs(plan.logs)?;
+    disks.record()?;
     shards.forward(signals)?;
     // That may wait for other nodes for ever, and what it has written so far is durable.
     if !shards.serve()? {
         return Ok(());
     }
+    disks.give_up_missing()?;
 
     view.set_serving(true);
     // Nobody may be reading standard output, which is no reason not to serve.
@@ -171,12 +179,22 @@ impl Shards {
         thread.spawn(forward).map(drop).map_err(StartError::Process)
     }
 
+    fn await_opened(&self) -> Result<Vec<Opened>, StartError> {
+        let opened = |event| match event {
+            Event::Opened(opened) => Ok(opened),
+            Event::Report(Err(error)) => Err(error),
+            Event::Report(Ok(())) | Event::Signal => unreachable!("no order has been given"),
+        };
+        self.events.iter().take(self.orders.len()).map(opened).collect()
+    }
+
     /// Says whether all came before a signal.
     fn await_reports(&self) -> Result<bool, StartError> {
         for event in self.events.iter().take(self.orders.len()) {
             match event {
                 Event::Report(outcome) => outcome?,
                 Event::Signal => return Ok(false),
+                Event::Opened(_) => unreachable!("each shard says that once, before any order"),
             }
         }
         Ok(true)

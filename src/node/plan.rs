@@ -1,14 +1,15 @@
 //! How the settings and the machine become shards, logs and limits.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ringmq_io::ring;
-use ringmq_log::{LogConfig, MAX_OPEN_FILES};
+use ringmq_log::{Directories, LogConfig, MAX_OPEN_FILES};
 use ringmq_record::LogId;
 use ringmq_replica::{ReplicationConfig, StoreConfig};
 use rustix::process::{Resource, getrlimit};
 
-use super::{DataDirectory, StartError};
+use super::StartError;
+use super::disks::Disks;
 use crate::config::{Settings, ShardBudget, ZeroCopy, show_size};
 use crate::net::{ConnectionLimits, ShardId};
 
@@ -20,26 +21,29 @@ pub(super) struct Plan {
     pub settings: Arc<Settings>,
     /// The core of each shard.
     pub cores: Vec<usize>,
-    /// At least one a shard. With fewer shards than before, some own several.
-    pub logs: u32,
+    /// The logs that were there at the start, by id.
+    pub found_logs: Vec<Directories>,
+    /// All logs, once those have been opened. At least one a shard; with fewer shards than before,
+    /// or than directories, some own several.
+    pub logs: OnceLock<Vec<Directories>>,
+    most_logs: usize,
     pub budget: ShardBudget,
     pub register_buffers: bool,
     pub connections: ConnectionLimits,
 }
 
 impl Plan {
-    pub fn new(settings: Settings, directory: &DataDirectory) -> Result<Self, StartError> {
+    pub fn new(settings: Settings, disks: &Disks) -> Result<Self, StartError> {
         let memory = settings.memory_budget();
         let cores = place_shards(&settings, memory)?;
         let shards = cores.len();
-        let logs = directory.logs().max(shards as u32);
+        let logs = disks.most_logs(shards);
         let budget = ShardBudget::new(memory, shards);
         let register_buffers = ring::prepare_process(budget.pool * shards);
 
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let needed = (OTHER_DESCRIPTORS
-            + shards * DESCRIPTORS_PER_SHARD
-            + logs as usize * MAX_OPEN_FILES) as u64;
+        let needed =
+            (OTHER_DESCRIPTORS + shards * DESCRIPTORS_PER_SHARD + logs * MAX_OPEN_FILES) as u64;
         let spare = limit.checked_sub(needed).filter(|&spare| spare >= shards as u64);
         let spare = spare.ok_or(StartError::TooFewDescriptors { limit, needed })? as usize;
         let count = match settings.max_connections {
@@ -68,20 +72,27 @@ impl Plan {
         Ok(Self {
             settings: Arc::new(settings),
             cores,
-            logs,
+            found_logs: disks.found_logs()?,
+            logs: OnceLock::new(),
+            most_logs: logs,
             budget,
             register_buffers,
             connections,
         })
     }
 
-    pub fn logs_of(&self, shard: ShardId) -> impl Iterator<Item = LogId> + use<> {
-        (shard.0 as u32..self.logs).step_by(self.cores.len()).map(LogId)
+    pub fn logs_of<'a>(
+        &self,
+        shard: ShardId,
+        all: &'a [Directories],
+    ) -> impl Iterator<Item = (LogId, &'a Directories)> + use<'a> {
+        (0..).map(LogId).zip(all).skip(shard.0).step_by(self.cores.len())
     }
 
     /// A shard's logs divide its memory equally.
     pub fn store_config(&self, shard: ShardId) -> StoreConfig {
-        store_config(&self.settings, self.budget, self.logs_of(shard).count())
+        let logs = (shard.0..self.most_logs).step_by(self.cores.len()).count();
+        store_config(&self.settings, self.budget, logs)
     }
 }
 

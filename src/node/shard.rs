@@ -1,5 +1,6 @@
 //! One shard's life: open its logs, serve, hand over, drain its connections, seal its logs.
 
+use std::collections::BTreeMap;
 use std::net::{TcpListener, TcpStream};
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
@@ -7,14 +8,16 @@ use std::time::Duration;
 
 use ringmq_io::ring::Listener;
 use ringmq_io::sync::Budget;
-use ringmq_io::{Core, Inbox, InboxSender};
+use ringmq_io::{Core, Inbox, InboxSender, Io};
+use ringmq_record::LogId;
 use ringmq_replica::{AppendError, Store};
 
+use super::disks::Opened;
 use super::plan::Plan;
-use super::{DataDirectory, Event, StartError};
+use super::{Event, StartError};
 use crate::admin::Job;
 use crate::broker::{Broker, Parts, ServiceError};
-use crate::cluster::{ChangeError, Endpoints, EntryError, Seats};
+use crate::cluster::{ChangeError, Endpoints, EntryError, Seats, is_seat};
 use crate::kafka::Kafka;
 use crate::net::peer::Peers;
 use crate::net::peer::tcp::Tcp;
@@ -28,6 +31,8 @@ const MAX_LINKS: usize = 4096;
 /// Given to all shards, each after all have reported on the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Order {
+    /// The plan has all its logs now.
+    OpenTheRest,
     Serve,
     HandOver,
     Drain,
@@ -75,8 +80,20 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     let tcp =
         Tcp { core: core.clone(), host: plan.settings.host, zero_copy: plan.connections.zero_copy };
     let peers = Peers::new(io.clone(), tcp.clone());
-    let broker = match open(&core, &plan, router.clone(), peers.clone()).await {
-        Ok(broker) => broker,
+    let seats = Seats::new(plan.settings.clone());
+    let (stores, opened) = open_found(io, &plan, id, &seats).await;
+    drop(events.try_send(Event::Opened(opened)));
+    assert_eq!(orders.receive(&core).await, Order::OpenTheRest);
+    let broker = match open_the_rest(io, &plan, id, &seats, stores).await {
+        Ok(stores) => Broker::new(Parts {
+            io: io.clone(),
+            settings: plan.settings.clone(),
+            budget: plan.budget,
+            router: router.clone(),
+            peers: peers.clone(),
+            seats,
+            stores,
+        }),
         Err(error) => {
             report(Err(error));
             return std::future::pending().await;
@@ -95,6 +112,7 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     loop {
         let mut outcome = Ok(());
         match orders.receive(&core).await {
+            Order::OpenTheRest => unreachable!("that is the first order"),
             Order::Serve => {
                 if let Some(acceptor) = acceptor.take() {
                     outcome =
@@ -114,19 +132,46 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     }
 }
 
-async fn open(
-    core: &Core,
+async fn open_found(
+    io: &Io,
     plan: &Plan,
-    router: Rc<Router<Broker>>,
-    peers: Rc<Peers>,
-) -> Result<Broker, StartError> {
-    let (io, settings, id) = (core.io().clone(), plan.settings.clone(), router.here());
-    let (mut stores, seats) = (Vec::new(), Seats::new(settings.clone()));
-    for log in plan.logs_of(id) {
-        let directories = DataDirectory::log_directories(&settings, log);
-        stores.push(Store::open(&io, directories, plan.store_config(id), seats.machines()).await?);
+    shard: ShardId,
+    seats: &Seats,
+) -> (BTreeMap<LogId, Store>, Opened) {
+    let (mut stores, mut opened) = (BTreeMap::new(), Opened::default());
+    for (log, directories) in plan.logs_of(shard, &plan.found_logs) {
+        match Store::open(io, directories.clone(), plan.store_config(shard), seats.machines()).await
+        {
+            Ok(store) => drop(stores.insert(log, store)),
+            Err(error) => opened.failures.push((log, error)),
+        }
     }
-    Ok(Broker::new(Parts { io, settings, budget: plan.budget, router, peers, seats, stores }))
+    opened.has_owner = stores.values().any(|store| store.log().identity().owner.is_some());
+    for seat in stores.values().flat_map(Store::replicas).filter(|id| is_seat(*id)) {
+        let metadata = seats.metadata(seat);
+        opened.seats.extend((!metadata.nodes().is_empty()).then(|| (seat, !metadata.is_alone())));
+    }
+    (stores, opened)
+}
+
+async fn open_the_rest(
+    io: &Io,
+    plan: &Plan,
+    shard: ShardId,
+    seats: &Seats,
+    mut found: BTreeMap<LogId, Store>,
+) -> Result<Vec<Store>, StartError> {
+    let (logs, mut stores) = (plan.logs.get().expect("the order says so"), Vec::new());
+    for (log, directories) in plan.logs_of(shard, logs) {
+        stores.push(match found.remove(&log) {
+            Some(store) => store,
+            None => {
+                Store::open(io, directories.clone(), plan.store_config(shard), seats.machines())
+                    .await?
+            }
+        });
+    }
+    Ok(stores)
 }
 
 async fn serve(

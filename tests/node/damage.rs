@@ -58,7 +58,7 @@ fn overwrite(path: &Path, position: u64, bytes: &[u8]) {
     File::options().write(true).open(path).unwrap().write_all_at(bytes, position).unwrap();
 }
 
-fn flip_bit(path: &Path, position: u64) {
+pub fn flip_bit(path: &Path, position: u64) {
     overwrite(path, position, &[read(path, position..position + 1)[0] ^ 0x10]);
 }
 
