@@ -201,8 +201,8 @@ impl Saboteur<'_, '_> {
             .find_map(|segment| {
                 let bytes = fs::read(segment).unwrap();
                 let used = bytes.iter().rposition(|byte| *byte != 0).filter(|end| *end > 8192)?;
-                let start = random.usize(..used);
-                let position = (start..=used).find(|at| bytes[*at] != 0)?;
+                let mut draws = std::iter::repeat_with(|| random.usize(..=used));
+                let position = draws.find(|at| bytes[*at] != 0)?;
                 Some((segment, position, bytes[position] ^ (1 << random.u8(..8))))
             })
             .expect("no segment holds anything");
