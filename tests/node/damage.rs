@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::support::observe::{files_in, log_tool};
 use crate::support::requests::{FETCH, fetched};
 use crate::support::{
-    Batch, Node, Stop, StoredBatch, Topic, assert_code, assert_says, scratch_dir,
+    Batch, Node, Stop, StoredBatch, Topic, assert_code, assert_says, scratch_dir, wait_for,
 };
 
 const BLOCK: u64 = 4096;
@@ -158,6 +158,19 @@ fn damage_to_a_sealed_last_batch_keeps_the_end_offset() {
 #[test]
 fn damage_to_an_unsealed_last_batch_keeps_the_end_offset() {
     damaged_batch_is_an_error(Stop::Kill, BATCHES - 1);
+}
+
+#[test]
+fn the_scrub_reports_damage_that_nobody_reads_and_keeps_it() {
+    let (mut node, topic) = stopped_node(Stop::Terminate);
+    let (segment, bytes) = locate(&node, &topic, 7, true);
+    flip_bit(&segment, bytes.start + BLOCK);
+    let damaged = read(&segment, bytes.clone());
+    node.reconfigure(|options| options.set("log.scrub.interval.ms", 100));
+    node.start_again();
+    wait_for("the scrub", || node.log().contains("with 1 damaged batches").then_some(()));
+    assert_says(&node.log(), &["ERROR", segment.to_str().unwrap(), "offsets 7 to 7"]);
+    assert!(read(&segment, bytes) == damaged, "the damaged bytes were not kept");
 }
 
 fn indexes(node: &Node) -> Vec<PathBuf> {

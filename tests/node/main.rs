@@ -13,6 +13,7 @@ mod compaction;
 mod configs;
 mod crashes;
 mod damage;
+mod directories;
 mod epochs;
 mod fetch;
 mod full_disk;

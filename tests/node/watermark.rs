@@ -34,6 +34,29 @@ fn times_said(node: &Node, text: &str) -> usize {
 }
 
 #[test]
+fn each_data_directory_has_a_watermark() {
+    let Some(disk) = small_disk() else { return };
+    let (second, ballast) = (disk.path().join("second"), disk.path().join("ballast"));
+    let options =
+        options().set("data.extra.dirs", second.display()).set("disk.watermark.percent", 0);
+    let node = options.set("disk.watermark.free.bytes", DISK_BYTES / 2).start();
+    let mut client = node.client();
+    let topic = client.new_topic(2);
+    let mut accepted = || {
+        let mut code = |at| client.try_produce(&topic, at, Batch::of(["x"]).encode()).error_code;
+        [code(0), code(1)].iter().filter(|code| **code == 0).count()
+    };
+    assert_eq!(accepted(), 2);
+    fs::write(&ballast, vec![1; 36 << 20]).unwrap();
+    wait_for("the report", || {
+        (times_said(&node, &format!("{second:?} {REFUSING}")) == 1).then_some(())
+    });
+    assert!(accepted() < 2);
+    fs::remove_file(ballast).unwrap();
+    wait_for("room", || (accepted() == 2).then_some(()));
+}
+
+#[test]
 fn another_file_raises_the_watermark_and_its_removal_lifts_it() {
     let Some(disk) = small_disk() else { return };
     let node = start_on(&disk);

@@ -178,6 +178,30 @@ fn damage_without_a_copy_is_kept_and_a_replica_beside_it_is_made_anew() {
     );
 }
 
+#[test]
+fn a_followers_pull_sets_off_a_repair_and_lost_segments_are_replaced() {
+    let mut cluster = Cluster::stopped(3, options()).started();
+    let topic = cluster.new_topic_on(&[&[1, 2, 3]], &[]);
+    cluster.stop(3, Stop::Terminate);
+    let values = fill(&cluster, &topic, 10);
+    restart_damaged(&mut cluster, 1, &values[4]);
+    cluster.leader_among(&[1], &topic, 0);
+    cluster[3].start_again();
+    wait_until_said(&cluster[1], REPAIRED, 1);
+
+    cluster[1].reconfigure(scrubbing);
+    let losses = [(&["segment"][..], REPAIRED, 2), (&["segment", "index"], MADE_ANEW, 1)];
+    for (kinds, outcome, times) in losses {
+        cluster.stop(1, Stop::Terminate);
+        for (segment, _) in find(&cluster[1], &values[4]) {
+            kinds.iter().for_each(|kind| drop(fs::remove_file(segment.with_extension(kind))));
+        }
+        cluster[1].start_again();
+        wait_until_said(&cluster[1], outcome, times);
+        assert!(values_at(&cluster, 1, &topic) == values);
+    }
+}
+
 fn keyed(key: &str, value: Option<&str>) -> Record {
     let (key, value) = (Some(key.to_owned().into()), value.map(|it| it.to_owned().into()));
     Record { key, value, ..Record::new("") }
