@@ -44,15 +44,16 @@ impl Broker {
     async fn host_changed(self, new: Arc<Metadata>) {
         let (old, mut alone) = (self.0.hosting.replace(new.clone()), Vec::new());
         // A cluster of one records no leaders, so it has some to catch up on when it grows.
-        let has_grown = old.is_alone() && !new.is_alone();
+        // Metadata that was forced may have missed some.
+        let is_behind = old.is_alone() && !new.is_alone() || old.era() != new.era();
         for topic in new.topics() {
-            let known = old.topic_by_id(topic.id()).filter(|_| !has_grown);
+            let known = old.topic_by_id(topic.id()).filter(|_| !is_behind);
             for (index, partition) in topic.changed_since(known) {
                 for place in self.own_places(&partition.group) {
                     let key = GroupKey::Partition(topic.id(), index);
                     let is_new = self.0.hosted.borrow_mut().insert(place.replica, key).is_none();
                     self.host(place, &partition.group, topic).await;
-                    if has_grown {
+                    if is_behind {
                         self.store(place).repeat_news(place.replica);
                     }
                     alone.extend(

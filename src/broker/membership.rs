@@ -258,31 +258,45 @@ impl Broker {
                 broker.publish(agent.next_metadata(broker.0.published.get()).await).await;
             }
         });
+        if !self.metadata().is_alone() && self.settings().peers.is_none() {
+            tracing::warn!(
+                "this node is in a cluster: give it --peers, or it will found another if its disk is replaced"
+            );
+        }
+        self.learn_latest().await
+    }
+
+    /// Waits briefly for what the node has missed, so that it takes no writes for a partition that has
+    /// been deleted or given to another.
+    async fn learn_latest(&self) -> Result<(), ServiceError> {
+        let (io, agent) = (self.io(), self.agent());
+        let (deadline, is_alone) = (io.now() + CONTROLLER_PATIENCE, self.metadata().is_alone());
+        while !(is_alone && agent.is_recorded()) && io.now() < deadline {
+            match agent.check_in(deadline).await {
+                Ok(edition) => {
+                    let is_published =
+                        self.0.publication.until(|| self.0.published.get() >= edition);
+                    io.before(io.now() + CATCH_UP_PATIENCE, is_published).await;
+                    break;
+                }
+                Err(error) if !error.is_passing() => return Err(EntryError::from(error).into()),
+                Err(_) if is_alone => break,
+                Err(_) => io.sleep(READINESS_CHECK).await,
+            }
+        }
         Ok(())
     }
 
     /// Waits, within limits, until the cluster counts on this node again, so that the next one can be
     /// restarted. A new cluster waits for all its founders.
-    pub async fn until_ready(&self) -> Result<(), ServiceError> {
+    pub async fn until_ready(&self) {
         let wait = |broker: &Broker| broker.clone().catch_up();
         self.begin_on(self.home_shard(), wait).await.await
     }
 
-    async fn catch_up(self) -> Result<(), ServiceError> {
+    async fn catch_up(self) {
         let (io, agent, began) = (self.io(), self.agent(), self.io().now());
         let founders = self.0.peers.greeting().map_or(0, |greeting| greeting.peers.len());
-        let is_alone = || self.metadata().is_alone();
-        if is_alone() && founders <= 1 && agent.is_recorded() {
-            return Ok(());
-        }
-        let edition = loop {
-            match agent.check_in().await {
-                Ok(edition) => break edition,
-                Err(error) if !error.is_passing() => return Err(EntryError::from(error).into()),
-                Err(_) if is_alone() || io.now() >= began + CONTROLLER_PATIENCE => return Ok(()),
-                Err(_) => io.sleep(READINESS_CHECK).await,
-            }
-        };
         let is_ready = |metadata: &Metadata| {
             let is_caught_up = |group: &Group| {
                 let mut own = group
@@ -298,9 +312,9 @@ impl Broker {
             let voters = metadata.seats().settled.voters().count();
             let has_voters = voters >= 3
                 || metadata.nodes().iter().filter(|it| it.is_up && it.is_open()).count() < 3;
-            metadata.edition() >= edition
-                && is_founded
+            is_founded
                 && (metadata.is_alone()
+                    || !agent.has_controller()
                     || has_voters
                         && metadata.node(self.node_id()).is_some_and(|node| node.is_up)
                         && is_caught_up(metadata.seats())
@@ -311,7 +325,6 @@ impl Broker {
             let next = self.0.publication.until(|| self.0.published.get() > published);
             io.before(io.now() + READINESS_CHECK, next).await;
         }
-        Ok(())
     }
 
     /// Hands this shard's leaderships over to other nodes.

@@ -33,6 +33,8 @@ pub(super) fn plan(mut layout: Layout, default_copies: usize) -> Vec<Command> {
                 commands.push(layout.force(key, survivor, Term(0)));
             } else if let Some(target) = layout.mend(group, default_copies, may_move) {
                 commands.push(layout.aim(key, target));
+            } else if let Some(target) = layout.master_at_voter(group) {
+                commands.push(layout.aim(key, target));
             } else if is_filling && may_move && !is_moving(group) {
                 commands.extend(layout.balance(group).map(|target| layout.aim(key, target)));
             }
@@ -104,6 +106,19 @@ impl Layout<'_> {
             members.push(self.new_member(node, &members));
         }
         (members != old.members).then_some(Assignment { members, ..*old })
+    }
+
+    /// Of two nodes only one votes on the metadata, and a master needs that to outlive its slave.
+    fn master_at_voter(&self, group: &Group) -> Option<Assignment> {
+        let (seats, old) = (self.metadata.seats(), &group.settled);
+        let ([master, slave], [_, _], None) =
+            (&old.members[..], &seats.settled.members[..], &seats.change)
+        else {
+            return None;
+        };
+        let is_astray = seats.settled.on(slave.node).is_some_and(|seat| seat.votes);
+        (is_astray && !old.is_pinned && group.change.is_none() && self.metadata.is_online(master))
+            .then(|| Assignment { members: vec![*slave, *master], ..*old })
     }
 
     /// A target that gives a filling node a replica, or evens the preferred leaders out.

@@ -199,7 +199,8 @@ async fn serve(
         let listener = Listener::new(core, listener);
         core.io().spawn(accept_forever(core.io().clone(), listener, audience, connections.clone()));
     }
-    broker.until_ready().await
+    broker.until_ready().await;
+Ok(())
 }
 
 async fn serve_jobs(core: Core, jobs: Inbox<Job>, broker: Broker) {

@@ -87,7 +87,8 @@ impl Node {
         });
         broker.enter(Endpoints { peer: Some(endpoint(self.host)), ..Endpoints::default() }).await?;
         self.running.replace(Some(Running { broker: broker.clone(), stores }));
-        Ok(broker.until_ready().await?)
+        broker.until_ready().await;
+        Ok(())
     }
 
     /// Kills the process, or without `keeps_power` the machine.

@@ -119,6 +119,13 @@ impl Entries {
         }
     }
 
+    /// Frees the batches that were kept for followers.
+    pub fn drop_batches(&mut self) {
+        for slot in self.slots.iter_mut().filter(|slot| !slot.header.body.holds_state()) {
+            self.bytes -= slot.payload.take().map_or(0, |batch| batch.len());
+        }
+    }
+
     pub fn shrink(&mut self) {
         self.slots.shrink_to_fit();
     }

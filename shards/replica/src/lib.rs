@@ -2,6 +2,7 @@
 //! replication. `docs/replication.md` describes how groups elect, sleep, catch up and change.
 
 mod cleaner;
+mod deleted;
 mod entries;
 mod format;
 mod group;

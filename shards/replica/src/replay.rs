@@ -1,10 +1,13 @@
 //! Rebuilding replicas from what a log holds.
 
-use ringmq_log::{Recovery, StorageError};
+use std::collections::BTreeSet;
+
+use ringmq_log::{Recovery, StorageError, Ticket};
 use ringmq_record::ReplicaId;
 use rustc_hash::FxHashMap;
 
 use crate::Machines;
+use crate::deleted::Deleted;
 use crate::replica::Replica;
 
 pub(crate) type Replicas = FxHashMap<ReplicaId, Box<Replica>>;
@@ -13,12 +16,17 @@ pub(crate) type Replicas = FxHashMap<ReplicaId, Box<Replica>>;
 pub(crate) async fn replay(
     recovery: &mut Recovery,
     machines: &Machines,
-) -> Result<Replicas, StorageError> {
+) -> Result<(Replicas, Deleted), StorageError> {
     let log = recovery.log().clone();
     let undecodable =
         |id, error| StorageError::damaged(log.directory(), format!("replica {id}: {error}"));
-    let mut replicas = Replicas::default();
+    let (mut replicas, mut gone, mut deleted) =
+        (Replicas::default(), BTreeSet::new(), Deleted::default());
     for (id, checkpoint) in recovery.checkpoint().await? {
+        if Deleted::is_marker(&checkpoint) {
+            gone.insert(id);
+            continue;
+        }
         let mut replica = Replica::new(id, machines(id));
         replica.restore(&checkpoint, &log).map_err(|error| undecodable(id, error))?;
         replicas.insert(id, replica);
@@ -26,6 +34,10 @@ pub(crate) async fn replay(
     while let Some(entries) = recovery.next_segment().await? {
         for entry in entries {
             let id = entry.header.replica;
+            deleted.note_written(entry.location.segment);
+            if gone.contains(&id) {
+                continue;
+            }
             let replica = replicas.entry(id).or_insert_with(|| Replica::new(id, machines(id)));
             let replayed = replica.replay(entry.header, entry.location, entry.command, &log);
             replayed.map_err(|error| undecodable(id, error))?;
@@ -40,7 +52,8 @@ pub(crate) async fn replay(
             recovery.doubt();
         }
     }
-    Ok(replicas)
+    gone.into_iter().for_each(|id| deleted.add(id, Ticket::default()));
+    Ok((replicas, deleted))
 }
 
 /// Brings the state machines up to date from a log that is only looked at.

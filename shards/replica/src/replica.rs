@@ -37,6 +37,7 @@ pub(crate) struct Replica {
     /// that they meet the same state in a replay. With the payload of one that holds state.
     pub intake: Option<(Ticket, Option<Bytes>)>,
     pub is_catching_up: bool,
+    pub unanswered_pulls: u8,
     /// Every member has committed the records below this.
     pub shared_end: Offset,
     /// Whether it may drop tombstones, and so needs to know that.

@@ -23,6 +23,7 @@ const BATCH_BYTES: usize = 256 << 10;
 const READ_BYTES: usize = 256 << 10;
 /// A load that takes longer, as on a full disk, gives requests an error on which they try again.
 const LOAD_PATIENCE: Duration = Duration::from_secs(20);
+const RELOAD_PAUSE: Duration = Duration::from_secs(2);
 const GROUPS_PER_TURN: usize = 64;
 
 pub struct Coordinator {
@@ -199,10 +200,10 @@ impl Broker {
         let is_current = self.coordinating_term(place) == Ok(Some(term));
         let outcome = replayed.map_err(|error| {
             if is_current {
-                tracing::error!(
+                self.0.peers.complain(format!(
                     "the groups in partition {partition} of {OFFSETS_TOPIC} are out of service, \
  as their offsets could be out of date: {error}"
-                );
+                ));
             }
             GroupError::Damaged
         });
@@ -213,6 +214,20 @@ impl Broker {
             table.end_replay(partition, is_current && outcome.is_ok(), world.now)
         });
         self.0.groups.loaded.notify();
+        if outcome.is_err() && !self.metadata().is_alone() {
+            self.io().spawn(self.clone().load_again(partition, term));
+        }
+    }
+
+    /// By then the damage may have been repaired from another replica.
+    async fn load_again(self, partition: i32, term: Term) {
+        self.io().sleep(RELOAD_PAUSE).await;
+        self.0
+            .groups
+            .loads
+            .borrow_mut()
+            .retain(|it, load| (*it, *load) != (partition, (term, Err(GroupError::Damaged))));
+        self.0.groups.leadership_changed();
     }
 
     async fn replay_groups(&self, partition: i32, place: Place) -> Result<(), PartitionError> {

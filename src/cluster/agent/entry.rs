@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use ringmq_io::Moment;
 use ringmq_record::{ClusterId, NodeId, ReplicaId};
 use ringmq_replica::{AppendError, Member, Membership};
 
@@ -19,6 +20,9 @@ const SEARCH_INTERVAL: Duration = Duration::from_millis(100);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a member that starts waits to hear of a forced recovery that it has missed.
 const STARTING_PATIENCE: Duration = Duration::from_millis(500);
+/// Longer than other nodes pause between their attempts to reach this one.
+const CLAIM_PATIENCE: Duration = Duration::from_millis(1500);
+const MAX_CANDIDATES: usize = 512;
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// A node that has a controller asks it this often whether it is still a member.
 const CHECK_IN_INTERVAL: Duration = Duration::from_secs(5);
@@ -145,13 +149,23 @@ impl Agent {
     /// Joins the first member that answers. Only if all the listed nodes are empty does the first
     /// of them found a cluster, so that a node whose disk was wiped never founds a second.
     async fn search(&self) -> Result<Admission, EntryError> {
-        let (own, endpoints) = (self.greeting(), self.candidates());
+        let (own, mut endpoints) = (self.greeting(), self.candidates());
+        // The nodes that have joined a lone founder are not on its list, and dial it by themselves.
+        let earliest_founding =
+            self.io().now() + if own.peers.len() == 1 { CLAIM_PATIENCE } else { Duration::ZERO };
         let mut next_reminder = self.io().now() + REMINDER_INTERVAL / 5;
         loop {
+            let claimant = self
+                .controller
+                .peers
+                .claimant()
+                .filter(|it| !endpoints.contains(it) && endpoints.len() < MAX_CANDIDATES);
+            endpoints.extend(claimant);
             let answers = self.probe_all(&endpoints).await;
             let is_own = |(endpoint, answer): (&Endpoint, &Result<Greeting, _>)| {
-                own.endpoint.as_ref() == Some(endpoint)
-                    || answer.as_ref().is_ok_and(|it| it.boot == own.boot)
+                answer
+                    .as_ref()
+                    .map_or(own.endpoint.as_ref() == Some(endpoint), |it| it.boot == own.boot)
             };
             let place = own.peers.iter().zip(&answers).position(is_own);
             self.application.borrow_mut().first_id =
@@ -166,7 +180,11 @@ impl Agent {
                     Approach::Awaited(reason) => awaited.push(format!("{endpoint} ({reason})")),
                 }
             }
-            if awaited.is_empty() && place == Some(0) && own.credentials.is_none() {
+            if awaited.is_empty()
+                && place == Some(0)
+                && own.credentials.is_none()
+                && self.io().now() >= earliest_founding
+            {
                 return self.found().await;
             }
             if self.io().now() >= next_reminder {
@@ -280,8 +298,8 @@ impl Agent {
     }
 
     /// Tells the controller of this node, and gives the edition that the controller then has.
-    pub async fn check_in(&self) -> Result<Edition, ChangeError> {
-        let (request, deadline) = (self.join_request(), self.io().now() + CHECK_IN_INTERVAL);
+    pub async fn check_in(&self, deadline: Moment) -> Result<Edition, ChangeError> {
+        let request = self.join_request();
         let recovered = self.controller.peers.take_recovered();
         let mut response = match &recovered {
             Some(endpoint) => self.call(endpoint, &request, true, deadline).await,
@@ -322,7 +340,7 @@ impl Agent {
                 || !self.is_recorded()
                 || self.controller.peers.knows_recovered();
             if (is_due || is_doubtful)
-                && let Err(error) = self.check_in().await
+                && let Err(error) = self.check_in(self.io().now() + CHECK_IN_INTERVAL).await
                 && !error.is_passing()
             {
                 return error;

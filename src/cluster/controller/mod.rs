@@ -140,6 +140,7 @@ impl Controller {
             Request::Join(application) => self.has_twin(application).await,
             _ => false,
         };
+        let is_join = matches!(request, Request::Join(_));
         let decide = |metadata: &Metadata| match request {
             Request::Join(application) => self.admit(metadata, *application, is_twin),
             Request::Report(reports) => Ok(record(metadata, reports)),
@@ -173,7 +174,15 @@ impl Controller {
                 Ok(Decision::new(vec![Command::SetMoveRate(rate)], Reply::Done))
             }
         };
-        Response { outcome: self.change(decide).await, edition: self.metadata().edition() }
+        let mut outcome = self.change(decide).await;
+        // A controller that has been deposed must neither end a node nor tell it that it is up to date.
+        if is_join
+            && !self.metadata().is_alone()
+            && self.store.settled(self.seat.get()).await.is_err()
+        {
+            outcome = Err(ChangeError::NoController);
+        }
+        Response { outcome, edition: self.metadata().edition() }
     }
 
     fn quorum(&self) -> Option<Quorum> {

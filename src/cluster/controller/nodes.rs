@@ -19,18 +19,19 @@ impl Controller {
         self.grace.borrow_mut().insert(node, until);
     }
 
-    /// Whether a node that comes from a new address is still running at its old one.
+    /// Whether the node that an applicant would take the place of is still running.
     pub(super) async fn has_twin(&self, application: &Application) -> bool {
-        let metadata = self.metadata();
-        let known = application.stored_id.and_then(|id| metadata.node(id));
-        let old = known.and_then(|node| node.profile.endpoints.peer.as_ref());
+        let (metadata, profile) = (self.metadata(), &application.profile);
+        let known = identify(&metadata, application, false).ok().and_then(|id| metadata.node(id));
         let is_own = self.peers.greeting().is_some_and(|own| own.boot == application.boot);
-        let old =
-            old.filter(|old| !is_own && application.profile.endpoints.peer.as_ref() != Some(old));
-        let Some(old) = old else { return false };
-        self.peers.probe(old).await.is_ok_and(|other| {
+        let differs = |it: &&Node| {
+            it.profile.endpoints.peer != profile.endpoints.peer || it.profile.sites != profile.sites
+        };
+        let Some(known) = known.filter(differs).filter(|_| !is_own) else { return false };
+        let Some(endpoint) = &known.profile.endpoints.peer else { return false };
+        self.peers.probe(endpoint).await.is_ok_and(|other| {
             other.boot != application.boot
-                && other.credentials.map(|it| it.node) == application.stored_id
+                && other.credentials.is_some_and(|it| it.node == known.id)
         })
     }
 
@@ -150,7 +151,7 @@ fn identify(
         let node = metadata.node(id).ok_or(ChangeError::Removed(id))?;
         let own_sites = profile.sites.iter().chain(profile.former_sites.iter().map(|(it, _)| it));
         let has_its_data = own_sites.into_iter().any(|site| node.profile.sites.contains(site));
-        return if is_here(node) || has_its_data && !is_twin {
+        return if (is_here(node) || has_its_data) && !is_twin {
             Ok(id)
         } else {
             Err(duplicate(node))
@@ -161,6 +162,7 @@ fn identify(
         (Some(node), Some(id)) if id != node.id => {
             Err(ChangeError::AddressInUse(node.id, endpoint(node)))
         }
+        (Some(node), _) if is_twin => Err(duplicate(node)),
         (Some(node), _) => Ok(node.id),
         (None, _) if metadata.nodes().len() >= MAX_NODES => {
             Err(ChangeError::TooManyNodes(MAX_NODES))

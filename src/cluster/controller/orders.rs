@@ -47,9 +47,10 @@ impl Layout<'_> {
         let invalid = |fault: &str| ChangeError::InvalidAssignment(fault.to_owned());
         Ok(Some(match order {
             Order::Swap => match target.members[..] {
-                [master, slave] if !slave.votes && can_lead(&slave) => {
-                    self.aim(key, Assignment { members: vec![slave, master], ..*target })
-                }
+                [master, slave] if !slave.votes && can_lead(&slave) => self.aim(
+                    key,
+                    Assignment { members: vec![slave, master], is_pinned: true, ..*target },
+                ),
                 [_, slave] if !slave.votes => return Err(ChangeError::NotInSync),
                 _ => return Err(invalid("only a master and its slave can be swapped")),
             },

@@ -77,6 +77,8 @@ pub struct Peers {
     idle: RefCell<Vec<(Endpoint, Moment, Box<dyn Link>)>>,
     /// A node of this cluster that has been through a forced recovery without this one.
     recovered: RefCell<Option<Endpoint>>,
+    /// A node whose cluster has a member at this empty node's endpoint.
+    claimant: RefCell<Option<Endpoint>>,
     complaints: RefCell<BTreeMap<String, Moment>>,
 }
 
@@ -86,8 +88,8 @@ fn timed_out() -> LinkError {
 
 impl Peers {
     pub fn new(io: Io, dialer: impl Dialer + 'static) -> Rc<Self> {
-        let (own, idle, recovered, complaints) = Default::default();
-        Rc::new(Self { io, dialer: Box::new(dialer), own, idle, recovered, complaints })
+        let (own, idle, recovered, claimant, complaints) = Default::default();
+        Rc::new(Self { io, dialer: Box::new(dialer), own, idle, recovered, claimant, complaints })
     }
 
     /// Sets what this shard says of the node.
@@ -108,6 +110,10 @@ impl Peers {
         self.recovered.take()
     }
 
+    pub fn claimant(&self) -> Option<Endpoint> {
+        self.claimant.borrow().clone()
+    }
+
     pub fn knows_recovered(&self) -> bool {
         self.recovered.borrow().is_some()
     }
@@ -124,6 +130,11 @@ impl Peers {
     fn judge(&self, own: &Greeting, other: &Greeting, purpose: Purpose) -> Result<(), Refusal> {
         if other.has_outlived(own) {
             self.recovered.replace(other.endpoint.clone());
+        }
+        if own.credentials.is_none()
+            && other.members.iter().any(|it| Some(it) == own.endpoint.as_ref())
+        {
+            self.claimant.replace(other.endpoint.clone());
         }
         own.judge(other, purpose)
     }

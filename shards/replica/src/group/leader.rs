@@ -129,6 +129,7 @@ impl Replica {
             waiter.done.keep(Err(AppendError::NotLeader));
         }
         self.state.producers.withdraw();
+        self.entries.borrow_mut().drop_batches();
         self.cleaning.trimmed_to = self.state.applied.start;
         cx.agenda.leadership_changes += 1;
         cx.agenda.news.insert(self.id);
@@ -270,7 +271,6 @@ impl Replica {
                 };
                 let min_copies = usize::from(self.goal.min_copies);
                 let awaits_slave = membership.is_only_voter(self.id)
-                    && self.goal.members.len() == 2
                     && followers().any(|it| it.is_vouched_for && !has_it(&it));
                 if min_copies <= 1 || 1 + followers().filter(has_it).count() >= min_copies {
                     (!awaits_slave).then_some(Ok(()))
@@ -346,7 +346,10 @@ impl Replica {
         let step = self.state.membership.next_step(&self.goal, self.id, is_in_sync);
         let must_go =
             step == Step::HandOver || cx.sites.condition() == Condition::Leaving || self.is_unfit;
-        if let Some(successor) = self.successor(must_go, cx) {
+        // The next leader must find the new plan in the log, or a stale goal makes it hand back.
+        let may_go = must_go
+            || !matches!(step, Step::Change(_)) && self.goal.plan >= self.state.membership.plan;
+        if let Some(successor) = self.successor(must_go, cx).filter(|_| may_go) {
             let now = cx.io.now();
             if let Some(leadership) = self.leadership_mut().filter(|it| it.next_handover <= now) {
                 let until = now + HANDOVER_PATIENCE;

@@ -6,11 +6,13 @@ use bytes::Bytes;
 use raft::CAMPAIGN_TRANSFER;
 use raft::eraftpb::{Message as RaftMessage, MessageType};
 use ringmq_log::Urgency;
+use ringmq_log::format::archive::Stored;
 use ringmq_log::format::{Body, EntryHeader};
 use ringmq_record::{BATCH_HEADER_BYTES, RaftIndex, ReplicaId, Term};
 
 use super::{Context, Job, Peer};
 use crate::entries::raft_entry;
+use crate::format::Membership;
 use crate::message::{Ballot, Content, EntryId, Message, Round};
 use crate::planted::Bug;
 use crate::replica::Replica;
@@ -20,11 +22,23 @@ fn entry_id(index: u64, term: u64) -> EntryId {
 }
 
 /// Whether these could be a leader's entries, so that neither Raft nor the log trips over them.
-fn are_well_formed(after: EntryId, entries: &[EntryHeader], payloads: &[Bytes]) -> bool {
-    (after.index.0..).zip(entries).zip(payloads).all(|((before, entry), payload)| {
-        entry.index.0 == before + 1
+fn are_well_formed(
+    term: Term,
+    after: EntryId,
+    entries: &[EntryHeader],
+    payloads: &[Bytes],
+) -> bool {
+    (after.index.0..u64::MAX).zip(entries).zip(payloads).all(|((before, entry), payload)| {
+        Some(entry.index.0) == before.checked_add(1)
             && entry.body.is_ordered()
-            && (!matches!(entry.body, Body::Batch(_)) || payload.len() >= BATCH_HEADER_BYTES)
+            && (after.term..=term).contains(&entry.term)
+            && match entry.body {
+                Body::Batch(_) => payload.len() >= BATCH_HEADER_BYTES,
+                Body::Members => {
+                    Membership::decode(payload).is_ok_and(|it| it.voters().next().is_some())
+                }
+                _ => true,
+            }
     })
 }
 
@@ -52,7 +66,7 @@ impl Replica {
                 (message.msg_type, message.term) = (MessageType::MsgAppend, term.0);
                 (message.index, message.log_term) = (after.index.0, after.term.0);
                 message.commit = commit.0;
-                if are_well_formed(after, &entries, payloads) {
+                if are_well_formed(term, after, &entries, payloads) {
                     self.take_entries(from, message, &entries, payloads, cx);
                 }
             }

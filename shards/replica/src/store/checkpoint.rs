@@ -98,7 +98,7 @@ impl Store {
             log.until_durable_for_sealing(log.last_ticket()).await;
         }
         let mut states: Vec<ReplicaState> = Vec::new();
-        states.extend(self.0.deleted.take().into_iter().map(|id| (id, None)));
+
         self.apply_progress();
         let due =
             self.select(|replica| (replica.changed || closed.needs_all_replicas).then_some(()));
@@ -117,10 +117,12 @@ impl Store {
                     replica.changed = false;
                     replica.checkpoint(log, closed)
                 });
-                states.push((id, state));
+                states.extend(state.map(|state| (id, Some(state))));
             }
             yield_now().await;
         }
+        let (_, durable) = self.apply_progress();
+        states.extend(self.0.deleted.borrow_mut().states(closed.segment(), durable));
         states
     }
 }

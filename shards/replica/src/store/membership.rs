@@ -127,7 +127,8 @@ impl Store {
     /// Notes that a replica must be replaced by a new one, and tells the owner.
     pub(crate) fn declare_unfit(&self, id: ReplicaId, reason: &str) {
         self.drive(id, |replica, cx| {
-            if replica.state.membership.members.len() > 1
+            // One that has not heard its membership yet has none.
+            if replica.state.membership.members.len() != 1
                 && !std::mem::replace(&mut replica.is_unfit, true)
             {
                 tracing::warn!("replica {id} has to be made anew: {reason}");

@@ -18,6 +18,7 @@ use ringmq_record::{BootId, CheckedBatch, Offset, ReplicaId, Term, Timestamp};
 
 pub use self::peers::ReplicationConfig;
 use self::transfer::Transfers;
+use crate::deleted::Deleted;
 use crate::group::{Accepted, Agenda, Context, Room};
 use crate::keys::Keys;
 use crate::producers::RETRY_WINDOW;
@@ -65,8 +66,7 @@ struct Shared {
     transfers: Transfers,
     entry_bytes: Cell<usize>,
     is_leaving: Cell<bool>,
-    /// Since the last checkpoint.
-    deleted: RefCell<Vec<ReplicaId>>,
+    deleted: RefCell<Deleted>,
     /// Appends that are answered once they are written here, and once they are synced here.
     awaiting: [RefCell<VecDeque<LocalWaiter>>; 2],
     producers: Cell<usize>,
@@ -85,7 +85,7 @@ impl Store {
         machines: Box<Machines>,
     ) -> Result<Self, StorageError> {
         let mut recovery = Recovery::begin(io, directories, config.log).await?;
-        let replicas = replay(&mut recovery, &machines).await?;
+        let (replicas, deleted) = replay(&mut recovery, &machines).await?;
         let producers = replicas.values().map(|replica| replica.state.producers.count()).sum();
         let entry_bytes = replicas.values().map(|replica| replica.entries.borrow().bytes()).sum();
         let log = recovery.start().await?;
@@ -103,7 +103,7 @@ impl Store {
             transfers: Transfers::new(io, &config.replication),
             entry_bytes: Cell::new(entry_bytes),
             is_leaving: Cell::new(false),
-            deleted: RefCell::default(),
+            deleted: deleted.into(),
             awaiting: Default::default(),
             producers: Cell::new(producers),
             next_early_expiry: Cell::default(),
@@ -222,7 +222,7 @@ impl Store {
         }
         if let Some(replica) = self.0.replicas.borrow_mut().remove(&id) {
             self.0.producers.set(self.0.producers.get() - replica.state.producers.count());
-            self.0.deleted.borrow_mut().push(id);
+            self.0.deleted.borrow_mut().add(id, self.0.log.last_ticket());
             self.0.entry_bytes.set(self.0.entry_bytes.get() - replica.entries.borrow().bytes());
             self.0.removals.set(self.removals() + 1);
         }
@@ -345,6 +345,7 @@ impl Store {
         let Shared { log, awaiting, agenda, sites, .. } = &*self.0;
         let (written, durable) = log.progress();
         while let Some(placed) = log.take_durable() {
+            self.0.deleted.borrow_mut().note_written(placed.location.segment);
             self.drive(placed.header.replica, |replica, cx| replica.placed(&placed, cx));
         }
         for (queue, reached) in awaiting.iter().zip([written, durable]) {

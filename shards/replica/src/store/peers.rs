@@ -9,8 +9,8 @@ use ringmq_io::Moment;
 use ringmq_log::Ticket;
 use ringmq_record::{ReplicaId, SiteId};
 
-use super::Store;
 use super::transfer::Wanted;
+use super::{Store, StoreConfig};
 use crate::group::Peer;
 use crate::message::{Condition, Content, MalformedFrame, Message, Packet};
 use crate::replica::Replica;
@@ -189,7 +189,9 @@ impl Store {
 
     pub(super) async fn tick_forever(self) {
         let (io, shared) = (self.io(), &*self.0);
-        let stall_limit = shared.config.replication.peer_timeout * STALL_TIMEOUTS;
+        let StoreConfig { log, replication, .. } = shared.config;
+        let stall_limit =
+            replication.peer_timeout * STALL_TIMEOUTS + log.sync_interval + log.linger;
         let (mut last_tick, mut next_sweep) = (io.now(), io.now() + SWEEP_INTERVAL);
         let (mut durable, mut stalled_for) = (Ticket::default(), Duration::ZERO);
         loop {

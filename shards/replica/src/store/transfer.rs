@@ -25,7 +25,9 @@ use crate::replica::Replica;
 const MAX_CHUNK_BYTES: usize = 1 << 20;
 /// What a pull counts for at least, which bounds their number.
 const MIN_PULL_BYTES: usize = 32 << 10;
-const PULL_PATIENCE: Duration = Duration::from_secs(2);
+/// It doubles with each silence, as a large state takes longer.
+const PULL_PATIENCE: Duration = Duration::from_secs(1);
+const MAX_DOUBLINGS: u8 = 4;
 const LOADED_AT_ONCE: usize = 256;
 /// A slow move takes chunks of this part of a second, so that it does not come in bursts.
 const CHUNKS_PER_SECOND: usize = 4;
@@ -241,7 +243,14 @@ impl Store {
         let content = Content::Pull { id, from, end, max_bytes };
         let message = Message { from: replica, to: source.replica, content };
         self.0.sites.borrow_mut().send(source.site, message, empty());
-        let answer = io.before(io.now() + PULL_PATIENCE, arrived).await.flatten();
+        let silences = self.with(replica, |replica| replica.unanswered_pulls).unwrap_or(0);
+        let answer = io.before(io.now() + PULL_PATIENCE * (1 << silences), arrived).await.flatten();
+        let silences = if answer.is_none() && self.is_alive(source.site) {
+            (silences + 1).min(MAX_DOUBLINGS)
+        } else {
+            0
+        };
+        self.with(replica, |replica| replica.unanswered_pulls = silences);
         transfers.pulls.borrow_mut().remove(&id);
         answer.ok_or(NoChunk::Silence)?.ok_or(NoChunk::Unreadable)
     }
