@@ -17,6 +17,11 @@ pub struct Promotion {
     pub accepts_loss: bool,
 }
 
+/// Of two nodes, the one that votes on the metadata has the masters that no operator has placed.
+fn follows_voter(census: &Census, group: &Group) -> bool {
+    census.metadata.seats().settled.members.len() == 2 && !group.target().is_pinned
+}
+
 impl Promotion {
     fn covers(&self, key: GroupKey) -> bool {
         match (self.scope, key) {
@@ -54,6 +59,10 @@ impl Promotion {
         if remedy == Remedy::Force && !self.accepts_loss {
             // The controller checks again, in case the master has just gone on alone.
             cure.order = Some(Order::Promote);
+        }
+        if remedy == Remedy::Swap && key != GroupKey::Seats && follows_voter(census, group) {
+            // The controller swaps it by itself, and an order could swap it back.
+            cure.order = None;
         }
         Some(cure)
     }
@@ -96,6 +105,7 @@ impl Broker {
             );
         }
         let seats = promotion.cure(&census, GroupKey::Seats, census.metadata.seats());
+        let mut pending = 0;
         if !census.has_controller() {
             if seats.is_none() || promotion.node != self.node_id() {
                 return promotion
@@ -103,13 +113,18 @@ impl Broker {
             }
             census = self.force_metadata(&census).await?;
             (cures, metadata) = (promotion.cures(&census)?, Some(Remedy::Force));
+        } else if let Some(seats) = seats {
+            if promotion.scope.is_none() {
+                metadata = Some(seats.remedy);
+                pending += self.apply_cures(&[seats]).await?;
+            } else if cures.iter().any(|cure| cure.order.is_none()) {
+                return promotion.refusal(
+                    "of two nodes, the one that votes on the metadata has the masters. Promote the \
+                     whole node",
+                );
+            }
         }
-        let mut pending = self.apply_cures(&cures).await?;
-        // This comes last, as the controller that it replaces carries the others out.
-        if let Some(seats) = seats.filter(|_| metadata.is_none() && promotion.scope.is_none()) {
-            metadata = Some(seats.remedy);
-            pending += self.apply_cures(&[seats]).await?;
-        }
+        pending += self.apply_cures(&cures).await?;
         Ok(Recovery { lost: census.lost(), metadata, cures, pending })
     }
 }

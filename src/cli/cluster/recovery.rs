@@ -70,12 +70,14 @@ impl Recover {
         let done: Recovered = session.client.post("cluster/recover", &request)?;
         session.show(&done, |done| {
             let forced = done.partitions.iter().filter(|it| it.action != Action::Leave).count();
-            format!(
-                "Recovered {}{}.\nStart the lost nodes again, or `ringmq cluster remove` them, to \
-                 get all copies back.\n",
-                if done.metadata.is_some() { "the metadata and " } else { "" },
-                counted(forced as i64, "partition"),
-            )
+            let metadata = if done.metadata.is_some() { "the metadata and " } else { "" };
+            let advice = match done.lost_nodes[..] {
+                [] => "",
+                _ => {
+                    "Start the lost nodes again, or add others and `ringmq cluster remove` them.\n"
+                }
+            };
+            format!("Recovered {metadata}{}.\n{advice}", counted(forced as i64, "partition"))
         })?;
         check_pending(done.pending)?;
         check_left(&done)

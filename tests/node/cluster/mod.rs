@@ -3,6 +3,7 @@
 mod addresses;
 mod anomalies;
 mod catching_up;
+mod cli;
 mod directories;
 mod failover;
 mod groups;
