@@ -253,7 +253,7 @@ impl Clients {
         }
     }
 
-    async fn check_end(&self, host: Host, at: usize) {
+    pub async fn check_end(&self, host: Host, at: usize) {
         let ((topic, index, _), least) =
             (self.describe(at), self.model.borrow().partitions[at].end);
         let ask = async move |broker: Broker| {

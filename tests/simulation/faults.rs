@@ -51,6 +51,11 @@ impl World {
         node.machine.disk().set_faults(|faults| {
             *faults = Faults { latency: self.disk_latency, ..Faults::default() }
         });
+        // A node that wakes is asked before it has heard what it missed.
+        let host = node.host;
+        for at in 0..self.clients.model.borrow().partitions.len() {
+            self.clients.spawn(async move |clients| clients.check_end(host, at).await);
+        }
         node.machine.resume();
         if !node.machine.is_running() {
             node.start();

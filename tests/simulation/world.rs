@@ -355,6 +355,17 @@ impl World {
         }
         self.demand("read the groups' offsets", |world| world.clients.unfinished.get() == 0);
         let metadata = self.members()[0].1.metadata();
+        for (node, broker) in
+            self.members().iter().filter(|it| self.scenario != Scenario::Fragile(it.0.host))
+        {
+            let given_up = &metadata.node(broker.node_id()).unwrap().profile.former_sites;
+            assert_eq!(
+                given_up,
+                &[],
+                "promise broken: host {} doubts a log that nothing harmed",
+                node.host
+            );
+        }
         for (topic, exists) in &clients.model.borrow().topics {
             assert_eq!(metadata.topic(topic).is_some(), *exists, "promise broken: topic {topic}");
         }

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use futures_lite::future::yield_now;
+use ringmq_io::sync::Signal;
 use ringmq_io::{Io, Moment};
 
 /// Shorter debts are carried on, which saves timers.
@@ -14,7 +15,8 @@ const HURRY: usize = 8;
 
 pub(crate) struct Pace {
     io: Io,
-    pub bytes_per_second: Cell<usize>,
+    bytes_per_second: Cell<usize>,
+    rate_changed: Signal,
     paid_until: Cell<Moment>,
     /// Whether the disk is near its watermark.
     pub tight: Cell<bool>,
@@ -25,8 +27,21 @@ impl Pace {
         Self {
             io,
             bytes_per_second: bytes_per_second.into(),
+            rate_changed: Signal::default(),
             paid_until: Cell::default(),
             tight: Cell::new(false),
+        }
+    }
+
+    pub fn rate(&self) -> usize {
+        self.bytes_per_second.get()
+    }
+
+    /// A new rate forgives the debts that were priced at the old.
+    pub fn set_rate(&self, bytes_per_second: usize) {
+        if self.bytes_per_second.replace(bytes_per_second) != bytes_per_second {
+            self.paid_until.set(self.io.now());
+            self.rate_changed.notify();
         }
     }
 
@@ -37,6 +52,9 @@ impl Pace {
         // The time that the work itself took counts towards its cost, but idle time is not saved up.
         let due = (self.paid_until.get() + cost).max(now);
         self.paid_until.set(due);
-        if due.since(now) >= MIN_PAUSE { self.io.sleep_until(due).await } else { yield_now().await }
+        if due.since(now) < MIN_PAUSE {
+            return yield_now().await;
+        }
+        self.io.before(due, self.rate_changed.until(|| self.paid_until.get() < due)).await;
     }
 }

@@ -315,7 +315,9 @@ impl Agent {
             }
         }
         let edition = response.edition;
-        self.take_admission(response).map(|_| edition)
+        self.take_admission(response)?;
+        self.first_heard.set(self.first_heard.get().or(Some(edition)));
+        Ok(edition)
     }
 
     /// Keeps the node's record true, until the cluster refuses it.

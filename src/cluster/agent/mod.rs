@@ -42,6 +42,8 @@ pub struct Agent {
     admission: Cell<Option<Admission>>,
     /// Earlier metadata does not know it as it is now.
     admitted_at: Cell<Edition>,
+    /// What a controller had when it first answered this process.
+    first_heard: Cell<Option<Edition>>,
     producer_ids: RefCell<Range<ProducerId>>,
     reserving: Budget,
 }
@@ -62,6 +64,7 @@ impl Agent {
             application: application.into(),
             admission: Cell::new(None),
             admitted_at: Cell::default(),
+            first_heard: Cell::new(None),
             producer_ids: RefCell::default(),
             reserving: Budget::new(1),
         })
@@ -100,6 +103,11 @@ impl Agent {
             self.store().persist_commit(self.seat()).await;
         }
         metadata
+    }
+
+    /// Whether the seat has had all of the metadata at some time since this process started.
+    pub fn has_caught_up(&self) -> bool {
+        self.first_heard.get().is_some_and(|edition| self.metadata().edition() >= edition)
     }
 
     /// Whether some seat is known to lead.

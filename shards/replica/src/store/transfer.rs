@@ -162,7 +162,7 @@ impl Store {
     /// Sets how fast replicas that are moved here are copied; `None` is as configured.
     pub fn set_transfer_rate(&self, bytes_per_second: Option<usize>) {
         let configured = self.0.config.replication.transfer_bytes_per_second;
-        self.0.transfers.pace.bytes_per_second.set(bytes_per_second.unwrap_or(configured).max(1));
+        self.0.transfers.pace.set_rate(bytes_per_second.unwrap_or(configured).max(1));
     }
 
     pub(super) async fn run(self, id: ReplicaId, job: Job) {
@@ -236,7 +236,7 @@ impl Store {
         let id = PullId(transfers.next_pull.replace(transfers.next_pull.get() + 1));
         let (arrival, arrived) = promise();
         transfers.pulls.borrow_mut().insert(id, arrival);
-        let slow_chunk = transfers.pace.bytes_per_second.get() / CHUNKS_PER_SECOND;
+        let slow_chunk = transfers.pace.rate() / CHUNKS_PER_SECOND;
         let is_moving = self.with(replica, |replica| replica.goal.is_arriving) == Some(true);
         let max_bytes =
             transfers.chunk_bytes.min(if is_moving { slow_chunk } else { usize::MAX }) as u32;
