@@ -14,6 +14,8 @@ use crate::support::mount::Image;
 use crate::support::observe::files_in;
 use crate::support::{Cluster, Stop, wait_for};
 
+/// The default of `peer.timeout.ms`.
+const PEER_TIMEOUT: Duration = Duration::from_secs(1);
 /// More than can have been acknowledged before a fault and counted after it.
 const ACKNOWLEDGEMENTS_OF_PROGRESS: u64 = 5;
 
@@ -120,6 +122,8 @@ impl Saboteur<'_, '_> {
             Fault::CutOneLink => {
                 self.cluster.cut(victim, second);
                 self.cluster.cut(second, victim);
+                // Writes go on at first, and the test is whether they still do once it is noticed.
+                thread::sleep(PEER_TIMEOUT);
                 self.endure_cut();
             }
             Fault::Wipe => self.spoil_disk(victim, |it| {
@@ -161,13 +165,12 @@ impl Saboteur<'_, '_> {
         });
     }
 
-    /// Lets a fault of one node last: either until the others have taken over, or for a moment that
-    /// may end in the midst of their elections.
+    /// Lets a fault last for a while, which may end amid elections. Mostly it then goes on until the
+    /// others have taken over.
     fn endure(&mut self) {
-        let (is_brief, moment) = (self.random.u8(..4) == 0, self.random.u64(..1500));
-        match is_brief {
-            true => thread::sleep(Duration::from_millis(moment)),
-            false => self.await_progress(),
+        thread::sleep(PEER_TIMEOUT.mul_f64(1.5 * self.random.f64()));
+        if self.random.u8(..4) > 0 {
+            self.await_progress();
         }
         self.tell("undone");
     }

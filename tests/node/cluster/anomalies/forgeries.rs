@@ -25,6 +25,7 @@ fn sound_history() -> History {
     history.commit_abandoned(0, abandoned);
     history.committed(0, last);
     history.group_offset(1, 0, last, abandoned);
+    history.producer_id(1, 7);
     history.ended(3, 0, 2);
     history
 }
@@ -78,6 +79,7 @@ fn a_sound_history_passes_and_each_forgery_is_caught() {
     assert_caught(FallingEpoch, |it, floor| it.latest(2, 0, floor, Floor { epoch: 4, ..floor }));
     assert_caught(FallingEpoch, |it, _| it.led(1, 0, 2, 4, 5));
     assert_caught(TwoLeadersInOneEpoch, |it, _| it.led(2, 0, 2, 5, 0));
+    assert_caught(ProducerIdGivenTwice, |it, _| it.producer_id(2, 7));
     for (anomaly, offset) in
         [(GroupOffsetWentBack, 0), (GroupOffsetWentBack, -1), (GroupOffsetNeverCommitted, 3)]
     {

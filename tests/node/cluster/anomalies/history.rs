@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 /// One fault can spoil thousands of records, and the first few tell the story.
-const MAX_ANOMALIES: usize = 30;
+const MAX_OF_ONE_KIND: usize = 5;
+/// The keys of [`History::counts`].
+pub const KINDS_OF_ANSWERS: usize = 9;
 
 /// Names one record that was sent. No two have the same.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +35,7 @@ pub enum Anomaly {
     TwoLeadersInOneEpoch,
     GroupOffsetWentBack,
     GroupOffsetNeverCommitted,
+    ProducerIdGivenTwice,
     /// An error that would end a stock client.
     FatalError,
 }
@@ -93,6 +96,7 @@ pub struct History {
     fates: Vec<Fate>,
     partitions: BTreeMap<i32, Partition>,
     groups: BTreeMap<usize, Group>,
+    producer_ids: BTreeSet<i64>,
     pub anomalies: Vec<(Anomaly, String)>,
     /// How many answers of each kind were checked.
     pub counts: BTreeMap<&'static str, u64>,
@@ -100,7 +104,7 @@ pub struct History {
 
 impl History {
     pub fn report(&mut self, anomaly: Anomaly, detail: String) {
-        if self.anomalies.len() < MAX_ANOMALIES {
+        if self.anomalies.iter().filter(|(kind, _)| *kind == anomaly).count() < MAX_OF_ONE_KIND {
             self.anomalies.push((anomaly, detail));
         }
     }
@@ -250,6 +254,13 @@ impl History {
         let known = *self.partition(partition).leaders.entry(epoch).or_insert(leader);
         if known != leader {
             self.report(Anomaly::TwoLeadersInOneEpoch, format!("{}, as {known} does", claim()));
+        }
+    }
+
+    pub fn producer_id(&mut self, node: i32, id: i64) {
+        self.count("producer ids", 1);
+        if !self.producer_ids.insert(id) {
+            self.report(Anomaly::ProducerIdGivenTwice, format!("node {node} gave {id}"));
         }
     }
 

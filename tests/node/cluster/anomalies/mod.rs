@@ -1,4 +1,4 @@
-//! Real nodes under load and faults, checked for the anomalies that Jepsen has found in other brokers.
+//! Real nodes under load and faults, checked for the anomalies that Jepsen found in other brokers.
 
 mod faults;
 mod forgeries;
@@ -10,12 +10,16 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use self::faults::{Disks, Fault, Saboteur};
+use self::history::Anomaly::TwoRecordsAtOneOffset;
+use self::history::KINDS_OF_ANSWERS;
 use self::workload::{GROUPS, PARTITIONS, Workload, group};
 use crate::support::{Cluster, PATIENCE, note, seeded, wait_for};
 
+const ALL: i16 = -1;
+
 #[test]
 fn each_fault_once_shows_no_anomaly() {
-    run(Duration::ZERO, None);
+    deal_faults(Duration::ZERO, None);
 }
 
 #[test]
@@ -23,51 +27,87 @@ fn each_fault_once_shows_no_anomaly() {
 fn soak() {
     let variable = |name| std::env::var(name).ok().map(|it| it.parse::<u64>().expect(name));
     let minutes = variable("SOAK_MINUTES").unwrap_or(30);
-    let image_bytes =
-        (variable("SOAK_POWER_CUTS") == Some(1)).then_some((256 + 32 * minutes) << 20);
-    run(Duration::from_secs(60 * minutes), image_bytes);
+    let cuts_power = variable("SOAK_POWER_CUTS") == Some(1);
+    deal_faults(
+        Duration::from_secs(60 * minutes),
+        cuts_power.then_some((256 + 32 * minutes) << 20),
+    );
+}
+
+/// A cut-off leader acknowledges `acks=1` for a moment. That the loss shows proves the method.
+#[test]
+fn with_acks_1_a_cut_off_leader_loses_records_and_that_is_seen() {
+    Run::start(1, None).under_load(|saboteur| {
+        wait_for("an overwritten record", || {
+            saboteur.strike(Fault::Isolate);
+            let history = saboteur.workload.history();
+            history.anomalies.iter().any(|(it, _)| *it == TwoRecordsAtOneOffset).then_some(())
+        });
+    });
 }
 
 /// Goes through all the faults, in a new order each time, until `duration` has passed.
-fn run(duration: Duration, image_bytes: Option<u64>) {
-    let mut random = seeded();
-    let mut disks = Disks { image_bytes, images: BTreeMap::new() };
-    let mut cluster = Cluster::stopped_with_links(3, Cluster::options());
-    for id in cluster.ids() {
-        disks.install(&mut cluster, id);
-    }
-    let mut cluster = cluster.started();
-    let workload = Workload::new(cluster.new_topic(PARTITIONS, -1, &[]));
-    let producers: Vec<_> = (0..=PARTITIONS).map(|_| cluster.client().new_producer_id()).collect();
+fn deal_faults(duration: Duration, image_bytes: Option<u64>) {
     let mut deck = Fault::WITHOUT_ROOT.to_vec();
     deck.extend(image_bytes.iter().flat_map(|_| Fault::WITH_ROOT));
-    let (began, mut struck) = (Instant::now(), BTreeMap::new());
-
-    thread::scope(|scope| {
-        let _running = workload.start(scope, &producers, &mut random);
-        for id in cluster.ids() {
-            workload.attend(scope, id, cluster.kafka(id), &mut random);
-        }
-        wait_for("the load to begin", || {
-            let progress = workload.history().progress();
-            (progress.len() == PARTITIONS as usize + GROUPS && !progress.contains(&0)).then_some(())
-        });
-        let (cluster, disks, workload) = (&mut cluster, &mut disks, &workload);
-        let mut saboteur = Saboteur { cluster, disks, workload, scope, random, began };
-        saboteur.await_progress();
+    let (mut run, began) = (Run::start(ALL, image_bytes), Instant::now());
+    let mut struck = BTreeMap::new();
+    run.under_load(|saboteur| {
         while struck.is_empty() || began.elapsed() < duration {
             saboteur.random.shuffle(&mut deck);
             for &fault in &deck {
                 saboteur.strike(fault);
                 *struck.entry(fault).or_insert(0) += 1;
-                assert_no_anomaly(workload);
+                assert_no_anomaly(saboteur.workload);
             }
         }
     });
-    audit(&cluster, &workload);
-    let (seconds, counts) = (began.elapsed().as_secs(), workload.history().counts.clone());
+    audit(&run.cluster, &run.workload);
+    let (seconds, counts) = (began.elapsed().as_secs(), run.workload.history().counts.clone());
     note("RESULT", &format!("no anomaly in {seconds} s of {struck:?}; checked {counts:?}"));
-    assert_eq!(counts.len(), 8, "some kind of answer was never checked");
+    assert_eq!(counts.len(), KINDS_OF_ANSWERS, "some kind of answer was never checked");
+}
+
+struct Run {
+    cluster: Cluster,
+    disks: Disks,
+    workload: Workload,
+}
+
+impl Run {
+    /// `acks` is for the producers that do not retry.
+    fn start(acks: i16, image_bytes: Option<u64>) -> Self {
+        let mut disks = Disks { image_bytes, images: BTreeMap::new() };
+        let mut cluster = Cluster::stopped_with_links(3, Cluster::options());
+        for id in cluster.ids() {
+            disks.install(&mut cluster, id);
+        }
+        let cluster = cluster.started();
+        let workload = Workload::new(cluster.new_topic(PARTITIONS, -1, &[]), acks);
+        Self { cluster, disks, workload }
+    }
+
+    fn under_load(&mut self, sabotage: impl FnOnce(&mut Saboteur)) {
+        let (Self { cluster, disks, workload }, mut random) = (self, seeded());
+        let workload = &*workload;
+        let producers: Vec<_> =
+            (0..=PARTITIONS).map(|_| cluster.client().new_producer_id()).collect();
+        thread::scope(|scope| {
+            let _running = workload.start(scope, &producers, &mut random);
+            for id in cluster.ids() {
+                workload.attend(scope, id, cluster.kafka(id), &mut random);
+            }
+            wait_for("the load to begin", || {
+                let progress = workload.history().progress();
+                let begun = progress.into_iter().filter(|count| *count > 0).count();
+                (begun == PARTITIONS as usize + GROUPS).then_some(())
+            });
+            let began = Instant::now();
+            let mut saboteur = Saboteur { cluster, disks, workload, scope, random, began };
+            saboteur.await_progress();
+            sabotage(&mut saboteur);
+        });
+    }
 }
 
 #[track_caller]

@@ -32,6 +32,8 @@ const UNDECIDED: [ResponseError; 2] = [RequestTimedOut, NotEnoughReplicasAfterAp
 
 pub struct Workload {
     pub topic: Topic,
+    /// Of the producers that do not retry.
+    acks: i16,
     history: Mutex<History>,
     nodes: Mutex<BTreeMap<i32, SocketAddr>>,
     is_over: AtomicBool,
@@ -64,9 +66,9 @@ pub fn group(index: usize) -> GroupId {
 }
 
 impl Workload {
-    pub fn new(topic: Topic) -> Self {
+    pub fn new(topic: Topic, acks: i16) -> Self {
         let (history, nodes, is_over) = Default::default();
-        Self { topic, history, nodes, is_over }
+        Self { topic, acks, history, nodes, is_over }
     }
 
     pub fn history(&self) -> MutexGuard<'_, History> {
@@ -195,7 +197,7 @@ impl Workload {
     fn produce_once_each(&self, node: i32, client: &mut Client, random: &mut Rng) -> Option<()> {
         while self.rest() {
             let write = self.history().begin_write(random.i32(0..PARTITIONS), 1);
-            let request = self.produce_request(&write, &batch_of(&write));
+            let request = self.produce_request(&write, &batch_of(&write)).with_acks(self.acks);
             let result = produced(client.try_call(PRODUCE, &request)?);
             if self.is_success(node, "Produce", result.error_code) {
                 self.history().acknowledged(node, &write, result.base_offset);
@@ -281,7 +283,7 @@ impl Workload {
         Some(())
     }
 
-    /// Asks for leaders, latest offsets and groups' offsets.
+    /// Asks for leaders, latest offsets, groups' offsets and producer ids.
     fn question(&self, node: i32, client: &mut Client, random: &mut Rng) -> Option<()> {
         let mut epochs = [0; PARTITIONS as usize];
         while self.rest() {
@@ -295,6 +297,13 @@ impl Workload {
             }
             self.ask_latest(node, client, random.i32(0..PARTITIONS))?;
             self.ask_group(node, client, random.usize(..GROUPS))?;
+            // Seldom, because it waits if it needs a controller and there is none.
+            if random.u8(..16) == 0 {
+                let answer = client.try_call(INIT_PRODUCER_ID, &producer_id_request())?;
+                if self.is_success(node, "InitProducerId", answer.error_code) {
+                    self.history().producer_id(node, answer.producer_id.0);
+                }
+            }
         }
         Some(())
     }
