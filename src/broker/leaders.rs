@@ -20,8 +20,15 @@ pub struct Leadership {
     pub offline: Vec<NodeId>,
 }
 
-/// What a replica here knows: its leader and term, and if it leads, who is in sync.
-type Witness = (Option<(ReplicaId, Term)>, Option<Vec<ReplicaId>>);
+/// What a replica here knows.
+#[derive(Default)]
+struct Witness {
+    leader: Option<ReplicaId>,
+    /// A leader of an earlier term is deposed.
+    term: Term,
+    /// If it leads.
+    in_sync: Option<Vec<ReplicaId>>,
+}
 
 /// This node's replica of a partition.
 pub fn locate(topic: &Topic, partition: i32) -> Result<Place, PartitionError> {
@@ -38,7 +45,7 @@ fn describe(
     here: NodeId,
     witness: Option<Witness>,
 ) -> Leadership {
-    let (seen, own_in_sync) = witness.unwrap_or_default();
+    let Witness { leader: seen, term, in_sync: own_in_sync } = witness.unwrap_or_default();
     let is_online = |id: ReplicaId| {
         group.member(id).is_some_and(|it| {
             metadata.is_online(it) || metadata.local_sites().place_of(it).is_some()
@@ -46,8 +53,9 @@ fn describe(
     };
     // Of this node, only its own replica is believed.
     let recorded = group.leader.filter(|id| is_online(*id) && group.leader_node() != Some(here));
-    let recorded = recorded.map(|id| (id, group.revision.term));
-    let leader = seen.into_iter().chain(recorded).max_by_key(|(_, term)| *term);
+    let recorded = recorded.map(|id| (id, group.revision.term)).filter(|it| it.1 >= term);
+    let leader =
+        seen.map(|id| (id, term)).into_iter().chain(recorded).max_by_key(|(_, term)| *term);
     let is_in_sync = |id: ReplicaId| match &own_in_sync {
         Some(own) => own.contains(&id),
         None => {
@@ -80,20 +88,17 @@ impl Broker {
     ) -> Vec<Leadership> {
         let ask = async |broker: &Broker, place: Place| {
             let status = broker.replica_status(Target::of(place))?;
-            let store = broker.store(place);
-            Ok(match status.leader {
-                // A full disk can keep a partition from its first term, and so from having a leader.
-                Leader::This
-                    if status.term > Term(0) && (status.is_elected || status.is_only_voter) =>
-                {
-                    (
-                        Some((place.replica, status.term)),
-                        store.standing(place.replica).map(|it| it.in_sync),
-                    )
-                }
-                Leader::Other(leader, term) => (Some((leader, term)), None),
-                _ => (None, None),
-            })
+            // A full disk can keep a partition from its first term, and so from having a leader.
+            let leads = status.leader == Leader::This
+                && status.term > Term(0)
+                && (status.is_elected || status.is_only_voter);
+            let (leader, term) = match status.leader {
+                _ if leads => (Some(place.replica), status.term),
+                Leader::Other(leader, term) => (Some(leader), term),
+                _ => (None, status.led_term),
+            };
+            let in_sync = broker.store(place).standing(place.replica).map(|it| it.in_sync);
+            Ok(Witness { leader, term, in_sync })
         };
         let places = partitions.clone().map(|it| it.place().ok_or(PartitionError::NotLeader));
         let witnesses = self.ask_each(places.collect(), |place| *place, ask).await;

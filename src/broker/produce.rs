@@ -20,6 +20,7 @@ pub struct PartitionBatch {
     urgency: Urgency,
     /// The node's own records may use the room that the watermark keeps.
     is_internal: bool,
+    has_room: bool,
 }
 
 /// What a producer waits for.
@@ -65,7 +66,13 @@ impl Broker {
             compressed => Box::pin(self.check_compressed(compressed, records, &rules)).await?,
         };
         let urgency = if settings.flush == Flush::Sync { Urgency::Sync } else { Urgency::Deferred };
-        Ok(PartitionBatch { place, batch, urgency, is_internal: topic.is_internal() })
+        Ok(PartitionBatch {
+            place,
+            batch,
+            urgency,
+            is_internal: topic.is_internal(),
+            has_room: true,
+        })
     }
 
     async fn check_compressed(
@@ -85,16 +92,16 @@ impl Broker {
     /// future gives the outcomes once the batches are as durable as their topics demand.
     pub async fn produce(
         &self,
-        batches: Vec<Outcome<PartitionBatch>>,
+        mut batches: Vec<Outcome<PartitionBatch>>,
         Durability { acks, patience, term }: Durability,
     ) -> impl Future<Output = Vec<Outcome<Appended>>> + use<> {
-        let is_clients = |batch: &PartitionBatch| !batch.is_internal;
         let watermark = &self.0.watermark;
-        let has_room = !(watermark.is_reached() && batches.iter().flatten().any(is_clients))
-            || watermark.admits().await;
+        for batch in batches.iter_mut().flatten().filter(|batch| !batch.is_internal) {
+            batch.has_room =
+                !watermark.is_reached(batch.place.log) || watermark.admits(batch.place.log).await;
+        }
         let append_all = move |broker: &Broker, batches: Vec<PartitionBatch>| {
-            let append = |PartitionBatch { place, batch, urgency, is_internal }| {
-                let has_room = has_room || is_internal;
+            let append = |PartitionBatch { place, batch, urgency, has_room, .. }| {
                 broker.store(place).append(
                     place.replica,
                     batch,

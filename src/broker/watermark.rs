@@ -1,6 +1,6 @@
 //! Keeps producers from filling a disk, so that votes, metadata and the cleaner have room.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::future::ready;
 use std::path::PathBuf;
@@ -55,20 +55,23 @@ struct Disk {
 #[derive(Default)]
 pub(super) struct Watermark {
     levels: RefCell<BTreeMap<LogId, Level>>,
-    /// The highest of those.
-    level: Cell<Level>,
+
     changed: Signal,
 }
 
 impl Watermark {
-    pub fn is_reached(&self) -> bool {
-        self.level.get() >= Level::Slowed
+    fn level(&self, log: LogId) -> Level {
+        self.levels.borrow().get(&log).copied().unwrap_or_default()
     }
 
-    /// Waits while the cleaner is catching up, and says whether there is room.
-    pub async fn admits(&self) -> bool {
-        self.changed.until(|| self.level.get() != Level::Slowed).await;
-        !self.is_reached()
+    pub fn is_reached(&self, log: LogId) -> bool {
+        self.level(log) >= Level::Slowed
+    }
+
+    /// Waits while the cleaner is catching up, and says whether the log's disk has room.
+    pub async fn admits(&self, log: LogId) -> bool {
+        self.changed.until(|| self.level(log) != Level::Slowed).await;
+        !self.is_reached(log)
     }
 }
 
@@ -157,9 +160,8 @@ impl Broker {
     }
 
     fn set_level(&self, logs: &[LogId], level: Level) {
-        let Watermark { levels, level: highest, changed } = &self.0.watermark;
+        let Watermark { levels, changed } = &self.0.watermark;
         levels.borrow_mut().extend(logs.iter().map(|log| (*log, level)));
-        highest.set(levels.borrow().values().copied().fold(level, Level::max));
         changed.notify();
         self.cleaners_of(logs).for_each(|cleaner| cleaner.set_tight(level >= Level::Tight));
     }

@@ -51,7 +51,7 @@ fn each_data_directory_has_a_watermark() {
     wait_for("the report", || {
         (times_said(&node, &format!("{second:?} {REFUSING}")) == 1).then_some(())
     });
-    assert!(accepted() < 2);
+    assert_eq!(accepted(), 1);
     fs::remove_file(ballast).unwrap();
     wait_for("room", || (accepted() == 2).then_some(()));
 }

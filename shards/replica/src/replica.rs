@@ -7,7 +7,7 @@ use bytes::Bytes;
 use ringmq_log::format::archive::{Stored, Undecodable};
 use ringmq_log::format::{Body, EntryHeader, Extent};
 use ringmq_log::{Closed, Location, Log, Ticket, Urgency};
-use ringmq_record::{Offset, RaftIndex, ReplicaId, Timestamp};
+use ringmq_record::{Offset, RaftIndex, ReplicaId, Term, Timestamp};
 
 use crate::cleaner::Cleaning;
 use crate::entries::{Entries, Slot};
@@ -23,6 +23,8 @@ pub(crate) struct Replica {
     pub id: ReplicaId,
     pub state: State,
     pub vote: Vote,
+    /// The last term in which it has followed a leader.
+    pub led_term: Term,
     pub holdings: Holdings,
     pub entries: Rc<RefCell<Entries>>,
     /// Its last record that is durable.

@@ -180,6 +180,7 @@ impl Replica {
             is_catching_up: self.is_catching_up,
             is_only_voter: self.state.membership.is_only_voter(self.id),
             term: self.state.term(),
+            led_term: self.led_term.max(self.state.term()),
             start: applied.start,
             end: applied.end,
             log_end: self.log_end(),

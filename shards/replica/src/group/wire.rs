@@ -161,6 +161,7 @@ impl Replica {
         self.step(message, cx);
         if let Some(group) = self.group.as_mut().filter(|it| it.raft.leader_id == from.replica.0) {
             (group.leader, group.attempts) = (Some(from), 0);
+            self.led_term = Term(group.raft.term);
         }
     }
 
