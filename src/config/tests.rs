@@ -69,7 +69,10 @@ fn later_places_win_and_are_remembered() {
         &[("num.partitions", "9"), ("num.partitions", "4")],
     )
     .unwrap();
-    assert_eq!((settings.node_id.0, settings.shards, settings.num_partitions), (2, Some(3), 4));
+    assert_eq!(
+        (settings.node_id.unwrap().0, settings.shards, settings.num_partitions),
+        (2, Some(3), 4)
+    );
     assert!(matches!(settings.sources.of("node.id"), Source::File { line: 1, .. }));
     assert_eq!(settings.sources.of("shards"), Source::Variable("RINGMQ_SHARDS".into()));
     assert_eq!(settings.sources.of("num.partitions"), Source::Flag("--set"));

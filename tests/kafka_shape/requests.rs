@@ -60,6 +60,7 @@ pub fn apis() -> Vec<Api> {
         api(admin::list_config_resources),
         api(admin::list_partition_reassignments),
         api(admin::alter_partition_reassignments),
+        api(admin::alter_replica_log_dirs),
         api(admin::describe_quorum),
         api(admin::elect_leaders),
         api(admin::unregister_broker),

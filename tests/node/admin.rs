@@ -8,7 +8,7 @@ use kafka_protocol::messages::describe_topic_partitions_request::{Cursor, TopicR
 use kafka_protocol::messages::*;
 
 use crate::support::requests::*;
-use crate::support::{Batch, Broker, Client, Node, Stop, assert_code, wait_for};
+use crate::support::{Batch, Broker, Client, Node, Stop, assert_code, scratch_dir, wait_for};
 use crate::versions::versions;
 
 fn grow_request(topic: &Topic, count: i32) -> CreatePartitionsRequest {
@@ -274,6 +274,33 @@ fn log_dirs_give_the_sizes_of_partitions_and_of_the_disk() {
                 assert!(sizes.contains(&partition.partition_size), "{partition:?}");
             }
         }
+    }
+}
+
+#[test]
+fn a_replica_is_in_one_log_dir_and_stays_there() {
+    use alter_replica_log_dirs_request::*;
+    let extra = scratch_dir();
+    let node = Node::options().set("data.extra.dirs", extra.path().display()).start();
+    let mut client = node.client();
+    let topic = client.new_topic(2 * node.shards() as i32);
+    let described = client.call(4, &DescribeLogDirsRequest::default().with_topics(None)).results;
+    let [first, second] = described.try_into().unwrap();
+    assert_eq!(second.log_dir.as_str(), extra.path().to_str().unwrap());
+    let [here, there] = [&first, &second].map(|it| only(it.topics.clone()).partitions);
+    assert_eq!(here.len() + there.len(), 2 * node.shards());
+    for version in 1..=2 {
+        let mut ask = |path: &str, index| {
+            let asked = AlterReplicaLogDirTopic::default().with_name(topic.name.clone());
+            let dir = AlterReplicaLogDir::default().with_path(text(path));
+            let dirs = vec![dir.with_topics(vec![asked.with_partitions(vec![index])])];
+            let request = AlterReplicaLogDirsRequest::default().with_dirs(dirs);
+            only(only(client.call(version, &request).results).partitions).error_code
+        };
+        assert_code!(ask(&first.log_dir, here[0].partition_index), None);
+        assert_code!(ask(&first.log_dir, there[0].partition_index), PolicyViolation);
+        assert_code!(ask(&first.log_dir, 4711), ReplicaNotAvailable);
+        assert_code!(ask("/nowhere", 0), LogDirNotFound);
     }
 }
 

@@ -70,6 +70,7 @@ fn each_advertised_api_has_a_test_and_nothing_untested_below_it() {
         lowest::<ListConfigResourcesRequest>(),
         lowest::<ListPartitionReassignmentsRequest>(),
         lowest::<AlterPartitionReassignmentsRequest>(),
+        lowest::<AlterReplicaLogDirsRequest>(),
         lowest::<DescribeQuorumRequest>(),
         lowest::<ElectLeadersRequest>(),
         lowest::<UnregisterBrokerRequest>(),

@@ -1,12 +1,19 @@
-//! DescribeLogDirs.
+//! DescribeLogDirs and AlterReplicaLogDirs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::alter_replica_log_dirs_response::{
+    AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
+};
 use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
-use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
+use kafka_protocol::messages::{
+    AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse, DescribeLogDirsRequest,
+    DescribeLogDirsResponse, TopicName,
+};
 
 use super::metadata::BYTES_PER_PARTITION;
 use super::text;
@@ -58,10 +65,14 @@ fn describe(
     DirectoryStatus { path, is_online, space, .. }: &DirectoryStatus,
 ) -> DescribeLogDirsResult {
     DescribeLogDirsResult::default()
-        .with_log_dir(text(std::path::absolute(path).as_ref().unwrap_or(path).display()))
+        .with_log_dir(text(absolute(path).display()))
         .with_error_code(if *is_online { 0 } else { ResponseError::KafkaStorageError.code() })
         .with_total_bytes(space.map_or(-1, |space| signed(space.total)))
         .with_usable_bytes(space.map_or(-1, |space| signed(space.available)))
+}
+
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
 fn signed(bytes: u64) -> i64 {
@@ -85,4 +96,41 @@ fn existing_partitions(
         }
     }
     found.into_values().map(|(topic, indexes)| (topic, Vec::from_iter(indexes))).collect()
+}
+
+/// A replica stays in its log, so this only confirms one that is where it is wanted. The plans
+/// that the reassignment tool prints for a rollback name directories, and need that much.
+pub async fn alter_replica_log_dirs(
+    kafka: &Kafka,
+    request: AlterReplicaLogDirsRequest,
+    _version: i16,
+) -> AlterReplicaLogDirsResponse {
+    let (directories, metadata) = (kafka.broker.data_directories().await, kafka.broker.metadata());
+    let paths: Vec<_> = directories.iter().map(|it| absolute(&it.path)).collect();
+    let mut response = AlterReplicaLogDirsResponse::default();
+    for asked in request.dirs {
+        let wanted = paths.iter().position(|path| path == Path::new(asked.path.as_str()));
+        for topic in asked.topics {
+            let answer = |&index: &i32| {
+                let place = metadata.topic(&topic.name).and_then(|it| locate(it, index).ok());
+                let error = match (wanted.map(|at| &directories[at]), place) {
+                    (None, _) => Some(ResponseError::LogDirNotFound),
+                    (Some(wanted), _) if !wanted.is_online => {
+                        Some(ResponseError::KafkaStorageError)
+                    }
+                    // The tool asks again, until the replica has arrived.
+                    (_, None) => Some(ResponseError::ReplicaNotAvailable),
+                    (Some(wanted), Some(place)) if wanted.logs.contains(&place.log) => None,
+                    _ => Some(ResponseError::PolicyViolation),
+                };
+                let answer =
+                    AlterReplicaLogDirPartitionResult::default().with_partition_index(index);
+                answer.with_error_code(error.map_or(0, |error| error.code()))
+            };
+            let answers = topic.partitions.iter().map(answer).collect();
+            let answer = AlterReplicaLogDirTopicResult::default().with_partitions(answers);
+            response.results.push(answer.with_topic_name(topic.name));
+        }
+    }
+    response
 }

@@ -94,6 +94,7 @@ apis! {
     ListConfigResources ListConfigResourcesRequest => configs::list_config_resources,
     DescribeCluster DescribeClusterRequest => cluster::describe_cluster,
     DescribeLogDirs DescribeLogDirsRequest => log_dirs::describe_log_dirs,
+    AlterReplicaLogDirs AlterReplicaLogDirsRequest => log_dirs::alter_replica_log_dirs,
     DeleteRecords DeleteRecordsRequest => records::delete_records,
     DescribeAcls DescribeAclsRequest => cluster::describe_acls,
     ListPartitionReassignments ListPartitionReassignmentsRequest

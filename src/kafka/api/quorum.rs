@@ -19,6 +19,8 @@ const PEER_LISTENER: &str = "PEER";
 
 const FIRST_WITH_NODES: i16 = 2;
 
+const UNKNOWN: i64 = -1;
+
 pub async fn describe_quorum(
     kafka: &Kafka,
     request: DescribeQuorumRequest,
@@ -67,9 +69,9 @@ fn describe(mut quorum: Quorum, metadata: &Metadata, now: i64, version: i16) -> 
         let is_caught_up = Some(last) == end && metadata.is_online(&seat);
         let mut state = ReplicaState::default()
             .with_replica_id(broker_id(seat.node))
-            .with_log_end_offset(offset(last))
-            .with_last_fetch_timestamp(if seat.node == quorum.leader { now } else { -1 })
-            .with_last_caught_up_timestamp(if is_caught_up { now } else { -1 });
+            .with_log_end_offset(if last == RaftIndex(0) { UNKNOWN } else { offset(last) })
+            .with_last_fetch_timestamp(if seat.node == quorum.leader { now } else { UNKNOWN })
+            .with_last_caught_up_timestamp(if is_caught_up { now } else { UNKNOWN });
         if version >= FIRST_WITH_NODES {
             state.replica_directory_id = Uuid::from_u128(seat.site.0.into());
         }

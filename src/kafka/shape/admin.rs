@@ -14,6 +14,10 @@ pub(super) const ALTER_PARTITION_REASSIGNMENTS: &[Field] = &[
     array(&[STRING, array(&[INT32, INT32_ARRAY])]), // topic, partitions: index, brokers
 ];
 
+pub(super) const ALTER_REPLICA_LOG_DIRS: &[Field] = &[
+    array(&[STRING, array(&[STRING, INT32_ARRAY])]), // path, topics: name, partitions
+];
+
 pub(super) const CREATE_PARTITIONS: &[Field] = &[
     array(&[STRING, INT32, array(&[INT32_ARRAY])]), // name, count, assignments: brokers
     INT32,                                          // timeout

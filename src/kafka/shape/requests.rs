@@ -68,6 +68,9 @@ pub(super) fn shape(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
             messages::AlterPartitionReassignmentsRequest::VERSIONS,
             admin::ALTER_PARTITION_REASSIGNMENTS,
         ),
+        ApiKey::AlterReplicaLogDirs => {
+            (messages::AlterReplicaLogDirsRequest::VERSIONS, admin::ALTER_REPLICA_LOG_DIRS)
+        }
         ApiKey::DescribeQuorum => {
             (messages::DescribeQuorumRequest::VERSIONS, admin::DESCRIBE_QUORUM)
         }

@@ -113,6 +113,16 @@ pub fn alter_partition_reassignments(s: &mut Source) -> AlterPartitionReassignme
     })
 }
 
+pub fn alter_replica_log_dirs(s: &mut Source) -> AlterReplicaLogDirsRequest {
+    use alter_replica_log_dirs_request::*;
+    let topic = |s: &mut Source| {
+        make!(s, AlterReplicaLogDirTopic { name: s.text(), partitions: s.array(|s| s.rng.i32(..)) })
+    };
+    let dir =
+        |s: &mut Source| make!(s, AlterReplicaLogDir { path: s.text(), topics: s.array(topic) });
+    make!(s, AlterReplicaLogDirsRequest { dirs: s.array(dir) })
+}
+
 pub fn describe_quorum(s: &mut Source) -> DescribeQuorumRequest {
     use describe_quorum_request::*;
     let partition = |s: &mut Source| make!(s, PartitionData { partition_index: s.rng.i32(..) });

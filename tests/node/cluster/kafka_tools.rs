@@ -249,9 +249,8 @@ fn the_preferred_replica_is_elected(cluster: &Cluster) {
     let unclean = request.clone().with_election_type(UNCLEAN);
     assert_code!(elect(&mut client, 2, &unclean).error_code, ElectionNotNeeded);
     assert_eq!(cluster.leader(&topic, 0), 1);
-    let elected =
-        only(client.call(2, &request.with_topic_partitions(None)).replica_election_results);
-    assert_eq!(elected.topic, topic.name);
+    let all = client.call(2, &request.with_topic_partitions(None)).replica_election_results;
+    let elected = all.into_iter().find(|it| it.topic == topic.name).unwrap();
     assert_code!(only(elected.partition_result).error_code, None);
     assert_eq!(cluster.placement(2, &topic, 0).unwrap().leader, 3);
 }
