@@ -5,7 +5,7 @@ use ringmq_record::NodeId;
 use super::census::Census;
 use super::{Cure, Recovery, RecoveryError, Remedy};
 use crate::broker::Broker;
-use crate::cluster::{Assignment, ChangeError, Group, GroupKey, Order, TopicId};
+use crate::cluster::{Agent, Assignment, ChangeError, Group, GroupKey, Order, TopicId};
 
 /// Which slaves are to be masters.
 #[derive(Clone, Copy, Debug)]
@@ -111,8 +111,17 @@ impl Broker {
                 return promotion
                     .refusal("the metadata has lost its majority. See `ringmq cluster recover`");
             }
+            let is_informed =
+                self.with_agent(async |_: &Broker, it: &Agent| it.has_caught_up()).await;
+            if !is_informed && !promotion.accepts_loss {
+                return promotion.refusal(
+                    "it has not met the other node since it started, so it cannot know what that \
+                     stored alone. Bring the other back, or give that up with --accept-loss",
+                );
+            }
             census = self.force_metadata(&census).await?;
             (cures, metadata) = (promotion.cures(&census)?, Some(Remedy::Force));
+            cures.iter_mut().for_each(|cure| cure.was_in_sync &= is_informed);
         } else if let Some(seats) = seats {
             if promotion.scope.is_none() {
                 metadata = Some(seats.remedy);

@@ -221,6 +221,13 @@ fn either_of_two_nodes_goes_on_alone() {
     cluster[2].command("cluster promote 2").text();
     assert_eq!(partitions(&cluster[2], "t")[0]["leader"], 2);
     assert_eq!(read(&cluster[2], "t", 0), "a b c");
+
+    // Node 1 is not there to hear that it is out of sync.
+    cluster.stop(1, Stop::Kill);
+    send(&cluster[2], "t", 0, "d");
+    cluster.stop(2, Stop::Kill);
+    cluster.start_nodes(&[1]);
+    cluster[1].command("cluster promote 1").assert_fails(&["has not met", "--accept-loss"]);
 }
 
 #[test]
