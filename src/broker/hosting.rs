@@ -96,8 +96,9 @@ impl Broker {
                 }
             }
         }
-        let node_rate =
-            new.move_rate().map_or(self.settings().replica_move_rate, |rate| rate as usize);
+        let node_rate = new
+            .move_rate()
+            .map_or(self.settings().replica_move_bytes_per_second, |rate| rate as usize);
         let rate = node_rate / self.site_map().sites.0.len();
         self.0.stores.iter().for_each(|store| store.set_transfer_rate(Some(rate)));
         if old.nodes() != new.nodes() || old.version() != new.version() || old.era() != new.era() {

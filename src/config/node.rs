@@ -235,10 +235,10 @@ node_settings! {
 
     /// How fast a node copies the replicas that are moved to it or made anew on it, unless Kafka's
     /// reassignment tool has set a throttle.
-    "replica.move.bytes.per.second" replica_move_rate: usize = "64MiB", Size(KIB..=TIB);
+    "replica.move.bytes.per.second" replica_move_bytes_per_second: usize = "64MiB", Size(KIB..=TIB);
 
     /// Whether each partition's first replica takes the lead back by itself.
-    "auto.leader.rebalance.enable" auto_leader_rebalance: bool = "true", BOOLEAN;
+    "auto.leader.rebalance.enable" auto_leader_rebalance_enable: bool = "true", BOOLEAN;
 
     /// How long a node must have been back before it is given its leaderships again.
     "leader.rebalance.delay.ms" leader_rebalance_delay: Duration = "5s", Time(Duration::ZERO..=YEAR);

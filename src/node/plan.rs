@@ -108,8 +108,9 @@ pub fn store_config(settings: &Settings, budget: ShardBudget, logs: usize) -> St
             peer_timeout: settings.peer_timeout,
             max_lag: settings.replica_lag_time_max,
             rebalance_after: settings
-                .auto_leader_rebalance
+                .auto_leader_rebalance_enable
                 .then_some(settings.leader_rebalance_delay),
+            announces_commits: settings.broker_rack.is_some(),
             ..ReplicationConfig::new(pool_bytes)
         },
         producer_expiry: settings.producer_id_expiration,

@@ -141,6 +141,7 @@ impl World {
         config.log.segment_bytes = BLOCK * self.random.usize(24..96);
         config.log.tail_cache_bytes = BLOCK * self.random.usize(..64);
         config.replication.entry_bytes = 8 << 10 << self.random.u32(..6);
+        config.replication.announces_commits = self.random.bool();
         config.replication.queue_bytes = 64 << 10 << self.random.u32(..4);
         let machine = self.simulation.add_machine();
         machine.disk().set_faults(|faults| faults.latency = self.disk_latency);

@@ -114,7 +114,7 @@ impl Replica {
             max_size_per_msg: raft::NO_LIMIT,
             max_inflight_msgs: MAX_APPENDS_IN_FLIGHT,
             // Followers hear of a commit with the next entry or tick, but nodes wait for the metadata.
-            skip_bcast_commit: self.state.machine.is_none(),
+            skip_bcast_commit: self.state.machine.is_none() && !cx.config.announces_commits,
             ..Config::default()
         };
         let hard_state = HardState {

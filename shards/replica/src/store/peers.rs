@@ -33,6 +33,8 @@ pub struct ReplicationConfig {
     pub max_lag: Duration,
     /// A preferred leader takes over once its site has been alive for this long.
     pub rebalance_after: Option<Duration>,
+    /// Whether followers are told of each commit at once, for those who read from them.
+    pub announces_commits: bool,
     /// For the entries that leaders keep for their followers.
     pub entry_bytes: usize,
     /// What may wait to be sent to one site, and what a follower lets wait for its disk.
@@ -48,6 +50,7 @@ impl ReplicationConfig {
             peer_timeout: Duration::from_secs(1),
             max_lag: Duration::from_secs(30),
             rebalance_after: Some(Duration::from_secs(5)),
+            announces_commits: false,
             entry_bytes: pool_bytes / 8,
             queue_bytes: pool_bytes / 12,
             transfer_bytes_per_second: 64 << 20,
