@@ -160,7 +160,7 @@ impl Replica {
         Some(self.vote.term).filter(|term| self.leads() && *term == self.state.term())
     }
 
-    fn log_end(&self) -> Offset {
+    pub fn log_end(&self) -> Offset {
         let entries = self.entries.borrow();
         let last =
             entries.after(self.state.applied.index).rev().find_map(|it| it.header.body.extent());

@@ -101,7 +101,8 @@ impl Store {
             let entries = replica.entries.borrow();
             let last =
                 entries.get(entries.last()).map_or(replica.state.last_applied(), |it| it.id());
-            let (end, bytes) = (replica.holdings.end, replica.cleaning.bytes);
+            let (end, bytes) =
+                (replica.log_end().max(replica.holdings.end), replica.cleaning.bytes);
             Reach { last_term: last.term, last_index: last.index, end, bytes }
         })
     }
