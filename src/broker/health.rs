@@ -140,7 +140,7 @@ impl Broker {
             let leaderships = self.many_leaderships(&metadata, &partitions).await;
             for ((index, partition), seen) in (0..).zip(partitions).zip(leaderships) {
                 health.count((topic.name(), index), &partition.group, seen, copies);
-                if index as usize % PARTITIONS_PER_TURN == 0 {
+                if (index as usize).is_multiple_of(PARTITIONS_PER_TURN) {
                     self.io().share_time().await;
                 }
             }

@@ -73,7 +73,7 @@ fn all_of<T>(chosen: &[PartitionKey], outcomes: Vec<Result<T, Fault>>) -> Result
     }
 }
 
-/// One error for the partitions that failed. It is that of the first, unless another's outcome is in
+/// One error for the partitions that failed. It is the first's, unless another's outcome is in
 /// doubt, which the client must hear of.
 fn failure<'a>(faults: impl Iterator<Item = (i32, &'a Fault)>) -> Option<ApiError> {
     let faults: Vec<_> = faults.collect();

@@ -1,4 +1,4 @@
-//! Going on without nodes that are lost: promoting slaves, and forcing groups that have no majority.
+//! Going on without lost nodes: promoting slaves, and forcing groups that have no majority.
 //! Both look at what the nodes that answer really hold, as the metadata may be out of date.
 
 mod census;

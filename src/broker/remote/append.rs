@@ -12,7 +12,7 @@ use super::{Effect, Errand, Outcome, PartitionKey, Service};
 use crate::broker::{Broker, Durability, PartitionError};
 use crate::cluster::{Place, Topic};
 
-/// With a failover before it, less than an HTTP request may take, so that the answer names the cause.
+/// Even after a failover, less than an HTTP request may take, so that the answer names the cause.
 const REPLICATION_PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Archive, Serialize, Deserialize)]

@@ -1,5 +1,4 @@
-//! What operators do with consumer groups. A group is wherever its partition of the offsets topic is
-//! led.
+//! What operators do with consumer groups. Each is where its partition of the offsets topic is led.
 
 use std::collections::BTreeMap;
 

@@ -52,7 +52,7 @@ Examples:
   ringmq cluster promote 2 --topic orders --partition 0
   ringmq cluster promote 2 --accept-loss
 
-A live master hands over, and nothing is lost. Make sure that a dead one is stopped, not just cut off.")]
+A live master hands over, and nothing is lost. A dead one must be stopped, not just cut off.")]
     Promote(recovery::Promote),
     /// Go on without a majority that is lost for good, which may lose messages
     #[command(after_help = "\
@@ -61,7 +61,7 @@ Examples:
   ringmq cluster recover
   ringmq cluster recover --yes --start-empty
 
-Make sure that the lost nodes are stopped, not just cut off. What has a majority is never touched.")]
+The lost nodes must be stopped, not just cut off. What has a majority is never touched.")]
     Recover(recovery::Recover),
 }
 

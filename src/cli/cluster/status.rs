@@ -20,7 +20,8 @@ pub(super) fn describe(status: &ClusterStatus) -> String {
         ["NODE", "ADDRESS", "RACK", "STATE", "DUTY", "REPLICAS", "LEADERS", "VERSIONS", "METADATA"];
     let rows = status.nodes.iter().map(|node| node_row(node, status.controller));
     text += &format!(
-        "\n{}\n{}: {leaderless} without a leader, {under_replicated} under-replicated, {moving} moving\n",
+        "\n{}\n{}: {leaderless} without a leader, {under_replicated} under-replicated, \
+         {moving} moving\n",
         titled_table(titles, rows),
         counted(status.partitions as i64, "partition")
     );

@@ -120,13 +120,15 @@ fn every_command_works_through_any_node() {
     let node = &cluster[reader];
     let refused = ["consume t -e", "query t -k k"].map(|words| node.begin_command(words));
     let keyed = (0..20).map(|key| format!("{key}:v\n")).collect::<String>();
-    node.pipe(keyed, "produce t -s :").assert_fails(&["partition 0", "Stored 13 messages."]);
-    for command in refused {
-        command.finish(b"").assert_fails(&["partition 0"]);
-    }
+    let mut producing = node.begin_command("produce t -s :");
+    producing.write(keyed.as_bytes());
     assert_says(&node.command("topic list").text(), &["t lack 1 unavailable partition"]);
     assert_says(&node.command("topic describe t").text(), &["Partition 0 is unavailable"]);
     assert_says(&node.command("group describe g1").text(), &["lag at least", "unavailable"]);
+    producing.finish(b"").assert_fails(&["partition 0", "Stored 13 messages."]);
+    for command in refused {
+        command.finish(b"").assert_fails(&["partition 0"]);
+    }
     assert_eq!(read(node, &copied, 0), "before after");
 }
 
@@ -240,7 +242,7 @@ fn one_of_three_is_recovered_and_the_others_come_back() {
     cluster.stop(3, Stop::Kill);
     // With node 3 gone, node 1 has all that is acknowledged.
     send(&cluster[1], &copied, 0, "c");
-    cluster.stop(1, Stop::Terminate);
+    cluster.stop(1, Stop::Kill);
     cluster.start_nodes(&[3]);
     send(&cluster[2], &copied, 0, "lost");
     cluster[2].command("topic create forgotten --replicas 1").text();
@@ -254,6 +256,7 @@ fn one_of_three_is_recovered_and_the_others_come_back() {
     let planned = plan["partitions"].as_array().unwrap();
     let of = |topic: &str| planned.iter().filter(|it| it["topic"] == topic).cloned().collect();
     assert_eq!(column(&of(&copied), "survivor"), json!([1]));
+    assert_eq!(column(&of(&copied), "end"), json!([3]));
     assert_eq!(column(&of(&single), "action"), json!(["leave", "leave"]));
     node.command("cluster recover").assert_fails(&["nothing has changed", "--yes"]);
     assert!(!node.on_terminal("n\n", "cluster recover").success);
