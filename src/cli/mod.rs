@@ -94,7 +94,7 @@ enum RemoteCommand {
         #[command(flatten)]
         options: Options,
     },
-/// Send each line of standard input as a message
+    /// Send each line of standard input as a message
     Produce {
         #[command(flatten)]
         command: produce::Produce,
@@ -124,7 +124,7 @@ impl RemoteCommand {
             Self::Topic { command, options } => command.run(session(options)?),
             Self::Group { command, options } => command.run(session(options)?),
             Self::Cluster { command, options } => command.run(session(options)?),
-Self::Produce { command, options } => command.run(session(options)?),
+            Self::Produce { command, options } => command.run(session(options)?),
             Self::Consume { command, options } => command.run(session(options)?),
             Self::Query { command, options } => command.run(session(options)?),
         }
