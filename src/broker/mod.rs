@@ -176,12 +176,12 @@ impl Broker {
     }
 
     /// For the closures that the broker's own parts hold, which must not keep it alive.
-fn downgrade(&self) -> impl Fn() -> Option<Self> + use<> {
-let shard = Rc::downgrade(&self.0);
-move || shard.upgrade().map(Self)
-}
+    fn downgrade(&self) -> impl Fn() -> Option<Self> + use<> {
+        let shard = Rc::downgrade(&self.0);
+        move || shard.upgrade().map(Self)
+    }
 
-pub fn node_id(&self) -> NodeId {
+    pub fn node_id(&self) -> NodeId {
         self.0.node.get()
     }
 

@@ -200,7 +200,7 @@ async fn serve(
         core.io().spawn(accept_forever(core.io().clone(), listener, audience, connections.clone()));
     }
     broker.until_ready().await;
-Ok(())
+    Ok(())
 }
 
 async fn serve_jobs(core: Core, jobs: Inbox<Job>, broker: Broker) {

@@ -17,6 +17,8 @@ use ringmq_record::SiteId;
 /// A machine's number, which is also its port.
 pub type Host = usize;
 
+type Listener = Box<dyn Fn(Box<dyn Link>)>;
+
 pub fn endpoint(host: Host) -> Endpoint {
     Endpoint { host: "node".to_owned(), port: host as u16 + 1 }
 }
@@ -35,7 +37,7 @@ pub struct Network {
     pub weather: Cell<Weather>,
     /// From and to.
     pub cuts: RefCell<BTreeSet<(Host, Host)>>,
-    listeners: RefCell<BTreeMap<Host, Box<dyn Fn(Box<dyn Link>)>>>,
+    listeners: RefCell<BTreeMap<Host, Listener>>,
     /// Hosts without power, which do not even refuse.
     dark: RefCell<BTreeSet<Host>>,
     pipes: RefCell<Vec<Weak<Pipe>>>,

@@ -344,7 +344,8 @@ impl World {
 
     fn verify(&mut self) {
         let (clients, hosts) = (self.clients.clone(), self.nodes().len());
-        for group in clients.model.borrow().commits.keys().cloned() {
+        let commits = clients.model.borrow().commits.clone();
+        for group in commits.into_keys() {
             self.clients.spawn(async move |clients| {
                 for host in (0..hosts).cycle() {
                     if clients.check_commit(host, group.clone()).await {

@@ -333,7 +333,7 @@ impl Log {
     /// Lets [`stop`](Self::stop) end although a segment is not sealed. The next start replays it.
     pub fn leave_unsealed(&self) {
         self.0.leaves_unsealed.set(true);
-self.0.sealing_waits.set(true);
+        self.0.sealing_waits.set(true);
         self.0.files_changed.notify();
     }
 

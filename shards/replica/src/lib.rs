@@ -61,8 +61,8 @@ pub struct Status {
     pub is_only_voter: bool,
     /// The term of the last applied entry.
     pub term: Term,
-/// The last term in which it has known a leader.
-pub led_term: Term,
+    /// The last term in which it has known a leader.
+    pub led_term: Term,
     pub start: Offset,
     /// The high watermark: all below it is committed.
     pub end: Offset,

@@ -26,10 +26,13 @@ const LOAD_PATIENCE: Duration = Duration::from_secs(20);
 const RELOAD_PAUSE: Duration = Duration::from_secs(2);
 const GROUPS_PER_TURN: usize = 64;
 
+/// In which term a partition was loaded, and how that ended.
+type Load = (Term, Result<(), GroupError>);
+
 pub struct Coordinator {
     table: RefCell<Table>,
-    /// The partitions that this shard leads: in which term, and how their loads ended.
-    loads: RefCell<HashMap<i32, (Term, Result<(), GroupError>)>>,
+    /// The partitions that this shard leads.
+    loads: RefCell<HashMap<i32, Load>>,
     loaded: Signal,
     /// Whether leaderships may have changed since they were last compared with the loads.
     is_outdated: Cell<bool>,

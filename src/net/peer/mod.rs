@@ -68,13 +68,16 @@ pub enum CallError {
     Unanswered,
 }
 
+/// To whom, and since when.
+type IdleLink = (Endpoint, Moment, Box<dyn Link>);
+
 /// One shard's way to the other nodes.
 pub struct Peers {
     io: Io,
     dialer: Box<dyn Dialer>,
     /// `None` until the node knows who it is. It must not be taken for an empty one meanwhile.
     own: RefCell<Option<Greeting>>,
-    idle: RefCell<Vec<(Endpoint, Moment, Box<dyn Link>)>>,
+    idle: RefCell<Vec<IdleLink>>,
     /// A node of this cluster that has been through a forced recovery without this one.
     recovered: RefCell<Option<Endpoint>>,
     /// A node whose cluster has a member at this empty node's endpoint.

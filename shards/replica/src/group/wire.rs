@@ -133,11 +133,12 @@ impl Replica {
             }
             Content::Seek => self.sought(from, cx),
             Content::NotLeading => self.forget_leader(|leader| leader == from, cx),
-            Content::Behind { missing_bytes } if !self.leads() && !self.is_unfit => {
-                if !std::mem::replace(&mut self.is_catching_up, true) {
-                    let missing_bytes = missing_bytes as usize;
-                    cx.agenda.jobs.push((self.id, Job::CatchUp { leader: from, missing_bytes }));
-                }
+            Content::Behind { missing_bytes }
+                if !(self.leads() || self.is_unfit || self.is_catching_up) =>
+            {
+                self.is_catching_up = true;
+                let missing_bytes = missing_bytes as usize;
+                cx.agenda.jobs.push((self.id, Job::CatchUp { leader: from, missing_bytes }));
             }
             _ => {}
         }
