@@ -1,4 +1,4 @@
-//! RingMQ: a thread-per-core io_uring message broker that stock Kafka clients use.
+//! RingMQ: a thread-per-core io_uring message broker that stock Kafka and RocketMQ clients use.
 //!
 //! Each line of modules uses only the lines below it; `docs/architecture.md` says what they do.
 
@@ -7,6 +7,7 @@ pub mod node;
 
 pub mod admin;
 pub mod kafka;
+pub mod rocketmq;
 
 pub mod broker;
 

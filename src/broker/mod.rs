@@ -6,6 +6,7 @@ mod cleaning;
 mod commits;
 mod directories;
 mod fetch;
+mod frames;
 pub mod groups;
 mod health;
 mod hosting;
@@ -35,6 +36,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::directories::DirectoryStatus;
 pub use self::fetch::{Fetch, Fetched, PartitionFetch, Vicinity};
+pub use self::frames::{Frame, FrameLength, Frames};
 pub use self::health::{Health, Share, Trouble};
 pub use self::leaders::{Leadership, locate};
 pub use self::membership::ServiceError;

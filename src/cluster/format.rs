@@ -27,6 +27,8 @@ pub struct Endpoints {
     pub peer: Option<Endpoint>,
     pub kafka: Option<Endpoint>,
     pub external_kafka: Option<Endpoint>,
+    pub name_server: Option<Endpoint>,
+    pub rocketmq: Option<Endpoint>,
     pub http: Option<Endpoint>,
 }
 

@@ -136,7 +136,13 @@ node_settings! {
     "kafka.external.advertise" kafka_external_advertise: Option<HostAndPort> = "auto",
         Or("auto", Reachable);
 
-    /// The port for `/health` and the JSON API. 0 is any free port.
+    /// The port of the RocketMQ name server. 0 is any free port.
+    "rocketmq.namesrv.port" rocketmq_namesrv_port: Option<u16> = "9876", PORT;
+
+    /// The port of the RocketMQ broker. 0 is any free port.
+    "rocketmq.port" rocketmq_port: Option<u16> = "10911", PORT;
+
+/// The port for `/health` and the JSON API. 0 is any free port.
     "http.port" http_port: Option<u16> = "9644", PORT;
 
     /// When a producer is answered: `sync` once its records are on stable storage, `async` once
@@ -450,6 +456,8 @@ impl Settings {
         let ports = [
             ("kafka.port", self.kafka_port),
             ("kafka.external.port", self.kafka_external_port),
+            ("rocketmq.namesrv.port", self.rocketmq_namesrv_port),
+            ("rocketmq.port", self.rocketmq_port),
             ("http.port", self.http_port),
             ("peer.port", self.peer_port),
         ];

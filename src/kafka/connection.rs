@@ -14,8 +14,9 @@ use ringmq_io::sync::{Permit, Signal};
 use super::Kafka;
 use super::api::{self, Producing, Response};
 use super::errors::Hangup;
-use super::frames::Frames;
+
 use super::request::Request;
+use crate::broker::Frames;
 use crate::net::Connection;
 
 const MAX_UNANSWERED: usize = 128;
@@ -60,7 +61,7 @@ pub(super) async fn serve(kafka: &Kafka, connection: &Connection) {
 }
 
 async fn read(kafka: &Kafka, connection: &Connection, pipeline: &Pipeline) -> Result<(), Hangup> {
-    let mut frames = Frames::new(&kafka.broker, connection);
+    let mut frames = Frames::new(&kafka.broker, connection, usize::MAX);
     while let Some(frame) = frames.next().await? {
         let request = Request::admit(frame, kafka.broker.memory()).await?;
         let overlaps = request.envelope.api == ApiKey::Produce;

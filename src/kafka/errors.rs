@@ -11,11 +11,8 @@ use crate::cluster::ChangeError;
 /// Why the node ends a connection, where the protocol has no answer.
 #[derive(Debug, thiserror::Error)]
 pub enum Hangup {
-    #[error(
-        "a request of {length} bytes is not within 8 and {limit} (socket.request.max.bytes, or \
-         less if --memory is small)"
-    )]
-    FrameLength { length: i32, limit: usize },
+    #[error(transparent)]
+    FrameLength(#[from] crate::broker::FrameLength),
     #[error("API key {0} is unknown")]
     UnknownApi(i16),
     #[error(transparent)]

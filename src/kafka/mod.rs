@@ -3,7 +3,7 @@
 mod api;
 mod connection;
 mod errors;
-mod frames;
+
 mod request;
 pub mod shape;
 

@@ -6,9 +6,9 @@ use kafka_protocol::protocol::{Decodable, Encodable};
 use ringmq_io::sync::Permit;
 
 use super::errors::Hangup;
-use super::frames::Frame;
+
 use super::shape::{self, MAX_BYTES_PER_ELEMENT, ShapeError};
-use crate::broker::Memory;
+use crate::broker::{Frame, Memory};
 
 /// What a request costs beyond its frame and its elements: its future and its response.
 const REQUEST_OVERHEAD_BYTES: usize = 1024;

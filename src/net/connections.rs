@@ -23,28 +23,33 @@ const LONG_WAIT: Duration = Duration::from_secs(1);
 const PATROL_INTERVAL: Duration = Duration::from_millis(250);
 const ACCEPT_RETRY: Duration = Duration::from_millis(20);
 
-/// Which listener a client came through, and so which addresses it is given.
+/// Which addresses a client is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
     Internal,
     External,
 }
 
+/// Which listener a connection came through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Door {
+    Kafka(Audience),
+    RocketMq,
+}
+
 /// Hands each connection to the next shard in turn.
 pub async fn accept_forever(
     io: Io,
     listener: Listener,
-    audience: Audience,
-    shards: Rc<[InboxSender<(TcpStream, Audience)>]>,
+    door: Door,
+    shards: Rc<[InboxSender<(TcpStream, Door)>]>,
 ) {
     let mut failing = false;
     for shard in shards.iter().cycle() {
         match listener.accept().await {
             Ok(mut stream) => {
                 failing = false;
-                while let Err(TrySendError::Full((returned, _))) =
-                    shard.try_send((stream, audience))
-                {
+                while let Err(TrySendError::Full((returned, _))) = shard.try_send((stream, door)) {
                     stream = returned;
                     io.sleep(ACCEPT_RETRY).await;
                 }
@@ -277,6 +282,11 @@ impl Connection {
         if let Ok(peer) = self.socket.peer() {
             tracing::info!("closing the connection from {peer}: {reason}");
         }
+    }
+
+    /// Ends the connection, once what has been sent has arrived.
+    pub fn hang_up(&self) {
+        self.socket.shut_down();
     }
 
     fn abort(&self, reason: &str) {

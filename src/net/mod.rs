@@ -4,5 +4,5 @@ mod connections;
 pub mod peer;
 mod router;
 
-pub use connections::{Audience, Connection, ConnectionLimits, Connections, accept_forever};
+pub use connections::{Audience, Connection, ConnectionLimits, Connections, Door, accept_forever};
 pub use router::{Call, Message, Router, ShardId};

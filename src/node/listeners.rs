@@ -11,10 +11,13 @@ use crate::config::{Endpoint, HostAndPort, Settings, Source};
 /// The kernel lowers this to `net.core.somaxconn`.
 const LISTEN_BACKLOG: i32 = 16 << 10;
 const BIND_PATIENCE: Duration = Duration::from_secs(1);
+const OPTIONAL_PATIENCE: Duration = Duration::from_millis(200);
 
 pub(super) struct Listeners {
     pub kafka: Option<TcpListener>,
     pub external_kafka: Option<TcpListener>,
+    pub name_server: Option<TcpListener>,
+    pub rocketmq: Option<TcpListener>,
     pub http: Option<TcpListener>,
     pub peer: Option<TcpListener>,
 }
@@ -25,18 +28,22 @@ impl Listeners {
         let (kafka, http) =
             (listen("kafka.port", settings.kafka_port)?, listen("http.port", settings.http_port)?);
         let external_kafka = listen("kafka.external.port", settings.kafka_external_port)?;
-        // Nobody asked for a cluster, so a second node on this host need not fail over its port.
-        let is_optional =
-            settings.peers.is_none() && settings.sources.of("peer.port") == Source::Default;
-        let peer = match is_optional {
-            true => self::listen(settings, "peer.port", settings.peer_port, Duration::ZERO)
+        // A second node on this host need not fail over ports that nobody has asked for.
+        let optional = |key, port| match settings.sources.of(key) {
+            Source::Default => Ok(self::listen(settings, key, port, OPTIONAL_PATIENCE)
                 .unwrap_or_else(|error| {
-                    tracing::info!("no other node can join this one: {error}");
+                    tracing::warn!("going without {key}: {error}");
                     None
-                }),
-            false => listen("peer.port", settings.peer_port)?,
+                })),
+            _ => listen(key, port),
         };
-        Ok(Self { kafka, external_kafka, http, peer })
+        let peer = match settings.peers {
+            None => optional("peer.port", settings.peer_port)?,
+            Some(_) => listen("peer.port", settings.peer_port)?,
+        };
+        let name_server = optional("rocketmq.namesrv.port", settings.rocketmq_namesrv_port)?;
+        let rocketmq = optional("rocketmq.port", settings.rocketmq_port)?;
+        Ok(Self { kafka, external_kafka, name_server, rocketmq, http, peer })
     }
 
     pub fn endpoints(&self, settings: &Settings) -> Endpoints {
@@ -57,6 +64,8 @@ impl Listeners {
             peer,
             kafka: endpoint(&self.kafka, &None),
             external_kafka: endpoint(&self.external_kafka, &settings.kafka_external_advertise),
+            name_server: endpoint(&self.name_server, &None),
+            rocketmq: endpoint(&self.rocketmq, &None),
             http: endpoint(&self.http, &None),
         }
     }
@@ -67,8 +76,13 @@ impl Listeners {
             let address = listener.as_ref().and_then(|listener| listener.local_addr().ok());
             address.map_or(format!("{name}=off"), |address| format!("{name}={address}"))
         };
-        let mut parts =
-            vec![show("kafka", &self.kafka), show("http", &self.http), show("peer", &self.peer)];
+        let mut parts = vec![
+            show("kafka", &self.kafka),
+            show("namesrv", &self.name_server),
+            show("rocketmq", &self.rocketmq),
+            show("http", &self.http),
+            show("peer", &self.peer),
+        ];
         parts.extend(self.external_kafka.is_some().then(|| show("external", &self.external_kafka)));
         parts.join(" ")
     }

@@ -29,7 +29,7 @@ use self::view::View;
 use crate::admin::{self, Job};
 use crate::cluster::Endpoints;
 use crate::config::Settings;
-use crate::net::{Audience, ShardId};
+use crate::net::{Audience, Door, ShardId};
 
 /// Accepted connections that one shard has not taken yet.
 const CONNECTION_QUEUE: usize = 256;
@@ -122,14 +122,16 @@ impl Shards {
             doorbells.iter().map(|doorbell| inbox(doorbell.clone(), CONNECTION_QUEUE)).unzip();
         let (links, linked): (Vec<_>, Vec<_>) =
             doorbells.iter().map(|doorbell| inbox(doorbell.clone(), CONNECTION_QUEUE)).unzip();
-        let kafka =
-            [(listeners.kafka, Audience::Internal), (listeners.external_kafka, Audience::External)];
-        let kafka = kafka
-            .into_iter()
-            .filter_map(|(listener, audience)| Some((listener?, audience)))
-            .collect();
+        let clients = [
+            (listeners.kafka, Door::Kafka(Audience::Internal)),
+            (listeners.external_kafka, Door::Kafka(Audience::External)),
+            (listeners.name_server, Door::RocketMq),
+            (listeners.rocketmq, Door::RocketMq),
+        ];
+        let clients =
+            clients.into_iter().filter_map(|(listener, door)| Some((listener?, door))).collect();
         let mut acceptor =
-            Some(Acceptor { endpoints, kafka, connections, peer: listeners.peer, links });
+            Some(Acceptor { endpoints, clients, connections, peer: listeners.peer, links });
         let (sender, events) = mpsc::sync_channel(doorbells.len() + 1);
         let mut shards = Self { orders: Vec::new(), sender, events };
 

@@ -21,7 +21,8 @@ use crate::cluster::{ChangeError, Endpoints, EntryError, Seats, is_seat};
 use crate::kafka::Kafka;
 use crate::net::peer::Peers;
 use crate::net::peer::tcp::Tcp;
-use crate::net::{Audience, Connections, Message, Router, ShardId, accept_forever};
+use crate::net::{Connections, Door, Message, Router, ShardId, accept_forever};
+use crate::rocketmq::RocketMq;
 
 /// Enough for the produces in flight to be answered, so that their clients need not repeat them.
 const DRAIN_PATIENCE: Duration = Duration::from_millis(500);
@@ -42,8 +43,8 @@ pub(super) enum Order {
 /// The listeners, for the first shard, which accepts for all.
 pub(super) struct Acceptor {
     pub endpoints: Endpoints,
-    pub kafka: Vec<(TcpListener, Audience)>,
-    pub connections: Vec<InboxSender<(TcpStream, Audience)>>,
+    pub clients: Vec<(TcpListener, Door)>,
+    pub connections: Vec<InboxSender<(TcpStream, Door)>>,
     pub peer: Option<TcpListener>,
     pub links: Vec<InboxSender<TcpStream>>,
 }
@@ -55,7 +56,7 @@ pub(super) struct Wiring {
     pub mailbox: ringmq_io::Wiring<Message<Broker>>,
     pub orders: Inbox<Order>,
     pub events: mpsc::SyncSender<Event>,
-    pub connections: Inbox<(TcpStream, Audience)>,
+    pub connections: Inbox<(TcpStream, Door)>,
     pub links: Inbox<TcpStream>,
     pub jobs: Inbox<Job>,
     pub acceptor: Option<Acceptor>,
@@ -180,7 +181,7 @@ async fn serve(
     broker: &Broker,
     acceptor: Acceptor,
 ) -> Result<(), ServiceError> {
-    let (Acceptor { endpoints, kafka, connections, peer, links }, core) = (acceptor, &tcp.core);
+    let (Acceptor { endpoints, clients, connections, peer, links }, core) = (acceptor, &tcp.core);
     if let Some(listener) = peer {
         let broker = broker.clone();
         // A node whose link is dropped dials again.
@@ -195,9 +196,9 @@ async fn serve(
     }
     broker.enter(endpoints).await?;
     let connections = Rc::<[_]>::from(connections);
-    for (listener, audience) in kafka {
+    for (listener, door) in clients {
         let listener = Listener::new(core, listener);
-        core.io().spawn(accept_forever(core.io().clone(), listener, audience, connections.clone()));
+        core.io().spawn(accept_forever(core.io().clone(), listener, door, connections.clone()));
     }
     broker.until_ready().await;
     Ok(())
@@ -225,15 +226,20 @@ async fn serve_links(tcp: Tcp, links: Inbox<TcpStream>, broker: Broker) {
 
 async fn serve_connections(
     core: Core,
-    accepted: Inbox<(TcpStream, Audience)>,
+    accepted: Inbox<(TcpStream, Door)>,
     connections: Rc<Connections>,
     broker: Broker,
 ) {
-    let front_ends = Kafka::for_each_audience(&broker);
+    let (kafka, rocketmq) = (Kafka::for_each_audience(&broker), RocketMq::new(broker.clone()));
     loop {
-        let (stream, audience) = accepted.receive(&core).await;
+        let (stream, door) = accepted.receive(&core).await;
         if let Some(connection) = connections.admit(stream) {
-            core.io().spawn(front_ends[audience as usize].clone().serve(connection));
+            match door {
+                Door::Kafka(audience) => {
+                    core.io().spawn(kafka[audience as usize].clone().serve(connection))
+                }
+                Door::RocketMq => core.io().spawn(rocketmq.clone().serve(connection)),
+            }
         }
     }
 }

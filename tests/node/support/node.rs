@@ -43,6 +43,7 @@ impl Default for Options {
             .set("shards", 4)
             .set("kafka.port", 0)
             .set("http.port", 0)
+.set("rocketmq.namesrv.port", 0).set("rocketmq.port", 0)
             .set("peer.port", "off")
             .set("log.segment.bytes", "8MiB")
     }

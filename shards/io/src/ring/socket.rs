@@ -229,7 +229,12 @@ impl Socket {
         }
     }
 
-    /// Ends the operations in flight, and makes closing discard unsent data, which would otherwise
+    pub fn shut_down(&self) {
+// It fails only on a connection that is already gone.
+let _ = self.shared.stream.shutdown(Shutdown::Both);
+}
+
+/// Ends the operations in flight, and makes closing discard unsent data, which would otherwise
     /// pin its buffers for as long as the peer does not read.
     pub fn abort(&self) {
         // Both fail only on a connection that is already gone.

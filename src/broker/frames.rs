@@ -1,19 +1,28 @@
-//! Cuts a connection's bytes into requests.
+//! Cuts a connection's bytes into requests that each have their length before them.
 
 use bytes::Bytes;
 use ringmq_io::Buffer;
 use ringmq_io::sync::Permit;
 
-use super::errors::Hangup;
-use crate::broker::Broker;
+use super::Broker;
 use crate::net::Connection;
 
 /// Each connection's own buffer. Only a request that has filled it is given memory of its
 /// declared length, so announcing a large request holds nothing.
 const BUFFER_BYTES: usize = 8 << 10;
 const PREFIX_BYTES: usize = 4;
-/// The API key, its version and the correlation id.
+/// No protocol has a shorter request.
 const MIN_FRAME_BYTES: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "a request of {length} bytes is not within 8 and {limit} (socket.request.max.bytes, or less if \
+     --memory is small or the protocol demands it)"
+)]
+pub struct FrameLength {
+    length: i32,
+    limit: usize,
+}
 
 /// A request without its length.
 pub struct Frame {
@@ -33,14 +42,14 @@ pub struct Frames<'a> {
 }
 
 impl<'a> Frames<'a> {
-    pub fn new(broker: &'a Broker, connection: &'a Connection) -> Self {
-        let max_bytes = broker.memory().limits.max_request_bytes(broker.settings());
+    pub fn new(broker: &'a Broker, connection: &'a Connection, max_bytes: usize) -> Self {
+        let max_bytes = broker.memory().limits.max_request_bytes(broker.settings()).min(max_bytes);
         let buffer = Some(Buffer::on_heap(BUFFER_BYTES));
         Self { broker, connection, max_bytes, buffer, start: 0, end: 0 }
     }
 
     /// The next request, or `None` at the end of the stream.
-    pub async fn next(&mut self) -> Result<Option<Frame>, Hangup> {
+    pub async fn next(&mut self) -> Result<Option<Frame>, FrameLength> {
         while let Some(buffer) = &self.buffer {
             if let Some((prefix, body)) = buffer[self.start..self.end].split_first_chunk() {
                 let length = self.check_length(i32::from_be_bytes(*prefix))?;
@@ -61,10 +70,10 @@ impl<'a> Frames<'a> {
         Ok(None)
     }
 
-    fn check_length(&self, length: i32) -> Result<usize, Hangup> {
+    fn check_length(&self, length: i32) -> Result<usize, FrameLength> {
         let allowed = MIN_FRAME_BYTES..=self.max_bytes;
         let checked = usize::try_from(length).ok().filter(|length| allowed.contains(length));
-        checked.ok_or(Hangup::FrameLength { length, limit: self.max_bytes })
+        checked.ok_or(FrameLength { length, limit: self.max_bytes })
     }
 
     async fn fill(&mut self) -> Option<Buffer> {
