@@ -1,5 +1,6 @@
 //! Keeps each shard's replicas as the metadata says, and tells the controller what they have to say.
 
+use std::collections::BTreeMap;
 use std::future::ready;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -42,7 +43,7 @@ impl Broker {
     }
 
     async fn host_changed(self, new: Arc<Metadata>) {
-        let (old, mut alone) = (self.0.hosting.replace(new.clone()), Vec::new());
+        let (old, mut alone) = (self.0.hosting.replace(new.clone()), BTreeMap::new());
         // A cluster of one records no leaders, so it has some to catch up on when it grows.
         // Metadata that was forced may have missed some.
         let is_behind = old.is_alone() && !new.is_alone() || old.era() != new.era();
@@ -57,13 +58,14 @@ impl Broker {
                         self.store(place).repeat_news(place.replica);
                     }
                     alone.extend(
-                        (is_new && partition.group.members().count() == 1).then_some(place),
+                        (is_new && partition.group.is_lone()).then_some((place.log, place)),
                     );
                     self.io().share_time().await;
                 }
             }
         }
-        for place in alone {
+        // Replicas without others are elected in the order of their log, so its last will do.
+        for place in alone.into_values() {
             let store = self.store(place);
             let mut elected = store.settled(place.replica);
             while !store.log().is_starved()
@@ -81,8 +83,10 @@ impl Broker {
             Box::pin(store.force(id, membership, force.after_term)).await;
         }
         store.join(id, group.founders(id));
-        store.set_goal(id, group.goal(id, topic.settings.min_insync_replicas));
-        store.recorded(id, group.revision);
+        if !group.is_lone() {
+            store.set_goal(id, group.goal(id, topic.settings.min_insync_replicas));
+            store.recorded(id, group.revision);
+        }
     }
 
     fn install(&self, new: Arc<Metadata>) {

@@ -46,6 +46,14 @@ fn describe(
     witness: Option<Witness>,
 ) -> Leadership {
     let Witness { leader: seen, term, in_sync: own_in_sync } = witness.unwrap_or_default();
+    if seen.is_some() && group.is_lone() {
+        return Leadership {
+            leader: Some((here, term)),
+            replicas: vec![here],
+            in_sync: vec![here],
+            offline: Vec::new(),
+        };
+    }
     let is_online = |id: ReplicaId| {
         group.member(id).is_some_and(|it| {
             metadata.is_online(it) || metadata.local_sites().place_of(it).is_some()
@@ -97,7 +105,8 @@ impl Broker {
                 Leader::Other(leader, term) => (Some(leader), term),
                 _ => (None, status.led_term),
             };
-            let in_sync = broker.store(place).standing(place.replica).map(|it| it.in_sync);
+            let standing = broker.store(place).standing(place.replica);
+            let in_sync = standing.map(|it| it.in_sync);
             Ok(Witness { leader, term, in_sync })
         };
         let places = partitions.clone().map(|it| it.place().ok_or(PartitionError::NotLeader));

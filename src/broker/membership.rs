@@ -232,8 +232,18 @@ impl Broker {
         };
         let agent = agent.get_or_init(new);
         let Admission { cluster, node, .. } = agent.enter().await?;
+        if let Some(given) = settings.node_id.filter(|given| *given != node) {
+            return Err(ServiceError::OtherNode { stored: node, given });
+        }
         let owner = Some((cluster, node));
-        self.change_identities(move |store| Identity { owner, ..store.log().identity() }).await?;
+        // The seat says the same, so nothing has to wait for this copy, which outlives the seat's log.
+        let broker = self.clone();
+        self.io().spawn(async move {
+            let own = move |store: &Store| Identity { owner, ..store.log().identity() };
+            if let Err(error) = broker.change_identities(own).await {
+                tracing::warn!("cannot mark the logs as this node's: {error}");
+            }
+        });
         self.on_every_shard(move |broker: &Broker| {
             broker.0.node.set(node);
             ready(())

@@ -41,6 +41,13 @@ impl Group {
         self.change.as_ref().map_or(&self.settled, |change| &change.target)
     }
 
+    /// Whether it has only ever had one replica, which so has nothing to work towards.
+    pub fn is_lone(&self) -> bool {
+        self.settled.members.len() == 1
+            && self.settled.plan == Plan::default()
+            && self.change.is_none()
+    }
+
     /// Every replica that exists, each once.
     pub fn members(&self) -> impl Iterator<Item = &Member> {
         let change =
