@@ -26,6 +26,7 @@ mod memory;
 mod offsets;
 mod power;
 mod produce;
+mod rocketmq;
 mod sessions;
 mod startup;
 mod tools;

@@ -32,6 +32,8 @@ pub struct Cluster {
 struct Seat {
     node: Node,
     kafka: SocketAddr,
+    namesrv: SocketAddr,
+    rocketmq: SocketAddr,
     peer: SocketAddr,
 }
 
@@ -120,11 +122,13 @@ impl Cluster {
         let host = Self::host(id);
         let mut node = self.options.clone().flag("--host", host).stopped();
         let (kafka, mut peer) = (node.reserve("kafka.port", host), node.reserve("peer.port", host));
+        let namesrv = node.reserve("rocketmq.namesrv.port", host);
+        let rocketmq = node.reserve("rocketmq.port", host);
         if let Some(links) = &mut self.links {
             peer = links.relay(peer);
             node.reconfigure(|options| options.set("peer.advertise", peer));
         }
-        self.seats.insert(id, Seat { node, kafka, peer });
+        self.seats.insert(id, Seat { node, kafka, namesrv, rocketmq, peer });
         id
     }
 
@@ -203,6 +207,16 @@ impl Cluster {
     /// A node's Kafka address, which is the same after a restart.
     pub fn kafka(&self, id: i32) -> SocketAddr {
         self.seats[&id].kafka
+    }
+
+    /// Its RocketMQ name server, likewise.
+    pub fn namesrv(&self, id: i32) -> SocketAddr {
+        self.seats[&id].namesrv
+    }
+
+    /// Its RocketMQ broker, likewise.
+    pub fn rocketmq(&self, id: i32) -> SocketAddr {
+        self.seats[&id].rocketmq
     }
 
     /// Where other nodes reach it.

@@ -1,4 +1,4 @@
-//! Stock Kafka clients, behind the drivers that `scripts/install-tools` builds from `tests/clients`.
+//! Stock clients, behind the drivers that `scripts/install-tools` builds from `tests/clients`.
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
@@ -87,7 +87,7 @@ impl Tool {
     }
 }
 
-fn installed(directory: &str, name: &str) -> Option<PathBuf> {
+pub fn installed(directory: &str, name: &str) -> Option<PathBuf> {
     let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tools");
     let program = tools.join(directory).join(name);
     if !program.exists() {
@@ -106,7 +106,7 @@ pub struct Run {
 
 impl Run {
     /// Without `input`, its standard input stays open until [`Self::finish`].
-    fn start(program: &Path, arguments: &[&str], input: Option<&str>) -> Self {
+    pub fn start(program: &Path, arguments: &[&str], input: Option<&str>) -> Self {
         let dir = scratch_dir();
         let file = |name| dir.path().join(name);
         let stdin = input.map_or_else(Stdio::piped, |input| {

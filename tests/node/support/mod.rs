@@ -1,4 +1,4 @@
-//! What the tests share: a node to start, a raw Kafka client and record batches.
+//! What the tests share: a node to start, raw Kafka and RocketMQ clients, and record batches.
 
 // A toolbox: each piece is kept whole, whether or not a test needs all of it.
 #![allow(dead_code)]
@@ -12,9 +12,11 @@ pub mod groups;
 pub mod ledger;
 pub mod links;
 pub mod mount;
+pub mod network;
 pub mod node;
 pub mod observe;
 pub mod requests;
+pub mod rocketmq;
 pub mod shell;
 pub mod wire;
 

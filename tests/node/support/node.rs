@@ -16,6 +16,7 @@ use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 
 use super::observe::field;
+use super::rocketmq::Remoting;
 use super::{Client, PATIENCE, scratch_dir, wait_for};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_ringmq");
@@ -43,7 +44,8 @@ impl Default for Options {
             .set("shards", 4)
             .set("kafka.port", 0)
             .set("http.port", 0)
-.set("rocketmq.namesrv.port", 0).set("rocketmq.port", 0)
+            .set("rocketmq.namesrv.port", 0)
+            .set("rocketmq.port", 0)
             .set("peer.port", "off")
             .set("log.segment.bytes", "8MiB")
     }
@@ -82,10 +84,12 @@ impl Options {
         self
     }
 
-    /// Holds a port for the node's whole life, so that clients find it again after a restart.
+    /// Holds the clients' ports for the node's whole life, so that clients find it again after a restart.
     pub fn start_on_fixed_port(self) -> Node {
         let mut node = self.stopped();
-        node.reserve("kafka.port", Ipv4Addr::LOCALHOST);
+        for key in ["kafka.port", "rocketmq.namesrv.port", "rocketmq.port"] {
+            node.reserve(key, Ipv4Addr::LOCALHOST);
+        }
         node.start_again();
         node
     }
@@ -337,6 +341,16 @@ impl Node {
         self.announced("kafka").parse().unwrap()
     }
 
+    /// The RocketMQ name server.
+    pub fn namesrv(&self) -> SocketAddr {
+        self.announced("namesrv").parse().unwrap()
+    }
+
+    /// The RocketMQ broker.
+    pub fn rocketmq(&self) -> SocketAddr {
+        self.announced("rocketmq").parse().unwrap()
+    }
+
     pub fn http(&self) -> SocketAddr {
         self.announced("http").parse().unwrap()
     }
@@ -347,6 +361,11 @@ impl Node {
 
     pub fn client(&self) -> Client {
         Client::connect(self.kafka())
+    }
+
+    /// A connection to the RocketMQ broker.
+    pub fn remoting(&self) -> Remoting {
+        Remoting::connect(self.rocketmq())
     }
 
     pub fn data_dir(&self) -> PathBuf {

@@ -1,0 +1,3 @@
+//! The RocketMQ front end: on the wire, and with stock clients.
+
+mod stock;
