@@ -13,7 +13,7 @@ use rustix::fs::{Advice, FsWord, fadvise, statfs};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tempfile::TempDir;
 
-use crate::cli::BrokerOptions;
+use crate::cli::{BrokerOptions, Protocol};
 use crate::process::{Child, Process, total};
 use crate::{interrupt, socket};
 
@@ -34,8 +34,10 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn obtain(options: &BrokerOptions) -> Result<Self> {
-        let Some(address) = options.broker.clone() else { return Self::start_node(options) };
+    pub fn obtain(options: &BrokerOptions, protocol: Protocol) -> Result<Self> {
+        let Some(address) = options.address(protocol) else {
+            return Self::start_node(options, protocol);
+        };
         if let Some((program, arguments)) = options.command.split_first() {
             return Self::launch(address, program, arguments);
         }
@@ -80,7 +82,7 @@ impl Broker {
         })
     }
 
-    fn start_node(options: &BrokerOptions) -> Result<Self> {
+    fn start_node(options: &BrokerOptions, protocol: Protocol) -> Result<Self> {
         let program = std::env::current_exe()?.with_file_name("ringmq");
         ensure!(program.exists(), "{program:?} is missing; build it, or name a --broker");
         let parent = options.scratch.clone().map_or_else(disk_backed_directory, Ok)?;
@@ -96,13 +98,15 @@ impl Broker {
         command.args(["--cores", options.cores.as_ref().unwrap_or(&cores)]);
         command.args(options.memory.iter().flat_map(|size| ["--memory", size]));
         command.args(["--set", "kafka.port=0", "--set", "http.port=0", "--set", "peer.port=off"]);
+        command.args(["--set", "rocketmq.namesrv.port=0", "--set", "rocketmq.port=0"]);
         // Or a line for each rebalance of each group would bury the result.
         command.args(["--set", "log.level=warn"]);
         command.args(options.set.iter().flat_map(|setting| ["--set", setting]));
         let launched = Some(Instant::now());
         let mut child = Child::spawn(command.stdout(Stdio::piped()))?;
         let line = child.read_line(START_PATIENCE).context("the node did not start")?;
-        let address = line.split(' ').find_map(|word| word.strip_prefix("kafka="));
+        let listener = if protocol == Protocol::Kafka { "kafka=" } else { "namesrv=" };
+        let address = line.split(' ').find_map(|word| word.strip_prefix(listener));
         let address = address.with_context(|| format!("the node printed {line:?}"))?.to_owned();
         if let Some(core) = own_core {
             let mut set = CpuSet::new();

@@ -11,7 +11,7 @@ use crate::report::Goal;
 use crate::units::{parse_duration, parse_size};
 use crate::workload::{Shape, Workload};
 
-/// A load generator for Kafka-protocol brokers. Given no broker, it starts a RingMQ node.
+/// A load generator for Kafka and RocketMQ brokers. Given no broker, it starts a RingMQ node.
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]
 pub struct Cli {
@@ -27,11 +27,20 @@ pub enum Action {
     Report(ReportOptions),
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Protocol {
+    Kafka,
+    Rocketmq,
+}
+
 #[derive(Args)]
 pub struct RunOptions {
     /// What to measure; the load options change its shape
     #[arg(long, value_name = "NAME", default_value = "small")]
     pub workload: Workload,
+    /// What to speak; rocketmq has only the workload small
+    #[arg(long, value_name = "NAME", default_value = "kafka")]
+    pub protocol: Protocol,
     /// How long to measure
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
     pub duration: Duration,
@@ -130,7 +139,7 @@ impl LoadOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Broker")]
 pub struct BrokerOptions {
-    /// Any broker of the cluster to measure
+    /// Any broker of the cluster to measure; for rocketmq, a name server
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
     pub broker: Option<String>,
     /// The broker's process, to report its CPU time and memory; several are summed
@@ -185,9 +194,19 @@ pub struct ReportOptions {
     pub note: Vec<String>,
 }
 
+impl BrokerOptions {
+    /// What `--broker` names, with the protocol's usual port if it names none.
+    pub fn address(&self, protocol: Protocol) -> Option<String> {
+        let given = self.broker.as_ref()?;
+        let port = if protocol == Protocol::Kafka { 9092 } else { 9876 };
+        let has_port = given.contains(':') && !given.ends_with(']');
+        Some(if has_port { given.clone() } else { format!("{given}:{port}") })
+    }
+}
+
 fn parse_address(text: &str) -> Result<String, &'static str> {
     match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
-        None => Ok(format!("{text}:9092")),
+        None => Ok(text.to_owned()),
         Some((_, port)) if port.parse::<u16>().is_ok() => Ok(text.to_owned()),
         Some(_) => Err("the port must be a number up to 65535"),
     }
@@ -203,6 +222,7 @@ mod tests {
         let options = Cli::try_parse_from(line.split(' ')).unwrap().run;
         let expected = Shape { rate: None, size: 2048, ..Workload::Tail.shape() };
         assert_eq!(options.load.shape(options.workload), expected);
-        assert_eq!(options.broker.broker.unwrap(), "localhost:9092");
+        assert_eq!(options.broker.address(Protocol::Kafka).unwrap(), "localhost:9092");
+        assert_eq!(options.broker.address(Protocol::Rocketmq).unwrap(), "localhost:9876");
     }
 }

@@ -1,4 +1,4 @@
-//! `ringmq-bench`: a load generator for Kafka-protocol brokers, and its reports.
+//! `ringmq-bench`: a load generator for Kafka and RocketMQ brokers, and its reports.
 
 mod broker;
 mod cli;
@@ -11,7 +11,9 @@ mod process;
 mod query;
 mod report;
 mod result;
+mod rocketmq;
 mod run;
+mod run_rocketmq;
 mod socket;
 mod units;
 mod workload;

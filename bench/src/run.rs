@@ -5,17 +5,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use crate::broker::{Broker, drop_caches};
-use crate::cli::RunOptions;
+use crate::cli::{Protocol, RunOptions};
 use crate::kafka::{Acks, Cluster, Topic};
 use crate::load::{self, Limits, records_between};
 use crate::meter::Measurement;
 use crate::process::{Process, total};
 use crate::query::Keys;
 use crate::result::{Figures, Run};
-use crate::units;
 use crate::workload::{Shape, Workload};
+use crate::{run_rocketmq, units};
 
-const DEFAULT_MAX_BYTES: u64 = 10_000_000_000;
+pub const DEFAULT_MAX_BYTES: u64 = 10_000_000_000;
 const DEFAULT_BACKLOG_BYTES: u64 = 6_000_000_000;
 /// For writes that their size ends, not the clock.
 const UNTIMED: Duration = Duration::from_secs(24 * 3600);
@@ -31,50 +31,82 @@ struct Session<'a> {
 }
 
 pub fn run(options: &RunOptions) -> Result<(Run, Measurement)> {
-    let shape = options.load.shape(options.workload);
+    let mut shape = options.load.shape(options.workload);
     validate(options, &shape)?;
-    let broker = Broker::obtain(&options.broker)?;
-    let mut cluster = Cluster::connect(&broker.address)?;
-    let name = options
+    let broker = Broker::obtain(&options.broker, options.protocol)?;
+    let topic = options
         .topic
         .clone()
         .unwrap_or_else(|| format!("ringmq-bench-{}-{:08x}", options.workload, fastrand::u32(..)));
-    let exists = options.topic.is_some() && cluster.has_topic(&name)?;
-    let needs_new = matches!(options.workload, Workload::Create | Workload::Query);
-    ensure!(!(exists && needs_new), "topic {name:?} exists already");
-    let asked = Instant::now();
-    if !exists {
-        let indexed = (options.workload == Workload::Query).then_some(("key.index", "true"));
-        cluster.create_topic(&name, shape.partitions, shape.replicas, indexed.as_slice())?;
-    }
-
-    let mut session = Session { options, broker: &broker, cluster, shape, notes: Vec::new() };
-    let outcome = session.measure(&name, asked);
-    let own_node = broker.own_directory().is_some();
-    if !(exists || options.keep || own_node) {
-        // On a new connection, since a failure may have left the old one in mid-response.
-        let deleted = Cluster::connect(&broker.address).and_then(|mut c| c.delete_topic(&name));
-        let deleted = deleted.with_context(|| format!("topic {name:?} is left on the broker"));
-        match (deleted, &outcome) {
-            (Err(error), Err(_)) => crate::complain(&error),
-            (deleted, _) => deleted?,
+    let (measurement, mut notes) = match options.protocol {
+        Protocol::Kafka => run_kafka(options, &broker, &topic, &mut shape)?,
+        Protocol::Rocketmq => {
+            let produced = run_rocketmq::run(options, &broker, &topic, &mut shape)?;
+            (produced.measurement, produced.notes)
         }
+    };
+    let Figures { generator_cpu_seconds, seconds, .. } = measurement.figures;
+    if generator_cpu_seconds.is_some_and(|busy| busy > seconds * BUSY_GENERATOR) {
+        notes.push("The generator used over 90% of a core, so it may have been the limit.".into());
     }
-    let measurement = outcome?;
-    let label = if own_node { "RingMQ" } else { &broker.address };
+    let label = if broker.own_directory().is_some() { "RingMQ" } else { &broker.address };
     let run = Run {
         label: options.label.clone().unwrap_or_else(|| label.to_owned()),
         workload: options.workload,
-        description: options.workload.describe(&session.shape, options.load.client.is_some()),
-        shape: session.shape,
-        notes: session.notes,
+        description: options.workload.describe(
+            &shape,
+            options.protocol,
+            options.load.client.is_some(),
+        ),
+        shape,
+        notes,
         figures: measurement.figures.clone(),
     };
     Ok((run, measurement))
 }
 
+/// Gives `shape` the partitions of a topic that exists already.
+fn run_kafka(
+    options: &RunOptions,
+    broker: &Broker,
+    name: &str,
+    shape: &mut Shape,
+) -> Result<(Measurement, Vec<String>)> {
+    let mut cluster = Cluster::connect(&broker.address)?;
+    let exists = options.topic.is_some() && cluster.has_topic(name)?;
+    let needs_new = matches!(options.workload, Workload::Create | Workload::Query);
+    ensure!(!(exists && needs_new), "topic {name:?} exists already");
+    let asked = Instant::now();
+    if !exists {
+        let indexed = (options.workload == Workload::Query).then_some(("key.index", "true"));
+        cluster.create_topic(name, shape.partitions, shape.replicas, indexed.as_slice())?;
+    }
+
+    let mut session = Session { options, broker, cluster, shape: shape.clone(), notes: Vec::new() };
+    let outcome = session.measure(name, asked);
+    *shape = session.shape;
+    let is_kept = exists || options.keep || broker.own_directory().is_some();
+    // On a new connection, since a failure may have left the old one in mid-response.
+    let delete = || Cluster::connect(&broker.address)?.delete_topic(name);
+    let deleted = if is_kept { Ok(()) } else { delete() };
+    let deleted = deleted.with_context(|| format!("topic {name:?} is left on the broker"));
+    Ok((conclude(outcome, deleted)?, session.notes))
+}
+
+/// A run's own error comes first, but one in cleaning up is told too.
+pub fn conclude<T>(outcome: Result<T>, cleaned: Result<()>) -> Result<T> {
+    match (cleaned, &outcome) {
+        (Err(error), Err(_)) => crate::complain(&error),
+        (cleaned, _) => cleaned?,
+    }
+    outcome
+}
+
 fn validate(options: &RunOptions, shape: &Shape) -> Result<()> {
     let (workload, broker) = (options.workload, &options.broker);
+    if options.protocol == Protocol::Rocketmq {
+        run_rocketmq::validate(options, shape)?;
+    }
     ensure!(!options.duration.is_zero(), "--duration must be more than zero");
     ensure!(options.max_bytes != Some(0), "--max-bytes must be more than zero");
     ensure!(shape.size > 0, "--size must be more than zero");
@@ -124,10 +156,6 @@ impl Session<'_> {
                 measurement
             }
         };
-        let Figures { generator_cpu_seconds, seconds, .. } = measurement.figures;
-        if generator_cpu_seconds.is_some_and(|busy| busy > seconds * BUSY_GENERATOR) {
-            self.note("The generator used over 90% of a core, so it may have been the limit.");
-        }
         Ok(measurement)
     }
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cli::Protocol;
 use crate::kafka::Acks;
 use crate::units;
 
@@ -78,7 +79,7 @@ impl Workload {
     }
 
     /// What a run of this workload does, in one line.
-    pub fn describe(self, shape: &Shape, stock_client: bool) -> String {
+    pub fn describe(self, shape: &Shape, protocol: Protocol, stock_client: bool) -> String {
         let partitions = counted(shape.partitions, "partition");
         let connections = counted(shape.connections, "connection");
         let mut parts = match self {
@@ -104,7 +105,12 @@ impl Workload {
         parts.push(partitions);
         parts.extend((shape.replicas > 1).then(|| counted(shape.replicas.into(), "replica")));
         parts.extend((shape.consumers > 0).then(|| counted(shape.consumers, "consumer")));
-        parts.push(if shape.acks == Acks::All { "acks=all" } else { "acks=1" }.to_owned());
+        let last = match (protocol, shape.acks) {
+            (Protocol::Rocketmq, _) => "RocketMQ sends with JSON headers",
+            (Protocol::Kafka, Acks::All) => "acks=all",
+            (Protocol::Kafka, Acks::Leader) => "acks=1",
+        };
+        parts.push(last.to_owned());
         parts.join(", ")
     }
 }

@@ -62,6 +62,11 @@ fn small() {
 }
 
 #[test]
+fn small_over_rocketmq() {
+    assert_measures("small", "--protocol rocketmq --connections 4 --partitions 8", "acknowledge");
+}
+
+#[test]
 fn bulk() {
     assert_measures("bulk", "--connections 2", "acknowledge");
 }

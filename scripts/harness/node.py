@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 PATIENCE_SECONDS = 120
 # A later flag overrides these.
 SETTINGS = ("kafka.port=0", "http.port=0", "peer.port=off", "log.level=warn")
+ROCKETMQ_SETTINGS = ("rocketmq.namesrv.port=0", "rocketmq.port=0")
 
 
 def fail(reason: str) -> NoReturn:
@@ -47,7 +48,7 @@ class Node:
         self.binaries, self.data = binaries, data
         self.launched = time.perf_counter()
         command = [*wrapper, binaries / "ringmq", "serve", "--data-dir", data]
-        command += [*(f"--set={setting}" for setting in SETTINGS), *flags]
+        command += [*(f"--set={setting}" for setting in SETTINGS + ROCKETMQ_SETTINGS), *flags]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         if awaits_ready:
             self.await_ready()
@@ -62,6 +63,8 @@ class Node:
             fail("the node did not start")
         self.address = line.split("kafka=")[1].split()[0]
         self.http = line.split("http=")[1].split()[0]
+        self.name_server = line.split("namesrv=")[1].split()[0]
+        self.rocketmq = line.split("rocketmq=")[1].split()[0]
 
     def close(self) -> None:
         self.process.kill()

@@ -21,6 +21,8 @@ pub struct Link {
     outbox: VecDeque<Frame>,
     /// How much of the first frame the socket has taken.
     written: usize,
+    /// Requests that are not kept as frames, as far as they are unsent. Bounded likewise.
+    loose: Vec<u8>,
     awaits_room: bool,
     inbox: Vec<u8>,
     filled: usize,
@@ -39,6 +41,7 @@ impl Link {
             token,
             outbox: VecDeque::new(),
             written: 0,
+            loose: Vec::new(),
             awaits_room: false,
             inbox: vec![0; INITIAL_INBOX_BYTES],
             filled: 0,
@@ -52,10 +55,22 @@ impl Link {
         self.next_request = self.next_request.wrapping_add(1);
     }
 
+    /// Where to append whole requests, on a link that is given no frames.
+    pub fn loose_bytes(&mut self) -> &mut Vec<u8> {
+        &mut self.loose
+    }
+
     /// Writes what the socket takes, and asks `poller` to report room for the rest.
     pub fn flush(&mut self, poller: &OwnedFd) -> Result<()> {
         while !self.outbox.is_empty() && self.write()? {}
-        if self.awaits_room == self.outbox.is_empty() {
+        if !self.loose.is_empty() {
+            match self.stream.write(&self.loose) {
+                Ok(count) => drop(self.loose.drain(..count)),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error).context("cannot send to the broker"),
+            }
+        }
+        if self.awaits_room == (self.outbox.is_empty() && self.loose.is_empty()) {
             self.awaits_room = !self.awaits_room;
             let room = if self.awaits_room { EventFlags::OUT } else { EventFlags::empty() };
             epoll::modify(poller, &self.stream, self.token, EventFlags::IN | room)?;

@@ -3,6 +3,7 @@
 mod backlog;
 mod link;
 mod poller;
+mod sends;
 mod stock;
 mod traffic;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 use ringmq_record::Offset;
 
 pub use backlog::read_backlog;
+pub use sends::run_sends;
 pub use stock::run_stock_client;
 pub use traffic::run_traffic;
 

@@ -1,0 +1,98 @@
+"""Real RocketMQ, in a network namespace, and its side of `scripts/compare --rocketmq`."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from .bench import ROOT, Command, Harness, running, say
+from .kafka import PEER
+from .node import PATIENCE_SECONDS, cpu_seconds, fail
+
+NAME_SERVER = "127.0.0.1:9876"
+DRIVERS = ROOT / "target/tools/drivers"
+PROTOCOL = "--protocol=rocketmq"
+INSIDE = "RINGMQ_PRIVATE_NETWORK"
+
+
+def is_in_private_network() -> bool:
+    return INSIDE in os.environ
+
+
+def enter_private_network() -> None:
+    """Starts this script again with only loopback, as RocketMQ listens on every interface.
+
+    Nothing can be downloaded after that.
+    """
+    if is_in_private_network():
+        return
+    os.environ[INSIDE] = "1"
+    # Root keeps its own user namespace, and with it the right to lock memory.
+    user = [] if os.geteuid() == 0 else ["--map-root-user"]
+    script = 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"'
+    again = ["sh", "-c", script, "sh", sys.executable, *sys.argv]
+    os.execvp("unshare", ["unshare", *user, "--net", *again])
+
+
+def install(*tools: str) -> None:
+    """Arguments of scripts/install-tools."""
+    subprocess.run([ROOT / "scripts/install-tools", *tools], check=True)
+
+
+@contextlib.contextmanager
+def started(
+    part: str, directory: Path, settings: Sequence[str] = (), wrapper: Command = ()
+) -> Iterator[None]:
+    """Runs `scripts/peer namesrv` or `scripts/peer rocketmq`, which is ready within the block."""
+    printed = directory / "printed"
+    ready = "The Name Server boot success" if part == "namesrv" else "The broker["
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    with (
+        printed.open("wb") as output,
+        running([*wrapper, PEER, part, directory, *settings], output.fileno()) as process,
+    ):
+        while ready not in printed.read_text():
+            if process.poll() is not None or time.monotonic() > deadline:
+                fail(f"RocketMQ did not start: {printed.read_text()}")
+            time.sleep(0.1)
+        yield
+    while is_listening(NAME_SERVER) and time.monotonic() < deadline:
+        time.sleep(0.1)
+
+
+def is_listening(address: str) -> bool:
+    host, port = address.split(":")
+    with socket.socket() as probe:
+        return probe.connect_ex((host, int(port))) == 0
+
+
+def await_idle(pid: int) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        before = cpu_seconds(pid)
+        time.sleep(0.5)
+        if cpu_seconds(pid) - before < 0.1:
+            return
+    fail("RocketMQ did not become idle between runs")
+
+
+def measure(harness: Harness) -> None:
+    """One JVM serves every run. The figures leave out its name server."""
+    options = harness.options
+    with (
+        harness.data_directory() as directory,
+        started("rocketmq", directory, ["flushDiskType=ASYNC_FLUSH"], harness.on_broker_core()),
+    ):
+        pid = int((directory / "broker.pid").read_text())
+        broker = [PROTOCOL, f"--broker={NAME_SERVER}", f"--pid={pid}", "--topic=small", "--keep"]
+        if options.jvm_warmup:
+            say(f"warming RocketMQ for {options.jvm_warmup:g} s")
+            harness.bench(None, "small", broker, seconds=options.jvm_warmup)
+        for _ in range(options.repeats):
+            await_idle(pid)
+            harness.write_back()
+            harness.bench("RocketMQ", "small", broker)

@@ -1,0 +1,60 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!-- Only names the jars: scripts/install-tools compiles the drivers with javac.
+     What is excluded is large, and only brokers use it. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>ringmq</groupId>
+  <artifactId>rocketmq-5-driver</artifactId>
+  <version>1</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.rocketmq</groupId>
+      <artifactId>rocketmq-client</artifactId>
+      <version>5.3.3</version>
+      <exclusions>
+        <exclusion><groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-rocksdb</artifactId></exclusion>
+        <exclusion><groupId>io.grpc</groupId><artifactId>*</artifactId></exclusion>
+        <exclusion><groupId>io.opentelemetry</groupId><artifactId>*</artifactId></exclusion>
+        <exclusion><groupId>com.squareup.okio</groupId><artifactId>*</artifactId></exclusion>
+      </exclusions>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.rocketmq</groupId>
+      <artifactId>rocketmq-tools</artifactId>
+      <version>5.3.3</version>
+      <exclusions>
+        <exclusion><groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-rocksdb</artifactId></exclusion>
+        <exclusion><groupId>io.grpc</groupId><artifactId>*</artifactId></exclusion>
+        <exclusion><groupId>io.opentelemetry</groupId><artifactId>*</artifactId></exclusion>
+        <exclusion><groupId>com.squareup.okio</groupId><artifactId>*</artifactId></exclusion>
+        <exclusion><groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-proto</artifactId></exclusion>
+        <exclusion><groupId>com.google.protobuf</groupId><artifactId>*</artifactId></exclusion>
+      </exclusions>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.rocketmq</groupId>
+      <artifactId>rocketmq-spring-boot-starter</artifactId>
+      <version>2.3.6</version>
+      <exclusions>
+        <exclusion><groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-acl</artifactId></exclusion>
+        <exclusion><groupId>org.springframework.boot</groupId><artifactId>spring-boot-starter-logging</artifactId></exclusion>
+        <exclusion><groupId>org.springframework.boot</groupId><artifactId>spring-boot-starter-validation</artifactId></exclusion>
+      </exclusions>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-clients</artifactId>
+      <version>4.4.0</version>
+      <exclusions>
+        <exclusion><groupId>org.xerial.snappy</groupId><artifactId>*</artifactId></exclusion>
+        <exclusion><groupId>com.github.luben</groupId><artifactId>*</artifactId></exclusion>
+        <exclusion><groupId>at.yawk.lz4</groupId><artifactId>*</artifactId></exclusion>
+      </exclusions>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
