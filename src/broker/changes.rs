@@ -7,8 +7,8 @@ use ringmq_record::{NodeId, ProducerId};
 
 use super::Broker;
 use crate::cluster::{
-    Agent, ChangeError, Created, Duty, GroupKey, NewTopic, Order, Quorum, Reply, Request, Response,
-    TopicId,
+    Agent, ChangeError, Created, Duty, GroupKey, GroupSettings, Metadata, NewTopic, Order, Queues,
+    Quorum, Reply, Request, Response, TopicId,
 };
 use crate::config::Alteration;
 
@@ -98,6 +98,41 @@ impl Broker {
         self.ask_controller(Request::AddPartitions { id, total, assignments, check_only }).await?;
         self.until_led(&[id]).await;
         Ok(())
+    }
+
+    async fn ask_for_topic(&self, request: Request) -> Outcome<TopicId> {
+        let Reply::Topic(id) = self.ask_controller(request).await? else {
+            return Err(ChangeError::NoController);
+        };
+        self.until_led(&[id]).await;
+        Ok(id)
+    }
+
+    /// Creates a topic with numbered partitions unless it exists. Its name may have `%` and `|`.
+    pub async fn ensure_queues(&self, name: String, count: i32) -> Outcome<TopicId> {
+        self.ask_for_topic(Request::EnsureQueues { name, count }).await
+    }
+
+    /// Creates or changes a topic, so that it has these queues.
+    pub async fn shape_queues(&self, name: String, queues: Queues) -> Outcome<TopicId> {
+        self.ask_for_topic(Request::ShapeQueues { name, queues }).await
+    }
+
+    pub async fn number_partitions(&self, id: TopicId) -> Outcome<()> {
+        self.ask_controller(Request::NumberPartitions(id)).await.map(drop)
+    }
+
+    pub async fn set_group_settings(
+        &self,
+        group: String,
+        settings: Option<GroupSettings>,
+    ) -> Outcome<()> {
+        self.ask_controller(Request::SetGroupSettings { group, settings }).await.map(drop)
+    }
+
+    /// Waits until this shard has metadata of which something holds.
+    pub async fn until_metadata(&self, holds: impl Fn(&Metadata) -> bool) {
+        self.0.installed.until(|| holds(&self.metadata())).await;
     }
 
     pub async fn delete_topic(&self, id: TopicId) -> Outcome<()> {

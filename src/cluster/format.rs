@@ -21,6 +21,58 @@ pub struct TopicId(pub u128);
 )]
 pub struct Edition(pub u64);
 
+/// A short name for a partition in the whole cluster, given when a client first needs one and never
+/// reused. The first is 1.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize,
+)]
+pub struct PartitionNumber(pub u32);
+
+impl PartitionNumber {
+    pub const MAX: Self = Self((1 << 23) - 1);
+}
+
+/// What RocketMQ's clients may do with a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Access {
+    /// How many partitions consumers are shown, if not all.
+    pub read: Option<i32>,
+    pub write: Option<i32>,
+    pub may_read: bool,
+    pub may_write: bool,
+}
+
+impl Access {
+    pub const FULL: Self = Self { read: None, write: None, may_read: true, may_write: true };
+}
+
+/// What an operator has chosen for one of RocketMQ's consumer groups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct GroupSettings {
+    pub may_consume: bool,
+    pub may_broadcast: bool,
+    pub is_orderly: bool,
+    /// For consumers that name no limit of their own.
+    pub max_retries: i32,
+    /// With none, messages that fail are not retried.
+    pub retry_queues: i32,
+    /// Whether members are told at once when others come and go.
+    pub notifies_members: bool,
+}
+
+impl Default for GroupSettings {
+    fn default() -> Self {
+        Self {
+            may_consume: true,
+            may_broadcast: true,
+            is_orderly: false,
+            max_retries: 16,
+            retry_queues: 1,
+            notifies_members: true,
+        }
+    }
+}
+
 /// Where a node's listeners are reached, unless they are off.
 #[derive(Clone, Debug, Default, PartialEq, Archive, Serialize, Deserialize)]
 pub struct Endpoints {
@@ -164,9 +216,19 @@ pub enum Command {
     SetMoveRate(Option<u64>),
     /// The metadata goes on from a copy that may have missed commands, and the ids that they used.
     BeginEra(Era),
+    /// Gives the next numbers to those of a topic's partitions that have none.
+    NumberPartitions(TopicId),
+    SetAccess {
+        topic: TopicId,
+        access: Access,
+    },
+    SetGroupSettings {
+        group: String,
+        settings: Option<GroupSettings>,
+    },
 }
 
-/// All of the metadata but the topics.
+/// All of the metadata but the topics and the groups' settings.
 #[derive(Clone, Debug, Default, Archive, Serialize, Deserialize)]
 pub struct Ledger {
     pub cluster: Option<ClusterId>,
@@ -180,6 +242,7 @@ pub struct Ledger {
     pub last_replica: ReplicaId,
     pub last_seat: ReplicaId,
     pub last_plan: Plan,
+    pub last_number: PartitionNumber,
     pub reserved_producer_ids: ProducerId,
     /// The bytes a second at which each node copies replicas that move to it, if not its own setting.
     pub move_rate: Option<u64>,
@@ -193,10 +256,14 @@ pub struct TopicRecord {
     pub name: String,
     pub overrides: BTreeMap<String, String>,
     pub partitions: Vec<(PartitionId, Group)>,
+    /// Of its first partitions.
+    pub numbers: Vec<PartitionNumber>,
+    pub access: Access,
 }
 
 #[derive(Debug, Archive, Serialize, Deserialize)]
 pub struct Snapshot {
     pub ledger: Ledger,
     pub topics: Vec<TopicRecord>,
+    pub group_settings: BTreeMap<String, GroupSettings>,
 }

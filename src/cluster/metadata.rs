@@ -9,8 +9,8 @@ use ringmq_replica::Member;
 use rustc_hash::FxHashMap;
 
 use super::format::{
-    Assignment, Command, Duty, Edition, Group, GroupEdit, GroupKey, Ledger, Node, Report, Snapshot,
-    TopicId, TopicRecord,
+    Access, Assignment, Command, Duty, Edition, Group, GroupEdit, GroupKey, GroupSettings, Ledger,
+    Node, PartitionNumber, Report, Snapshot, TopicId, TopicRecord,
 };
 use super::topic::{LocalSites, Partition, Topic};
 use super::{FIRST_SEAT, is_seat};
@@ -19,6 +19,8 @@ use crate::net::peer::Era;
 
 /// More of any id than the commands that a copy of the metadata has missed can have used.
 const ERA_GAP: u64 = 1 << 32;
+/// The same for partitions' numbers, of which there are few: more than a node can have partitions.
+const ERA_NUMBER_GAP: u32 = 1 << 17;
 
 #[derive(Clone, Debug, Default)]
 pub struct Metadata {
@@ -28,6 +30,8 @@ pub struct Metadata {
     sites: LocalSites,
     by_name: Arc<BTreeMap<Arc<str>, TopicId>>,
     by_id: FxHashMap<TopicId, Arc<Topic>>,
+    by_number: Arc<BTreeMap<PartitionNumber, (TopicId, i32)>>,
+    group_settings: Arc<BTreeMap<String, GroupSettings>>,
     partitions: usize,
 }
 
@@ -45,6 +49,11 @@ impl Metadata {
 
     pub fn edition(&self) -> Edition {
         self.ledger.edition
+    }
+
+    /// The last edition that changed more than leaders and the replicas in sync.
+    pub fn layout(&self) -> Edition {
+        self.layout
     }
 
     pub fn era(&self) -> Era {
@@ -116,6 +125,20 @@ impl Metadata {
         self.by_name.range::<str, _>(names).map(|(_, id)| &*self.by_id[id])
     }
 
+    /// The topic and the index of the partition that has a number.
+    pub fn numbered(&self, number: PartitionNumber) -> Option<(TopicId, i32)> {
+        self.by_number.get(&number).copied()
+    }
+
+    pub fn group_settings(&self, group: &str) -> Option<GroupSettings> {
+        self.group_settings.get(group).copied()
+    }
+
+    /// The consumer groups that have settings of their own.
+    pub fn configured_groups(&self) -> &BTreeMap<String, GroupSettings> {
+        &self.group_settings
+    }
+
     pub fn partition_count(&self) -> usize {
         self.partitions
     }
@@ -182,7 +205,8 @@ impl Metadata {
             },
             Command::RemoveNode(id) => ledger.nodes.retain(|node| node.id != id),
             Command::CreateTopic { id, name, overrides } => {
-                self.insert(TopicRecord { id, name, overrides, partitions: Vec::new() }, node);
+                let (partitions, numbers, access) = (Vec::new(), Vec::new(), Access::FULL);
+                self.insert(TopicRecord { id, name, overrides, partitions, numbers, access }, node);
             }
             Command::AddPartitions { topic, partitions } => {
                 for (id, settled) in partitions {
@@ -207,6 +231,9 @@ impl Metadata {
                 let Some(topic) = self.by_id.remove(&id) else { return };
                 Arc::make_mut(&mut self.by_name).remove(topic.name());
                 self.partitions -= topic.partition_count();
+                for number in topic.numbers.iter() {
+                    Arc::make_mut(&mut self.by_number).remove(number);
+                }
                 let members = topic.partitions().flat_map(|partition| partition.group.members());
                 deleted.extend(members.map(|member| member.replica));
             }
@@ -214,8 +241,22 @@ impl Metadata {
             Command::ReserveProducerIds { end } => ledger.reserved_producer_ids = end,
             Command::RaiseVersion(version) => ledger.version = version,
             Command::SetMoveRate(rate) => ledger.move_rate = rate,
+            Command::NumberPartitions(topic) => self.number_partitions(topic),
+            Command::SetAccess { topic, access } => {
+                if let Some(topic) = self.by_id.get_mut(&topic) {
+                    Arc::make_mut(topic).access = access;
+                }
+            }
+            Command::SetGroupSettings { group, settings } => {
+                let all = Arc::make_mut(&mut self.group_settings);
+                match settings {
+                    Some(settings) => all.insert(group, settings),
+                    None => all.remove(&group),
+                };
+            }
             Command::BeginEra(era) => {
                 ledger.era = era;
+                ledger.last_number.0 += ERA_NUMBER_GAP;
                 ledger.reserved_producer_ids.0 += ERA_GAP as i64;
                 let Ledger { edition, last_partition, last_replica, last_plan, .. } = ledger;
                 for count in
@@ -225,6 +266,18 @@ impl Metadata {
                 }
             }
         }
+    }
+
+    fn number_partitions(&mut self, id: TopicId) {
+        let Some(topic) = self.by_id.get_mut(&id).map(Arc::make_mut) else { return };
+        let (last, mut numbers) =
+            (&mut Arc::make_mut(&mut self.ledger).last_number, topic.numbers.to_vec());
+        for index in numbers.len()..topic.partition_count() {
+            last.0 += 1;
+            numbers.push(*last);
+            Arc::make_mut(&mut self.by_number).insert(*last, (id, index as i32));
+        }
+        topic.numbers = numbers.into();
     }
 
     fn edit_group(&mut self, key: GroupKey, edit: GroupEdit) -> Vec<ReplicaId> {
@@ -258,7 +311,10 @@ impl Metadata {
     }
 
     fn insert(&mut self, record: TopicRecord, node: &Settings) {
-        let TopicRecord { id, name, overrides, partitions } = record;
+        let TopicRecord { id, name, overrides, partitions, numbers, access } = record;
+        for (index, number) in (0..).zip(&numbers) {
+            Arc::make_mut(&mut self.by_number).insert(*number, (id, index));
+        }
         let partition = |(id, group)| Arc::new(Partition::new(id, group, &self.sites));
         let topic = Topic {
             id,
@@ -266,6 +322,8 @@ impl Metadata {
             name: name.into(),
             overrides: overrides.into(),
             partitions: partitions.into_iter().map(partition).collect(),
+            numbers: numbers.into(),
+            access,
         };
         self.partitions += topic.partition_count();
         Arc::make_mut(&mut self.by_name).insert(topic.name.clone(), id);
@@ -306,13 +364,26 @@ impl Metadata {
             name: topic.name().to_owned(),
             overrides: topic.overrides().clone(),
             partitions: topic.partitions().map(|it| (it.id, it.group.clone())).collect(),
+            numbers: topic.numbers.to_vec(),
+            access: topic.access,
         };
-        Snapshot { ledger: (*self.ledger).clone(), topics: self.topics().map(record).collect() }
+        Snapshot {
+            ledger: (*self.ledger).clone(),
+            topics: self.topics().map(record).collect(),
+            group_settings: (*self.group_settings).clone(),
+        }
     }
 
-    pub(super) fn restore(&mut self, Snapshot { ledger, topics }: Snapshot, node: &Settings) {
+    pub(super) fn restore(&mut self, snapshot: Snapshot, node: &Settings) {
+        let Snapshot { ledger, topics, group_settings } = snapshot;
         let (layout, sites) = (ledger.edition, self.sites.clone());
-        *self = Self { ledger: ledger.into(), layout, sites, ..Self::default() };
+        *self = Self {
+            ledger: ledger.into(),
+            layout,
+            sites,
+            group_settings: group_settings.into(),
+            ..Self::default()
+        };
         topics.into_iter().for_each(|topic| self.insert(topic, node));
     }
 }

@@ -17,14 +17,18 @@ use ringmq_record::ReplicaId;
 pub use self::agent::{Agent, CLUSTER_CALL, EntryError};
 pub use self::controller::check_topic_name;
 pub use self::format::{
-    Assignment, Duty, Edition, Endpoints, Group, GroupKey, Node, Profile, Report, TopicId,
+    Assignment, Duty, Edition, Endpoints, Group, GroupKey, GroupSettings, Node, PartitionNumber,
+    Profile, Report, TopicId,
 };
 pub use self::machine::Seats;
 pub use self::metadata::Metadata;
 pub use self::request::{
-    Admission, Application, ChangeError, Created, NewTopic, Order, Quorum, Reply, Request, Response,
+    Admission, Application, ChangeError, Created, NewTopic, Order, Queues, Quorum, Reply, Request,
+    Response,
 };
-pub use self::topic::{LocalSites, OFFSETS_TOPIC, Partition, Place, Topic, is_internal_topic};
+pub use self::topic::{
+    HOLDING_TOPIC, LocalSites, OFFSETS_TOPIC, Partition, Place, Topic, is_internal_topic,
+};
 
 /// The most replicas of one partition.
 pub const MAX_REPLICAS: usize = 9;

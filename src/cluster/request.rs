@@ -8,7 +8,7 @@ use ringmq_record::{BootId, ClusterId, NodeId, ProducerId, RaftIndex, ReplicaId,
 use ringmq_replica::{AppendError, Member};
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::format::{Duty, Edition, GroupKey, Profile, Report, TopicId};
+use super::format::{Duty, Edition, GroupKey, GroupSettings, Profile, Report, TopicId};
 use crate::config::{Alteration, Endpoint, SettingError, Version, Versions};
 use crate::net::peer::Era;
 
@@ -24,6 +24,15 @@ pub struct NewTopic {
     pub overrides: BTreeMap<String, String>,
     /// Whether the node itself asks, as it must for an internal topic.
     pub internal: bool,
+}
+
+/// A topic as RocketMQ's clients see it: how many queues they read and write, and whether they may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Queues {
+    pub read: i32,
+    pub write: i32,
+    pub may_read: bool,
+    pub may_write: bool,
 }
 
 /// A node that starts, or asks whether it is still known as it is.
@@ -100,6 +109,19 @@ pub enum Request {
     },
     SetMoveRate(Option<u64>),
     Quorum,
+    EnsureQueues {
+        name: String,
+        count: i32,
+    },
+    ShapeQueues {
+        name: String,
+        queues: Queues,
+    },
+    NumberPartitions(TopicId),
+    SetGroupSettings {
+        group: String,
+        settings: Option<GroupSettings>,
+    },
 }
 
 #[derive(Clone, Debug, Archive, Serialize, Deserialize)]
@@ -111,6 +133,7 @@ pub enum Reply {
     Quorum(Quorum),
     /// One for each order.
     Outcomes(Vec<Result<(), ChangeError>>),
+    Topic(TopicId),
 }
 
 #[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]

@@ -1,20 +1,24 @@
 //! Topics and partitions, as one node's snapshot of the metadata has them.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ringmq_record::{LogId, PartitionId, ReplicaId, SiteId};
 use ringmq_replica::Member;
 
-use super::format::{Group, TopicId};
+use super::format::{Access, Group, PartitionNumber, TopicId};
+use super::request::Queues;
 use crate::config::TopicSettings;
 
 /// Where groups keep their offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// Where delayed and half messages wait.
+pub const HOLDING_TOPIC: &str = "__held_messages";
 
 /// Whether this name is reserved for a topic that the node itself writes.
 pub fn is_internal_topic(name: &str) -> bool {
-    name == OFFSETS_TOPIC
+    name == OFFSETS_TOPIC || name == HOLDING_TOPIC
 }
 
 /// A replica on this node, and the log that it stays in.
@@ -72,6 +76,9 @@ pub struct Topic {
     pub settings: TopicSettings,
     /// Each is shared with the earlier snapshots in which it is the same.
     pub(super) partitions: Vec<Arc<Partition>>,
+    /// Of its first partitions.
+    pub(super) numbers: Arc<[PartitionNumber]>,
+    pub(super) access: Access,
 }
 
 impl Topic {
@@ -104,6 +111,28 @@ impl Topic {
 
     pub fn partition_count(&self) -> usize {
         self.partitions.len()
+    }
+
+    pub fn number(&self, index: i32) -> Option<PartitionNumber> {
+        self.numbers.get(usize::try_from(index).ok()?).copied()
+    }
+
+    pub fn queues(&self) -> Queues {
+        let (Access { read, write, may_read, may_write }, all) =
+            (self.access, self.partitions.len() as i32);
+        Queues { read: read.unwrap_or(all), write: write.unwrap_or(all), may_read, may_write }
+    }
+
+    /// The topic to check a batch of `bytes` against, if another limit than the node's has admitted its
+    /// records. A limit of the topic's own still holds.
+    pub fn with_room_for(&self, bytes: usize) -> Cow<'_, Self> {
+        let mut topic = Cow::Borrowed(self);
+        if bytes > self.settings.max_message_bytes
+            && !self.overrides.contains_key("max.message.bytes")
+        {
+            topic.to_mut().settings.max_message_bytes = bytes;
+        }
+        topic
     }
 
     /// The partitions that are new or different since `old`, or all if the settings are.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ringmq_record::NodeId;
+use ringmq_replica::Acks;
 use tracing::Level;
 
 use super::address::{
@@ -17,8 +18,10 @@ use super::format::{
     Address, BOOLEAN, Choice, Cores, Count, Directory, Flush, Format, HostName, KAFKA_MAX, Kind,
     NodeNumber, Or, PORT, Size, Time, TimestampType, UNLIMITED, ZeroCopy,
 };
+use super::levels::Levels;
 use super::memory;
 use super::minutes::Minutes;
+use super::names::{NameServers, PlainName};
 use super::source::{Described, Explained, Source, Sources};
 use super::units::{GIB, KIB, MIB, TIB};
 
@@ -141,6 +144,38 @@ node_settings! {
 
     /// The port of the RocketMQ broker. 0 is any free port.
     "rocketmq.port" rocketmq_port: Option<u16> = "10911", PORT;
+
+    /// The cluster that RocketMQ's clients and tools see. Give every node the same.
+    "rocketmq.cluster.name" rocketmq_cluster_name: String = "DefaultCluster", PlainName;
+
+    /// The one broker that all nodes together appear as. Give every node the same.
+    "rocketmq.broker.name" rocketmq_broker_name: String = "ringmq", PlainName;
+
+    /// Outside name servers to register with, as a broker of their cluster. An address of this
+    /// cluster's own stands for the built-in one. An entry without a port has 9876.
+    "rocketmq.name.servers" rocketmq_name_servers: Option<Vec<HostAndPort>> = "none",
+        Or("none", NameServers);
+
+    /// The most queues of a topic that a RocketMQ producer creates by sending to it. Producers ask
+    /// for 4 unless they are told otherwise.
+    "rocketmq.default.queues" rocketmq_default_queues: i32 = "8", Count(1..=1024i32);
+
+    /// Whether RocketMQ's consumers may use a group that `mqadmin updateSubGroup` has not created.
+    "rocketmq.auto.create.groups" rocketmq_auto_create_groups: bool = "true", BOOLEAN;
+
+    /// How long a RocketMQ client stays in its groups without a heartbeat. Clients send one every 30
+    /// seconds.
+    "rocketmq.client.timeout.ms" rocketmq_client_timeout: Duration = "2min",
+        Time(MILLISECOND..=YEAR);
+
+    /// The largest body of a RocketMQ message or batch, once it is inflated. It takes the place of
+    /// `message.max.bytes`, but not of a topic's own `max.message.bytes`.
+    "rocketmq.max.message.bytes" rocketmq_max_message_bytes: usize = "4MiB", Size(KIB..=15 * MIB);
+
+    /// Whom a RocketMQ send waits for: `all` is SYNC_MASTER and Kafka's `acks=all`, and `leader` is
+    /// ASYNC_MASTER and `acks=1`.
+    "rocketmq.acks" rocketmq_acks: Acks = "all",
+        Choice(&[("all", Acks::All), ("leader", Acks::Leader)]);
 
 /// The port for `/health` and the JSON API. 0 is any free port.
     "http.port" http_port: Option<u16> = "9644", PORT;
@@ -331,7 +366,28 @@ node_settings! {
     /// first group creates that topic.
     "offsets.topic.num.partitions" offsets_topic_num_partitions: u32 = "16", Count(1..=1024u32);
 
-    /// When responses are sent zero-copy. `auto` sends large buffers that way until the kernel
+    /// The partitions of `__held_messages`, which spread delayed and half messages over shards. It
+    /// applies when the first of those creates that topic.
+    "holding.topic.num.partitions" holding_topic_num_partitions: u32 = "4", Count(1..=64u32);
+
+    /// The delays that RocketMQ's levels stand for, from level 1. Consumers' retries use them too.
+    "rocketmq.delay.levels" rocketmq_delay_levels: Vec<Duration> =
+        "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h", Levels;
+
+    /// How long a half message waits for its producer's decision before the first check.
+    "rocketmq.transaction.timeout.ms" rocketmq_transaction_timeout: Duration = "6s",
+        Time(MILLISECOND..=YEAR);
+
+    /// The time between two checks on a half message.
+    "rocketmq.transaction.check.interval.ms" rocketmq_transaction_check_interval: Duration = "30s",
+        Time(MILLISECOND..=YEAR);
+
+    /// After this many checks without a decision, a half message goes to
+    /// `TRANS_CHECK_MAX_TIME_TOPIC`.
+    "rocketmq.transaction.check.max" rocketmq_transaction_check_max: u32 = "15",
+        Count(1..=KAFKA_MAX as u32);
+   
+/// When responses are sent zero-copy. `auto` sends large buffers that way until the kernel
     /// reports that it copied them, as it does on loopback.
     "zero.copy" zero_copy: ZeroCopy = "auto",
         Choice(&[("auto", ZeroCopy::Auto), ("always", ZeroCopy::Always), ("never", ZeroCopy::Never)]);

@@ -22,7 +22,7 @@ use crate::kafka::Kafka;
 use crate::net::peer::Peers;
 use crate::net::peer::tcp::Tcp;
 use crate::net::{Connections, Door, Message, Router, ShardId, accept_forever};
-use crate::rocketmq::RocketMq;
+use crate::rocketmq::{Registration, RocketMq};
 
 /// Enough for the produces in flight to be answered, so that their clients need not repeat them.
 const DRAIN_PATIENCE: Duration = Duration::from_millis(500);
@@ -105,7 +105,14 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     let connections = Connections::new(&core, plan.connections);
     let patrolled = broker.clone();
     io.spawn(connections.clone().patrol_forever(move || patrolled.memory().is_wanted()));
-    io.spawn(serve_connections(core.clone(), accepted, connections.clone(), broker.clone()));
+    let (rocketmq, mut registration) = (RocketMq::new(broker.clone()), None);
+    io.spawn(serve_connections(
+        core.clone(),
+        accepted,
+        connections.clone(),
+        broker.clone(),
+        rocketmq.clone(),
+    ));
     io.spawn(serve_links(tcp.clone(), links, broker.clone()));
     io.spawn(serve_jobs(core.clone(), jobs, broker.clone()));
     report(Ok(()));
@@ -123,9 +130,17 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
                             ))) => StartError::DiskFull,
                             error => error.into(),
                         });
+                    registration = outcome
+                        .is_ok()
+                        .then(|| Registration::start(rocketmq.clone(), core.clone()));
                 }
             }
-            Order::HandOver => broker.leave().await,
+            Order::HandOver => {
+                if let Some(registration) = &registration {
+                    registration.stop().await;
+                }
+                broker.leave().await;
+            }
             Order::Drain => connections.drain(DRAIN_PATIENCE).await,
             Order::Stop => broker.stop().await,
         }
@@ -229,8 +244,9 @@ async fn serve_connections(
     accepted: Inbox<(TcpStream, Door)>,
     connections: Rc<Connections>,
     broker: Broker,
+    rocketmq: Rc<RocketMq>,
 ) {
-    let (kafka, rocketmq) = (Kafka::for_each_audience(&broker), RocketMq::new(broker.clone()));
+    let kafka = Kafka::for_each_audience(&broker);
     loop {
         let (stream, door) = accepted.receive(&core).await;
         if let Some(connection) = connections.admit(stream) {

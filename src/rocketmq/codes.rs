@@ -1,6 +1,7 @@
 //! RocketMQ's response codes, and the one for each of the broker's refusals.
 
-use crate::broker::{Fault, FaultKind, PartitionError};
+use crate::broker::PartitionError;
+use crate::broker::remote::{Fault, FaultKind};
 use crate::cluster::ChangeError;
 
 /// A remark may quote the request.
@@ -17,6 +18,17 @@ impl Status {
     pub const SERVICE_NOT_AVAILABLE: Self = Self(14);
     pub const NO_PERMISSION: Self = Self(16);
     pub const TOPIC_NOT_EXIST: Self = Self(17);
+    pub const PULL_NOT_FOUND: Self = Self(19);
+    pub const PULL_RETRY_IMMEDIATELY: Self = Self(20);
+    pub const PULL_OFFSET_MOVED: Self = Self(21);
+    pub const SUBSCRIPTION_PARSE_FAILED: Self = Self(23);
+    pub const SUBSCRIPTION_NOT_EXIST: Self = Self(24);
+    pub const SUBSCRIPTION_NOT_LATEST: Self = Self(25);
+    pub const CONSUMER_NOT_ONLINE: Self = Self(206);
+    pub const ILLEGAL_OPERATION: Self = Self(604);
+    pub const QUERY_NOT_FOUND: Self = Self(22);
+    pub const INVALID_PARAMETER: Self = Self(29);
+    pub const SUBSCRIPTION_GROUP_NOT_EXIST: Self = Self(26);
 }
 
 /// A request that was not carried out, or not known to be.
@@ -60,6 +72,9 @@ impl From<ChangeError> for Refusal {
     fn from(error: ChangeError) -> Self {
         let status = match error {
             ChangeError::Unknown => Status::TOPIC_NOT_EXIST,
+            ChangeError::InvalidName(_) | ChangeError::InvalidPartitions(_) => {
+                Status::INVALID_PARAMETER
+            }
             ChangeError::Internal | ChangeError::DeletionDisabled => Status::NO_PERMISSION,
             _ if error.is_passing() => Status::SERVICE_NOT_AVAILABLE,
             _ => Status::SYSTEM_ERROR,

@@ -8,7 +8,7 @@ use std::fmt::{self, Display, Write};
 use std::str::FromStr;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
 use super::codes::{Refusal, Status};
@@ -20,6 +20,9 @@ const RESPONSE: i32 = 1;
 const ONE_WAY: i32 = 2;
 const JAVA: u8 = 0;
 const MAX_FIELDS: usize = 64;
+/// Enough for most sends.
+const USUAL_FIELDS: usize = 16;
+const USUAL_FIELDS_BYTES: usize = 320;
 const MAX_HEADER_BYTES: usize = 128 << 10;
 /// `LanguageCode`'s names, by number.
 const LANGUAGES: [&str; 14] = [
@@ -60,9 +63,22 @@ pub struct Fields {
 
 impl Fields {
     pub fn push(&mut self, name: &str, value: impl Display) {
+        self.push_with(name, |text| write!(text, "{value}").expect("a string takes any text"));
+    }
+
+    /// The same, without the cost of formatting.
+    pub fn push_text(&mut self, name: &str, value: &str) {
+        self.push_with(name, |text| text.push_str(value));
+    }
+
+    fn push_with(&mut self, name: &str, write: impl FnOnce(&mut String)) {
+        if self.ends.is_empty() {
+            self.text.reserve(USUAL_FIELDS_BYTES);
+            self.ends.reserve(USUAL_FIELDS);
+        }
         self.text.push_str(name);
         let name_end = self.text.len();
-        write!(self.text, "{value}").expect("a string takes any text");
+        write(&mut self.text);
         self.ends.push((name_end, self.text.len()));
     }
 
@@ -78,9 +94,7 @@ impl Fields {
     }
 
     pub fn text(&self, name: &str) -> Result<&str, Refusal> {
-        self.get(name).ok_or_else(|| {
-            Refusal::new(Status::SYSTEM_ERROR, format!("the field {name} is missing"))
-        })
+        required(name, self.get(name))
     }
 
     pub fn optional<T: FromStr>(&self, name: &str) -> Result<Option<T>, Refusal> {
@@ -88,11 +102,18 @@ impl Fields {
     }
 
     pub fn value<T: FromStr>(&self, name: &str) -> Result<T, Refusal> {
-        let text = self.text(name)?;
-        text.parse().map_err(|_| {
-            Refusal::new(Status::SYSTEM_ERROR, format!("the field {name} cannot be {text:?}"))
-        })
+        parse_field(name, self.text(name)?)
     }
+}
+
+pub fn required<'a>(name: &str, text: Option<&'a str>) -> Result<&'a str, Refusal> {
+    text.ok_or_else(|| Refusal::new(Status::SYSTEM_ERROR, format!("the field {name} is missing")))
+}
+
+pub fn parse_field<T: FromStr>(name: &str, text: &str) -> Result<T, Refusal> {
+    text.parse().map_err(|_| {
+        Refusal::new(Status::SYSTEM_ERROR, format!("the field {name} cannot be {text:?}"))
+    })
 }
 
 impl fmt::Debug for Fields {
@@ -111,6 +132,49 @@ impl Serialize for Fields {
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
+/// Reads the value of a field into its place. Some clients send numbers and truth values bare.
+struct Slot<'a>(&'a mut Fields, &'a str);
+
+impl<'de> DeserializeSeed<'de> for Slot<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl Visitor<'_> for Slot<'_> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a string")
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<(), E> {
+        self.0.push_text(self.1, value);
+        Ok(())
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<(), E> {
+        self.0.push(self.1, value);
+        Ok(())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<(), E> {
+        self.0.push(self.1, value);
+        Ok(())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<(), E> {
+        self.0.push(self.1, value);
+        Ok(())
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+}
+
 impl<'de> Deserialize<'de> for Fields {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Collector;
@@ -122,24 +186,12 @@ impl<'de> Deserialize<'de> for Fields {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Fields, A::Error> {
-                let mut fields =
-                    Fields { text: String::with_capacity(256), ends: Vec::with_capacity(16) };
-                while let Some((name, value)) =
-                    map.next_entry::<Text, &serde_json::value::RawValue>()?
-                {
+                let mut fields = Fields::default();
+                while let Some(Text(name)) = map.next_key()? {
                     if fields.ends.len() == MAX_FIELDS {
                         return Err(serde::de::Error::custom("too many fields"));
                     }
-                    // Some clients send numbers and truth values bare.
-                    match value.get() {
-                        "null" => {}
-                        quoted if quoted.starts_with('"') => {
-                            let value: Text =
-                                serde_json::from_str(quoted).map_err(serde::de::Error::custom)?;
-                            fields.push(&name.0, value.0);
-                        }
-                        bare => fields.push(&name.0, bare),
-                    }
+                    map.next_value_seed(Slot(&mut fields, &name))?;
                 }
                 Ok(fields)
             }
@@ -271,7 +323,7 @@ impl Command {
             if command.fields.ends.len() == MAX_FIELDS {
                 return Err(Malformed::Lengths);
             }
-            command.fields.push(text(take(&mut fields, 2)?)?, text(take(&mut fields, 4)?)?);
+            command.fields.push_text(text(take(&mut fields, 2)?)?, text(take(&mut fields, 4)?)?);
         }
         Ok(Self { encoding: Encoding::Binary, ..command })
     }

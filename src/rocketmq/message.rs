@@ -3,10 +3,13 @@
 //! The body is the value, `KEYS` is the key, the store time is the timestamp, and every property is a
 //! header. What is left is in one more header, which a record from another protocol lacks.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use ringmq_record::{Offset, Record, Timestamp};
+use ringmq_record::{BatchBuilder, Offset, Record, Timestamp};
+
+use crate::broker::remote::Cargo;
 
 pub const TAGS: &str = "TAGS";
 pub const KEYS: &str = "KEYS";
@@ -20,6 +23,12 @@ const NAME_END: u8 = 1;
 const VALUE_END: u8 = 2;
 
 const MAGIC: u32 = 0xDAA3_20A7;
+/// For a topic whose name's length takes two bytes. Only Java clients from 5.0 read it.
+const LONG_TOPIC_MAGIC: u32 = 0xDAA3_20AB;
+const MAX_ORIGIN_BYTES: usize = 60;
+/// The most that lengths and deltas add to a record, and to each of its headers.
+const RECORD_OVERHEAD_BYTES: usize = 36;
+const HEADER_OVERHEAD_BYTES: usize = 6;
 const BORN_HOST_V6: i32 = 0x10;
 const STORE_HOST_V6: i32 = 0x20;
 const NO_HOST: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
@@ -37,15 +46,40 @@ impl Properties {
         let text = Bytes::copy_from_slice(text);
         let pair = |part: &[u8]| {
             let (name, value) = part.split_at(part.iter().position(|byte| *byte == NAME_END)?);
-            let is_whole = !name.is_empty() && value.len() > 1 && !name.starts_with(RESERVED);
+            let is_whole = !name.is_empty() && value.len() > 1;
             is_whole.then(|| (text.slice_ref(name), text.slice_ref(&value[1..])))
         };
-        Self(text.split(|byte| *byte == VALUE_END).filter_map(pair).collect())
+        let mut pairs = Vec::with_capacity(8);
+        pairs.extend(text.split(|byte| *byte == VALUE_END).filter_map(pair));
+        Self(pairs)
+    }
+
+    /// Says why a client may not send these.
+    pub fn check(&self) -> Result<(), String> {
+        if let Some((name, _)) = self.0.iter().find(|(name, _)| name.starts_with(RESERVED)) {
+            let name = String::from_utf8_lossy(name);
+            return Err(format!(
+                "the property {name:?} has a prefix that is reserved for the node"
+            ));
+        }
+        match self.0.iter().map(|(name, value)| name.len() + value.len() + 2).sum::<usize>() {
+            ..=MAX_PROPERTIES_BYTES => Ok(()),
+            bytes => Err(format!(
+                "the properties have {bytes} bytes, more than the limit of {MAX_PROPERTIES_BYTES}"
+            )),
+        }
+    }
+
+    fn find(&self, name: &str) -> Option<&Bytes> {
+        self.0.iter().rfind(|(known, _)| known == name.as_bytes()).map(|(_, value)| value)
+    }
+
+    pub fn shared(&self, name: &str) -> Option<Bytes> {
+        self.find(name).cloned()
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        let (_, value) = self.0.iter().rfind(|(known, _)| known == name.as_bytes())?;
-        str::from_utf8(value).ok()
+        str::from_utf8(self.find(name)?).ok()
     }
 
     pub fn remove(&mut self, name: &str) {
@@ -53,8 +87,12 @@ impl Properties {
     }
 
     pub fn set(&mut self, name: &'static str, value: impl ToString) {
+        self.set_shared(name, value.to_string().into());
+    }
+
+    pub fn set_shared(&mut self, name: &'static str, value: Bytes) {
         self.remove(name);
-        self.0.push((name.into(), value.to_string().into()));
+        self.0.push((name.into(), value));
     }
 
     /// Leaves out what would break the format, as one bad message hides all after it from a client.
@@ -122,12 +160,56 @@ fn take_host(bytes: &mut &[u8], is_v6: bool) -> Option<SocketAddr> {
 }
 
 /// The `msgId` of a send's response, which RocketMQ also calls the offset message id.
+pub struct MessageId(pub SocketAddr, pub Locator);
+
 pub fn message_id(store_host: SocketAddr, locator: Locator) -> String {
-    let mut bytes = Vec::with_capacity(28);
-    put_host(&mut bytes, store_host);
-    bytes.put_i64(locator.0);
-    let digits = bytes.into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    digits.map(|digit| char::from(b"0123456789ABCDEF"[usize::from(digit)])).collect()
+    MessageId(store_host, locator).to_string()
+}
+
+impl fmt::Display for MessageId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mut bytes, mut digits) = ([0; 28], [0; 56]);
+        let mut rest = &mut bytes[..];
+        put_host(&mut rest, self.0);
+        rest.put_i64(self.1.0);
+        let length = 2 * (28 - rest.len());
+        for (byte, pair) in bytes.iter().zip(digits.as_chunks_mut().0) {
+            *pair = [byte >> 4, byte & 15].map(|digit| b"0123456789ABCDEF"[usize::from(digit)]);
+        }
+        formatter.write_str(str::from_utf8(&digits[..length]).or(Err(fmt::Error))?)
+    }
+}
+
+impl Cargo for [Message] {
+    fn count(&self) -> u32 {
+        self.len() as u32
+    }
+
+    fn bytes(&self) -> usize {
+        let header = |name: usize, value: usize| name + value + HEADER_OVERHEAD_BYTES;
+        let fixed = RECORD_OVERHEAD_BYTES + header(ORIGIN_HEADER.len(), MAX_ORIGIN_BYTES);
+        let bytes = |Message { body, properties, .. }: &Message| {
+            let headers = properties.0.iter().map(|(name, value)| header(name.len(), value.len()));
+            fixed
+                + body.len()
+                + properties.find(KEYS).map_or(0, Bytes::len)
+                + headers.sum::<usize>()
+        };
+        self.iter().map(bytes).sum()
+    }
+
+    /// As [`Message::into_record`] would, without taking the messages apart.
+    fn write(&self, batch: &mut BatchBuilder) {
+        for message in self {
+            let (origin, length) = message.origin();
+            let properties =
+                message.properties.0.iter().map(|(name, value)| (&name[..], &value[..]));
+            let headers = properties.chain([(ORIGIN_HEADER, &origin[..length])]);
+            let headers: Vec<_> = headers.map(|(name, value)| (name, Some(value))).collect();
+            let key = message.properties.find(KEYS).map(|key| &key[..]);
+            batch.push(message.store_time, key, Some(&message.body), &headers);
+        }
+    }
 }
 
 impl Message {
@@ -137,20 +219,24 @@ impl Message {
         self.system_flag & !(BORN_HOST_V6 | STORE_HOST_V6) | hosts
     }
 
+    /// The header for what is neither body nor property, and its length.
+    fn origin(&self) -> ([u8; MAX_ORIGIN_BYTES], usize) {
+        let mut origin = [0; MAX_ORIGIN_BYTES];
+        let mut rest = &mut origin[..];
+        rest.put_i32(self.full_system_flag());
+        rest.put_i32(self.flag);
+        rest.put_i32(self.reconsume_times);
+        rest.put_i64(self.born_time.0);
+        put_host(&mut rest, self.born_host);
+        put_host(&mut rest, self.store_host);
+        let length = MAX_ORIGIN_BYTES - rest.len();
+        (origin, length)
+    }
+
     pub fn into_record(self) -> Record {
-        let mut origin = Vec::with_capacity(36);
-        origin.put_i32(self.full_system_flag());
-        origin.put_i32(self.flag);
-        origin.put_i32(self.reconsume_times);
-        origin.put_i64(self.born_time.0);
-        put_host(&mut origin, self.born_host);
-        put_host(&mut origin, self.store_host);
-        let properties = self.properties.0;
-        let key = properties
-            .iter()
-            .rfind(|(name, _)| name == KEYS.as_bytes())
-            .map(|(_, keys)| keys.clone());
-        let headers = properties.into_iter().chain([(ORIGIN_HEADER.into(), origin.into())]);
+        let ((origin, length), key) = (self.origin(), self.properties.shared(KEYS));
+        let (origin, properties) = (Bytes::copy_from_slice(&origin[..length]), self.properties.0);
+        let headers = properties.into_iter().chain([(ORIGIN_HEADER.into(), origin)]);
         let headers = headers.map(|(name, value)| (name, Some(value))).collect();
         Record {
             offset: Offset(0),
@@ -201,11 +287,12 @@ impl Message {
         Some(())
     }
 
-    /// Appends it in the layout of RocketMQ's commit log. The topic's name has at most 127 bytes.
+    /// Appends it in the layout of RocketMQ's commit log.
     pub fn encode(&self, Position { topic, queue, offset, locator }: Position, out: &mut BytesMut) {
         let start = out.len();
         out.put_i32(0);
-        out.put_u32(MAGIC);
+        let is_long = topic.len() > i8::MAX as usize;
+        out.put_u32(if is_long { LONG_TOPIC_MAGIC } else { MAGIC });
         out.put_u32(crc_fast::crc32_iso_hdlc(&self.body) & i32::MAX as u32);
         out.put_i32(queue);
         out.put_i32(self.flag);
@@ -220,7 +307,7 @@ impl Message {
         out.put_i64(0); // the offset of a prepared transaction
         out.put_i32(self.body.len() as i32);
         out.put_slice(&self.body);
-        out.put_u8(topic.len() as u8);
+        out.put_uint(topic.len() as u64, 1 + usize::from(is_long));
         out.put_slice(topic.as_bytes());
         out.put_i16(0);
         let properties = out.len();

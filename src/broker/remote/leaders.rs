@@ -17,7 +17,9 @@ pub(super) const FAILOVER_PATIENCE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(50);
 
 /// A partition, as every node knows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Archive, Serialize, Deserialize,
+)]
 pub struct PartitionKey {
     pub topic: TopicId,
     pub index: i32,
@@ -29,7 +31,7 @@ impl PartitionKey {
         (0..count).map(move |index| Self { topic, index })
     }
 
-    fn partition(self, metadata: &Metadata) -> Option<&Partition> {
+    pub(in crate::broker) fn partition(self, metadata: &Metadata) -> Option<&Partition> {
         metadata.topic_by_id(self.topic)?.partition(self.index)
     }
 
@@ -127,7 +129,7 @@ impl Broker {
 }
 
 /// Whether to try again. Also corrects what only the sender's metadata can explain.
-fn is_open<T>(outcome: &mut Option<Outcome<T>>, exists: bool, effect: Effect) -> bool {
+pub(super) fn is_open<T>(outcome: &mut Option<Outcome<T>>, exists: bool, effect: Effect) -> bool {
     let kind = match outcome {
         Some(Ok(_)) => return false,
         Some(Err(fault)) => fault.kind,

@@ -7,10 +7,14 @@ mod append;
 mod blob;
 mod fault;
 mod groups;
+mod holding;
 mod keys;
 mod leaders;
 mod offsets;
+mod presence;
+mod progress;
 mod read;
+mod relay;
 
 use std::future::pending;
 use std::time::Duration;
@@ -20,12 +24,14 @@ use futures_lite::future::or;
 use ringmq_log::format::archive::Stored;
 use ringmq_record::NodeId;
 
+pub(super) use self::blob::Blob;
 pub use self::fault::{Fault, FaultKind};
 pub use self::groups::{GroupListing, GroupOffset, GroupReport, MemberReport};
 pub use self::keys::{KeyMatch, KeyQuestion};
 pub use self::leaders::PartitionKey;
 pub use self::offsets::Extent;
 pub use self::read::Portion;
+pub use self::relay::{Cargo, Relay};
 use super::Broker;
 use super::recovery::TakeStock;
 use crate::net::peer::{CallError, Link};
@@ -50,6 +56,20 @@ pub(super) enum Service {
     Commit = 10,
     DeleteGroup = 11,
     TakeStock = 12,
+    Hold = 40,
+    ShowHeld = 41,
+    Recall = 42,
+    Decide = 43,
+    Deliver = 44,
+    LookForClients = 30,
+    NotifyClients = 31,
+    DeliverToClient = 32,
+    StoreOffsets = 33,
+    Resume = 34,
+    Lock = 35,
+    FindReaders = 36,
+    Peek = 37,
+    Forward = 20,
 }
 
 /// What an errand does, and so what may be done when its outcome is unknown.
@@ -119,16 +139,22 @@ impl Broker {
             )+};
         }
         serve_among!(offsets::Measure, offsets::Find, offsets::Trim);
-        serve_among!(read::Read, read::Watch, append::Append, keys::FindKey);
+        serve_among!(presence::Look, presence::Notify, presence::Deliver, read::Peek);
+        serve_among!(progress::Store, progress::Resume, progress::Lock, progress::Readers);
+        serve_among!(append::Forward);
+        serve_among!(holding::Hold, holding::Show, holding::Recall, holding::Decide);
+        serve_among!(holding::Deliver);
+serve_among!(read::Read, read::Watch, append::Append, keys::FindKey);
         serve_among!(groups::List, groups::Describe, groups::Commit, groups::Delete, TakeStock);
         None
     }
 
     async fn serve<E: Errand>(&self, call: &[u8], link: &dyn Link) -> Option<Bytes> {
-        // Only changes carry records, and a read may wait for long.
+        // Only changes carry records, and a read may wait for long. They do not queue behind clients'
+        // requests, which may themselves be waiting for the node that sent this one.
         let _room = match E::EFFECT {
             Effect::None => None,
-            _ => Some(self.memory().requests.acquire(call.len()).await),
+            _ => Some(self.0.errands.acquire(call.len()).await),
         };
         let errand = E::decode(call).ok()?;
         let deadline = self.io().now() + E::PATIENCE;

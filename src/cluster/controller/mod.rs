@@ -3,6 +3,7 @@
 
 mod nodes;
 mod orders;
+mod queues;
 mod topics;
 
 use std::cell::{Cell, RefCell};
@@ -166,6 +167,12 @@ impl Controller {
                 Ok(self.add_partitions(metadata, id, total, &assignments)?.unless(check_only))
             }
             Request::DeleteTopic(id) => self.delete_topic(metadata, id),
+            Request::EnsureQueues { name, count } => self.ensure_queues(metadata, name, count),
+            Request::ShapeQueues { name, queues } => self.shape_queues(metadata, name, queues),
+            Request::NumberPartitions(id) => queues::number_partitions(metadata, id),
+            Request::SetGroupSettings { group, settings } => {
+                queues::set_group_settings(metadata, group, settings)
+            }
             Request::Order(orders) => Ok(self.carry_out(metadata, orders)),
             Request::SetDuty { node, duty, may_shrink } => {
                 self.set_duty(metadata, node, duty, may_shrink)

@@ -28,7 +28,7 @@ pub fn check_topic_name(name: &str) -> Result<(), ChangeError> {
     Err(ChangeError::InvalidName(fault.to_owned()))
 }
 
-fn changeable(metadata: &Metadata, id: TopicId) -> Result<&Topic, ChangeError> {
+pub(super) fn changeable(metadata: &Metadata, id: TopicId) -> Result<&Topic, ChangeError> {
     let topic = metadata.topic_by_id(id).ok_or(ChangeError::Unknown)?;
     if topic.is_internal() { Err(ChangeError::Internal) } else { Ok(topic) }
 }
@@ -71,8 +71,17 @@ impl Controller {
         metadata: &Metadata,
         topic: NewTopic,
     ) -> Result<Decision, ChangeError> {
+        check_topic_name(&topic.name)?;
+        Ok(self.create_named(metadata, topic)?.0)
+    }
+
+    /// For a name that has been checked.
+    pub(super) fn create_named(
+        &self,
+        metadata: &Metadata,
+        topic: NewTopic,
+    ) -> Result<(Decision, Created), ChangeError> {
         let NewTopic { name, partitions, replicas, assignments, overrides, internal } = topic;
-        check_topic_name(&name)?;
         if metadata.topic(&name).is_some() {
             return Err(ChangeError::Exists(name));
         }
@@ -109,7 +118,7 @@ impl Controller {
             Command::CreateTopic { id, name, overrides },
             Command::AddPartitions { topic: id, partitions },
         ];
-        Ok(Decision { commands, ..decision })
+        Ok((Decision { commands, ..decision }, created))
     }
 
     fn place_partitions(

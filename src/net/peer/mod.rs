@@ -2,6 +2,7 @@
 
 mod carrier;
 mod greeting;
+mod outside;
 mod resolver;
 pub mod tcp;
 
@@ -18,6 +19,7 @@ use ringmq_record::SiteId;
 
 pub use self::carrier::Carrier;
 pub use self::greeting::{Credentials, Era, Greeting, Purpose, Refusal};
+pub use self::outside::look_up;
 use crate::config::Endpoint;
 
 /// Above the largest batch that a node can be set to take, and any state that it can hold.

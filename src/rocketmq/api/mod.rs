@@ -1,5 +1,17 @@
 //! The requests that the node serves, as a name server and as a broker, on either port.
 
+pub mod consumers;
+mod heartbeat;
+mod locks;
+mod offsets;
+pub mod pull;
+mod retry;
+pub mod holding;
+pub mod routes;
+mod reply;
+pub mod send;
+mod transactions;
+
 use std::rc::Rc;
 
 use ringmq_io::sync::Permit;
@@ -51,7 +63,38 @@ macro_rules! requests {
 
 requests! {
     in_order {
+        14 => offsets::committed_offset,
+        10 => send::send,
+        310 => send::send,
+        320 => send::send,
+        15 => offsets::commit_offset,
+        34 => heartbeat::heartbeat,
+        36 => retry::send_back,
     }
     at_once {
+        37 => transactions::end,
+        11 => pull::pull,
+        29 => offsets::offset_at_time,
+        30 => offsets::max_offset,
+        31 => offsets::min_offset,
+        35 => heartbeat::unregister,
+        38 => heartbeat::members,
+        41 => locks::lock,
+        42 => locks::unlock,
+        46 => heartbeat::check_subscription,
+        203 => consumers::consumer_connections,
+        204 => consumers::producer_connections,
+        208 => consumers::consume_stats,
+        222 => consumers::reset_offsets,
+        300 => consumers::groups_of_topic,
+        307 => consumers::ask_consumer,
+        309 => consumers::ask_consumer,
+        361 => pull::pull,
+        370 => holding::recall,
+101 => routes::stored_value,
+        105 => routes::route,
+        106 => routes::cluster,
+        324 => reply::reply,
+        325 => reply::reply,
     }
 }
