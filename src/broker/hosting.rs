@@ -109,6 +109,7 @@ impl Broker {
             self.introduce(&new);
         }
         self.update_groups(&old);
+        self.update_holding(&old);
         self.0.installed.notify();
     }
 
@@ -140,6 +141,7 @@ impl Broker {
             if self.metadata().topic(OFFSETS_TOPIC).is_some() {
                 self.0.groups.leadership_changed();
             }
+            self.0.holding.leadership_changed();
         }
     }
 

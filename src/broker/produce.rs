@@ -3,15 +3,20 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 
 use ringmq_log::Urgency;
 use ringmq_record::{BatchError, Check, Checked, CheckedBatch, Rules, Term};
 use ringmq_replica::{Acks, Appended, Demands};
 
 use super::Broker;
+use super::remote::PartitionKey;
 use super::routing::Outcome;
 use crate::cluster::{Place, Topic};
 use crate::config::{Flush, TimestampType};
+
+/// Of the batches in one request.
+const HOLDS_AT_ONCE: usize = 16;
 
 /// A checked batch on its way to a partition.
 pub struct PartitionBatch {
@@ -21,6 +26,8 @@ pub struct PartitionBatch {
     /// The node's own records may use the room that the watermark keeps.
     is_internal: bool,
     has_room: bool,
+    /// Known if some of its records are to be held.
+    delayed_for: Option<PartitionKey>,
 }
 
 /// What a producer waits for.
@@ -38,6 +45,11 @@ impl Durability {
     pub fn full(patience: Duration) -> Self {
         Self { acks: Acks::All, patience: Some(patience), term: None }
     }
+}
+
+fn key_of(topic: &Topic, place: Place) -> Option<PartitionKey> {
+    let index = topic.partitions().position(|partition| partition.place() == Some(place))?;
+    Some(PartitionKey { topic: topic.id(), index: index as i32 })
 }
 
 impl Broker {
@@ -65,11 +77,16 @@ impl Broker {
             Checked::Done(batch) => batch,
             compressed => Box::pin(self.check_compressed(compressed, records, &rules)).await?,
         };
+        if batch.producer().is_some_and(|stamp| stamp.id.is_reserved()) {
+            return Err(BatchError::Invalid("its producer id is one of the node's own").into());
+        }
         let urgency = if settings.flush == Flush::Sync { Urgency::Sync } else { Urgency::Deferred };
+        let delayed_for = batch.asks_delay().then(|| key_of(topic, place)).flatten();
         Ok(PartitionBatch {
             place,
             batch,
             urgency,
+            delayed_for,
             is_internal: topic.is_internal(),
             has_room: true,
         })
@@ -88,17 +105,37 @@ impl Broker {
         self.inflate(begun, || Check::begin(records, rules), advance).await
     }
 
+    async fn hold_all_delayed(
+        &self,
+        batches: Vec<Outcome<PartitionBatch>>,
+        Durability { acks, patience, term }: Durability,
+    ) -> Vec<Outcome<PartitionBatch>> {
+        let hold = |batch: Outcome<PartitionBatch>| async move {
+            let mut it = batch?;
+            if let Some(destination) = it.delayed_for {
+                let demands =
+                    Demands { acks, urgency: it.urgency, patience, term, has_room: it.has_room };
+                it.batch = self.hold_delayed(destination, it.place, &it.batch, demands).await?;
+            }
+            Ok(it)
+        };
+        stream::iter(batches).map(hold).buffered(HOLDS_AT_ONCE).collect().await
+    }
+
     /// Queues each batch behind those that this shard sent its partition before. The returned
     /// future gives the outcomes once the batches are as durable as their topics demand.
     pub async fn produce(
         &self,
         mut batches: Vec<Outcome<PartitionBatch>>,
-        Durability { acks, patience, term }: Durability,
+        durability @ Durability { acks, patience, term }: Durability,
     ) -> impl Future<Output = Vec<Outcome<Appended>>> + use<> {
         let watermark = &self.0.watermark;
         for batch in batches.iter_mut().flatten().filter(|batch| !batch.is_internal) {
             batch.has_room =
                 !watermark.is_reached(batch.place.log) || watermark.admits(batch.place.log).await;
+        }
+        if batches.iter().flatten().any(|batch| batch.delayed_for.is_some()) {
+            batches = Box::pin(self.hold_all_delayed(batches, durability)).await;
         }
         let append_all = move |broker: &Broker, batches: Vec<PartitionBatch>| {
             let append = |PartitionBatch { place, batch, urgency, has_room, .. }| {

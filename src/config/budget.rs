@@ -36,6 +36,8 @@ pub struct ShardBudget {
     pub decoder: usize,
     /// Consumer groups: their members, assignments and offsets.
     pub groups: usize,
+    /// What the leaders of delayed and half messages size their tables by.
+    pub holding: usize,
     pub connections: usize,
     pub partitions: usize,
     pub producers: usize,
@@ -66,6 +68,7 @@ impl ShardBudget {
             fetch_sessions: 2 * percent,
             decoder: (6 * percent).max(10 * MIB),
             groups: 5 * percent,
+            holding: 6 * percent,
             connections: 10 * percent / CONNECTION_BYTES,
             partitions: (12 * percent + for_partitions / shards) / PARTITION_BYTES,
             producers: 4 * percent / PRODUCER_BYTES,

@@ -85,7 +85,7 @@ impl Clients {
         });
     }
 
-    fn below(&self, limit: u64) -> u64 {
+    pub fn below(&self, limit: u64) -> u64 {
         self.random.borrow_mut().u64(..limit)
     }
 
@@ -93,11 +93,11 @@ impl Clients {
         self.below(self.nodes.borrow().len() as u64) as usize
     }
 
-    fn count(&self, what: &'static str) {
+    pub fn count(&self, what: &'static str) {
         self.model.borrow_mut().count(what);
     }
 
-    async fn rest(&self, up_to_millis: u64) {
+    pub async fn rest(&self, up_to_millis: u64) {
         self.io.sleep(Duration::from_micros(1 + self.below(up_to_millis * 1000))).await;
     }
 
@@ -169,7 +169,7 @@ impl Clients {
         self.call(host, send).await
     }
 
-    async fn producer_id(&self) -> ProducerId {
+    pub async fn producer_id(&self) -> ProducerId {
         loop {
             if let Some(Ok(id)) =
                 self.call(self.any_host(), async |it: Broker| it.new_producer_id().await).await

@@ -30,8 +30,11 @@ impl World {
             21..26 => Some("pauses").inspect(|_| node.machine.pause()),
             26..38 => self.cut_links(&node),
             38..41 => self.change_weather(),
-            41..43 => Some("clock jumps")
-                .inspect(|_| node.machine.shift_clock(self.random.i64(-600_000..600_000))),
+            41..43 => Some("clock jumps").inspect(|_| {
+                let millis = self.random.i64(-600_000..600_000);
+                self.clients.model.borrow_mut().clock_jumps += millis.abs();
+                node.machine.shift_clock(millis);
+            }),
             43..51 => self.trouble_disk(&node),
             51..57 => self.harm_data(),
             57..76 => self.operate(),

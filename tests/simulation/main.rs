@@ -3,6 +3,7 @@
 
 mod clients;
 mod faults;
+mod holding;
 mod model;
 mod network;
 mod node;

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringmq_record::{Offset, ProducerId, RaftIndex, ReplicaId, Term};
+use ringmq_record::{Offset, ProducerId, RaftIndex, ReplicaId, Term, Timestamp};
 use ringmq_replica::Status;
+
+use crate::holding::Fate;
 
 /// Each record's value is a number that no other has.
 pub type Serial = u64;
@@ -97,6 +99,10 @@ pub struct Model {
     pub topics: BTreeMap<String, bool>,
     /// The last offset that each group was told is committed.
     pub commits: BTreeMap<String, Offset>,
+    /// When each delayed or half message is due, and what is to become of it.
+    pub held: BTreeMap<Serial, (Timestamp, Fate)>,
+    /// The sum of the distances by which clocks have jumped, in milliseconds.
+    pub clock_jumps: i64,
     pub last_serial: Serial,
     pub counts: Counts,
 }

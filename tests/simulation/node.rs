@@ -71,7 +71,10 @@ impl Node {
                 .push(Store::open(&io, directory.as_path(), self.config, seats.machines()).await?);
         }
         let peers = Peers::new(io.clone(), Socket(self.network.clone(), self.host));
-        let (router, budget) = (Router::alone(io.clone()), ShardBudget::new(MEMORY, 1));
+        // So little that a few timers make runs, merges and checkpoints.
+        let budget =
+            ShardBudget { holding: 1024 << (self.host % 2), ..ShardBudget::new(MEMORY, 1) };
+        let router = Router::alone(io.clone());
         let broker = Broker::new(Parts {
             io,
             settings,

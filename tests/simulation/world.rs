@@ -17,6 +17,7 @@ use ringmq_record::{Offset, RaftIndex};
 use ringmq_replica::Store;
 
 use crate::clients::{Clients, key_of, serials};
+use crate::holding;
 use crate::model::{Counts, Partition, Serial};
 use crate::network::{Host, Network, Weather, endpoint};
 use crate::node::{MEMORY, Node};
@@ -130,6 +131,9 @@ impl World {
             ("replica.lag.time.max.ms", "600"),
             ("leader.rebalance.delay.ms", "700"),
             ("offsets.topic.num.partitions", "1"),
+            ("holding.topic.num.partitions", "1"),
+            ("rocketmq.transaction.check.interval.ms", "600"),
+            ("rocketmq.transaction.check.max", "2"),
             ("log.retention.check.interval.ms", "1s"),
             ("replica.move.bytes.per.second", ["300KiB", "64MiB"][self.random.usize(..2)]),
             ("disk.watermark.free.bytes", "0"),
@@ -205,17 +209,15 @@ impl World {
             (self.scenario == Scenario::Sturdy).then(|| ("pair", topic("pair", Some(2), &[]))),
         );
         for (at, (name, topic)) in topics.into_iter().enumerate() {
-            let broker = self.nodes()[0].broker().unwrap();
-            let io = broker.io().clone();
-            let created = self
-                .simulation
-                .run(&io, PATIENCE, async move { broker.create_topics(vec![topic], false).await });
-            created.unwrap().remove(0).unwrap();
+            self.create(topic);
             let mut partition = Partition::new(name, 0);
             partition.is_forced = name == "pair";
             self.clients.model.borrow_mut().partitions.push(partition);
             self.clients.spawn(|clients| clients.produce(at));
         }
+        self.create(topic(holding::TOPIC, None, &[]));
+        self.clients.spawn(Clients::produce_delayed);
+        self.clients.spawn(Clients::hold_messages);
         self.clients.spawn(|clients| clients.produce_carelessly(0));
         self.clients.spawn(Clients::consume);
         self.clients.spawn(Clients::consume);
@@ -224,6 +226,13 @@ impl World {
             self.run_until(Duration::from_millis(700), |_| false);
             (0..2).for_each(|_| self.add_node().start());
         }
+    }
+
+    fn create(&self, topic: NewTopic) {
+        let broker = self.nodes()[0].broker().unwrap();
+        let io = broker.io().clone();
+        let creating = async move { broker.create_topics(vec![topic], false).await };
+        self.simulation.run(&io, PATIENCE, creating).unwrap().remove(0).unwrap();
     }
 
     /// Checks Raft's promises between any two steps, and `is_done` every few milliseconds.
@@ -299,6 +308,11 @@ impl World {
         self.nodes().iter().for_each(|node| self.mend(node));
         self.clients.are_ending.set(true);
         self.demand("acknowledge every record", |world| world.clients.unfinished.get() == 0);
+        // No clock is then behind a time that any has shown.
+        let lead = 2 * self.clients.model.borrow().clock_jumps;
+        self.nodes().iter().for_each(|node| node.machine.shift_clock(lead));
+        self.clients.spawn(Clients::await_held_messages);
+        self.demand("release every held message", |world| world.clients.unfinished.get() == 0);
         self.demand("bring every replica in sync", Self::is_healthy);
     }
 

@@ -8,7 +8,10 @@ use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
 
 use crate::codec::XERIAL_HEADER;
 use crate::format::NewHeader;
-use crate::{BATCH_HEADER_BYTES, Codec, ProducerStamp, Timestamp, varint};
+use crate::walk::take_record;
+use crate::{
+    BATCH_HEADER_BYTES, BatchError, Codec, Offset, ProducerStamp, Record, Timestamp, varint,
+};
 
 /// What the Java client uses.
 const XERIAL_BLOCK_BYTES: usize = 32 * 1024;
@@ -83,6 +86,13 @@ impl BatchBuilder {
         self
     }
 
+    /// Appends a record, at the next offset.
+    pub fn push_record(&mut self, record: &Record) -> &mut Self {
+        let headers: Vec<_> =
+            record.headers.iter().map(|(name, value)| (&name[..], value.as_deref())).collect();
+        self.push(record.timestamp, record.key.as_deref(), record.value.as_deref(), &headers)
+    }
+
     /// Returns the batch, and leaves the builder as [`new`](Self::new) made it.
     ///
     /// # Panics
@@ -94,6 +104,25 @@ impl BatchBuilder {
         NewHeader { codec, record_count, base_timestamp, max_timestamp, producer }
             .write(&mut batch);
         batch.into()
+    }
+}
+
+impl Record {
+    /// Its key, value and headers, as a batch has them.
+    pub fn pack(&self) -> Bytes {
+        let mut builder = BatchBuilder::new(Codec::None);
+        builder.push_record(self);
+        Bytes::from(builder.batch).slice(BATCH_HEADER_BYTES..)
+    }
+
+    /// The reverse of [`Self::pack`]. It has no offset or time.
+    pub fn unpack(packed: &Bytes) -> Result<Self, BatchError> {
+        let (share, mut headers) = (|field: &[u8]| packed.slice_ref(field), Vec::new());
+        let whole = take_record(&mut &packed[..], |name, value| {
+            headers.push((share(name), value.map(share)))
+        })?;
+        let (key, value) = (whole.key.map(share), whole.value.map(share));
+        Ok(Self { offset: Offset(0), timestamp: Timestamp::NONE, key, value, headers })
     }
 }
 

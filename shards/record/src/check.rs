@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crate::format::{Origin, stamp_time};
 use crate::scan::{Progress, Scan};
 use crate::walk::{Outline, Walker};
-use crate::{BatchError, BatchHeader, Codec, ProducerStamp, Timestamp};
+use crate::{BatchError, BatchHeader, Codec, Inflated, ProducerStamp, Record, Timestamp};
 
 /// What the topic and the request allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,22 @@ pub struct Rules {
     pub allow_zstd: bool,
 }
 
+impl Rules {
+    /// For the node's own batches, to which no limit meant for clients applies.
+    pub fn lenient(now: Timestamp) -> Self {
+        Self {
+            max_batch_bytes: usize::MAX,
+            max_decompressed_bytes: usize::MAX,
+            now,
+            log_append_time: false,
+            timestamp_before_max_ms: i64::MAX,
+            timestamp_after_max_ms: i64::MAX,
+            require_keys: false,
+            allow_zstd: true,
+        }
+    }
+}
+
 /// One valid batch whose header tells the truth about its records.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CheckedBatch {
@@ -36,6 +52,7 @@ pub struct CheckedBatch {
     record_count: u32,
     max_timestamp: Timestamp,
     producer: Option<ProducerStamp>,
+    asks_delay: bool,
 }
 
 impl CheckedBatch {
@@ -59,7 +76,7 @@ impl CheckedBatch {
         self.bytes
     }
 
-    /// At least 1, and the number of offsets that the batch takes.
+    /// The number of offsets that the batch takes, which is at least 1.
     pub fn record_count(&self) -> u32 {
         self.record_count
     }
@@ -70,6 +87,33 @@ impl CheckedBatch {
 
     pub fn producer(&self) -> Option<ProducerStamp> {
         self.producer
+    }
+
+    /// Whether a record has a header that asks for a delay.
+    pub fn asks_delay(&self) -> bool {
+        self.asks_delay
+    }
+
+    /// The batch without the records that `take` takes, each of which it is given with its position. It
+    /// spans the same offsets and sequences, as after compaction.
+    pub fn without(
+        &self,
+        max_decompressed_bytes: usize,
+        mut take: impl FnMut(u32, Record) -> Result<bool, BatchError>,
+    ) -> Result<Self, BatchError> {
+        let (inflated, mut taken) =
+            (Inflated::new(&self.bytes, max_decompressed_bytes)?, Vec::new());
+        let mut outcome = Ok(());
+        inflated.visit(|_, encoded| {
+            let record = outcome.and_then(|()| Record::unpack(&inflated.share(encoded)));
+            outcome =
+                record.and_then(|record| take(taken.len() as u32, record)).map(|it| taken.push(it));
+        })?;
+        outcome?;
+        let mut taken = taken.into_iter();
+        let left = inflated.retain(|_| taken.next() == Some(false))?;
+        let max_timestamp = left.max_time.unwrap_or(self.max_timestamp);
+        Ok(Self { bytes: left.batch, max_timestamp, asks_delay: false, ..*self })
     }
 }
 
@@ -104,7 +148,13 @@ impl Check {
 
         let (record_count, max_timestamp, producer) =
             (header.record_count(), header.max_timestamp(), header.producer());
-        let claim = |bytes: Bytes| CheckedBatch { bytes, record_count, max_timestamp, producer };
+        let claim = |bytes: Bytes| CheckedBatch {
+            bytes,
+            record_count,
+            max_timestamp,
+            producer,
+            asks_delay: false,
+        };
         let mut audit = Audit::new(&header, rules);
         if header.codec() != Codec::None {
             let scan = Scan::new(&records, &header, rules.max_decompressed_bytes)?;
@@ -181,6 +231,7 @@ struct Audit {
     earliest: Timestamp,
     latest: Timestamp,
     next_offset_delta: i32,
+    asks_delay: bool,
     max_timestamp: Timestamp,
 }
 
@@ -193,6 +244,7 @@ impl Audit {
             earliest: Timestamp(rules.now.0.saturating_sub(rules.timestamp_before_max_ms)),
             latest: Timestamp(rules.now.0.saturating_add(rules.timestamp_after_max_ms)),
             next_offset_delta: 0,
+            asks_delay: false,
             max_timestamp: Timestamp::NONE,
         }
     }
@@ -203,6 +255,7 @@ impl Audit {
             return Err(BatchError::Invalid("its offset deltas do not count up from 0"));
         }
         self.next_offset_delta += 1;
+        self.asks_delay |= record.asks_delay;
         if self.require_keys && !record.has_key {
             return Err(BatchError::Invalid("a compacted topic takes no record without a key"));
         }
@@ -217,7 +270,8 @@ impl Audit {
     }
 
     /// Makes the header's time agree with the records, or with the broker's clock.
-    fn correct(&self, claimed: CheckedBatch) -> CheckedBatch {
+    fn correct(&self, mut claimed: CheckedBatch) -> CheckedBatch {
+        claimed.asks_delay = self.asks_delay;
         if self.append_time.is_none() && claimed.max_timestamp == self.max_timestamp {
             return claimed;
         }

@@ -14,6 +14,7 @@ pub struct Candidate<'a> {
     pub offset: Offset,
     pub time: Timestamp,
     pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
     pub is_tombstone: bool,
 }
 
@@ -42,6 +43,11 @@ impl Inflated {
         self.records.len()
     }
 
+    /// A part of what [`Self::visit`] shows, without a copy.
+    pub(crate) fn share(&self, part: &[u8]) -> Bytes {
+        self.records.slice_ref(part)
+    }
+
     /// Visits each record, with its encoded bytes.
     pub fn visit(&self, mut visit: impl FnMut(Candidate<'_>, &[u8])) -> Result<(), BatchError> {
         let origin = BatchHeader::parse(&self.batch)?.origin();
@@ -53,6 +59,7 @@ impl Inflated {
                 offset: origin.offset(record.outline.offset_delta),
                 time: origin.timestamp(record.outline.timestamp_delta),
                 key: record.key,
+                value: record.value,
                 is_tombstone: record.value.is_none(),
             };
             visit(keyed, &before[..before.len() - rest.len()]);

@@ -107,6 +107,18 @@ impl Timestamp {
     }
 }
 
+impl ProducerId {
+    /// One of the highest ids, under which nodes move messages between partitions. No client is given
+    /// one, and a partition never forgets one.
+    pub fn reserved(number: u16) -> Self {
+        Self(i64::MAX - i64::from(number))
+    }
+
+    pub fn is_reserved(self) -> bool {
+        self >= Self::reserved(u16::MAX)
+    }
+}
+
 impl Sequence {
     /// The sequence `records` further on, wrapping from `i32::MAX` to 0.
     pub fn after(self, records: u32) -> Self {

@@ -8,12 +8,18 @@ use crate::{BatchError, varint};
 
 const MALFORMED: BatchError = BatchError::Invalid("a record's fields disagree with its length");
 
+/// A record with this header is to be delivered after that many milliseconds.
+pub const DELAY_HEADER: &[u8] = b"ringmq.delay.ms";
+/// A record with this header is to be delivered at that Unix time, in milliseconds.
+pub const DELIVER_AT_HEADER: &[u8] = b"ringmq.deliver.at";
+
 /// What checks and searches need to know of a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Outline {
     pub timestamp_delta: i64,
     pub offset_delta: i32,
     pub has_key: bool,
+    pub asks_delay: bool,
 }
 
 /// A record that lies whole in one slice.
@@ -42,10 +48,13 @@ fn parse_body<'a>(
     let offset_delta = varint::take_i32(body)?;
     let key = take_field(body)?;
     let value = take_field(body)?;
+    let mut asks_delay = false;
     for _ in 0..u32::try_from(varint::take_i32(body)?).ok()? {
-        on_header(take_field(body)??, take_field(body)?);
+        let name = take_field(body)??;
+        asks_delay |= name == DELAY_HEADER || name == DELIVER_AT_HEADER;
+        on_header(name, take_field(body)?);
     }
-    let outline = Outline { timestamp_delta, offset_delta, has_key: key.is_some() };
+    let outline = Outline { timestamp_delta, offset_delta, has_key: key.is_some(), asks_delay };
     body.is_empty().then_some(Whole { outline, key, value })
 }
 
@@ -83,6 +92,8 @@ pub(crate) struct Walker {
     /// Bytes of this record after those to skip.
     bytes_left: usize,
     headers_left: u32,
+    /// The rest of the name being passed over, if that is to be one of a delay.
+    delay_name: Option<&'static [u8]>,
     number: [u8; varint::MAX_BYTES],
     number_len: usize,
     outline: Outline,
@@ -124,6 +135,8 @@ impl Walker {
     fn next_across_chunks(&mut self, chunk: &mut &[u8]) -> Result<Option<Outline>, BatchError> {
         loop {
             let skipped = self.skip.min(chunk.len());
+            self.delay_name = self.delay_name.and_then(|name| name.strip_prefix(&chunk[..skipped]));
+            self.outline.asks_delay |= self.delay_name.take_if(|rest| rest.is_empty()).is_some();
             *chunk = &chunk[skipped..];
             self.skip -= skipped;
             if self.skip == 0 && self.expect == Expect::End {
@@ -155,6 +168,7 @@ impl Walker {
         match self.expect {
             Expect::Length => {
                 self.bytes_left = usize::try_from(number).ok()?;
+                self.outline.asks_delay = false;
                 self.pass_over(1).map(|()| Expect::TimestampDelta)
             }
             Expect::OffsetDelta => {
@@ -170,7 +184,11 @@ impl Walker {
                 self.headers_left = u32::try_from(number).ok()?;
                 self.header_or_end()
             }
-            Expect::HeaderNameLength => self.pass_over(number).map(|()| Expect::HeaderValueLength),
+            Expect::HeaderNameLength => {
+                let names = [DELAY_HEADER, DELIVER_AT_HEADER];
+                self.delay_name = names.into_iter().find(|name| name.len() as i32 == number);
+                self.pass_over(number).map(|()| Expect::HeaderValueLength)
+            }
             Expect::HeaderValueLength => {
                 self.pass_over_nullable(number)?;
                 self.headers_left -= 1;
@@ -195,5 +213,35 @@ impl Walker {
         self.skip = usize::try_from(length).ok()?;
         self.bytes_left = self.bytes_left.checked_sub(self.skip)?;
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{BATCH_HEADER_BYTES, BatchBuilder, Codec, Timestamp};
+
+    #[test]
+    fn a_delay_is_noticed_wherever_the_chunks_are_cut() {
+        let names = [DELAY_HEADER, b"ringmq.delay.mz", DELIVER_AT_HEADER, b"ringmq.delay.ms.x"];
+        let mut builder = BatchBuilder::new(Codec::None);
+        for name in names {
+            builder.push(
+                Timestamp(0),
+                None,
+                Some(DELAY_HEADER),
+                &[(name, Some(b"1")), (b"", None)],
+            );
+        }
+        let batch = builder.finish();
+        for size in 1..batch.len() {
+            let (mut walker, mut found) = (Walker::new(4), Vec::new());
+            for mut chunk in batch[BATCH_HEADER_BYTES..].chunks(size) {
+                while let Some(record) = walker.next(&mut chunk).unwrap() {
+                    found.push(record.asks_delay);
+                }
+            }
+            assert_eq!(found, [true, false, true, false], "in chunks of {size}");
+        }
     }
 }

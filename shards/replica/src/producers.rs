@@ -148,10 +148,11 @@ impl Producers {
         self.applied.len()
     }
 
-    /// Forgets the producers that were last seen at or before `time`.
+    /// Forgets the clients' producers that were last seen at or before `time`.
     pub fn expire(&mut self, time: Timestamp) {
-        self.applied
-            .retain(|id, producer| producer.last_seen > time || self.provisional.contains_key(id));
+        self.applied.retain(|id, producer| {
+            producer.last_seen > time || id.is_reserved() || self.provisional.contains_key(id)
+        });
         self.applied.shrink_to(2 * self.applied.len());
     }
 }
@@ -191,6 +192,14 @@ mod tests {
         assert!(producers.admit(stamp(0, 1), Ok(()), now).is_err());
         assert!(producers.admit(stamp(0, 0), Ok(()), now).is_ok());
         assert!(producers.admit(stamp(0, 1), Ok(()), now.after(RETRY_WINDOW)).is_ok());
+    }
+
+    #[test]
+    fn a_reserved_producer_never_expires() {
+        let (mut producers, id) = (Producers::default(), ProducerId::reserved(3));
+        producers.apply(ProducerStamp { id, ..stamp(0, 0) }, extent(0), Timestamp(5));
+        producers.expire(Timestamp(i64::MAX));
+        assert!(producers.knows(id));
     }
 
     #[test]

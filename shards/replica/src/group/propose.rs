@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use ringmq_log::format::{BatchInfo, Body, EntryHeader, Extent};
 use ringmq_log::{Ticket, Urgency};
-use ringmq_record::{CheckedBatch, Offset, RaftIndex};
+use ringmq_record::{CheckedBatch, Offset, ProducerStamp, RaftIndex, Timestamp};
 
 use super::Context;
 use super::leader::{Leadership, Need};
@@ -52,15 +52,18 @@ impl Replica {
         index
     }
 
-    pub fn append(
+    /// A client's producer that is not known here. The node's own are always admitted.
+    pub fn newcomer(&self, producer: Option<ProducerStamp>) -> Option<ProducerStamp> {
+        producer.filter(|stamp| !self.state.producers.knows(stamp.id) && !stamp.id.is_reserved())
+    }
+
+    /// Says whether it has followers, if it can append on these terms.
+    fn meet_demands(
         &mut self,
-        batch: CheckedBatch,
         demands: Demands,
-        room: Room,
-        cx: &mut Context,
-    ) -> Result<(Appended, Accepted), AppendError> {
-        let (producer, records, now) = (batch.producer(), batch.record_count(), cx.wall());
-        let newcomer = producer.filter(|stamp| !self.state.producers.knows(stamp.id));
+        newcomer: Option<ProducerStamp>,
+        now: Timestamp,
+    ) -> Result<bool, AppendError> {
         let has_followers = self.accepting().and_then(|leadership| {
             let (in_sync, needed) = (leadership.copies_in_sync(), self.goal.min_copies.into());
             match demands.term {
@@ -74,7 +77,38 @@ impl Replica {
         if has_followers.is_err() && newcomer.is_some() {
             self.state.producers.suspect_gaps(now);
         }
-        let has_followers = has_followers?;
+        has_followers
+    }
+
+    /// Whether [`Self::append`] would now take a batch for new, and not for a retry.
+    pub fn foresee(
+        &mut self,
+        producer: Option<ProducerStamp>,
+        records: u32,
+        demands: Demands,
+        now: Timestamp,
+    ) -> Result<bool, AppendError> {
+        let newcomer = self.newcomer(producer);
+        self.meet_demands(demands, newcomer, now)?;
+        if let Some(stamp) = producer
+            && self.state.producers.check(stamp, records)?.is_some()
+        {
+            return Ok(false);
+        }
+        let room = demands.has_room.then_some(()).ok_or(AppendError::DiskFull);
+        newcomer.map_or(room, |stamp| self.state.producers.admit(stamp, room, now)).map(|()| true)
+    }
+
+    pub fn append(
+        &mut self,
+        batch: CheckedBatch,
+        demands: Demands,
+        room: Room,
+        cx: &mut Context,
+    ) -> Result<(Appended, Accepted), AppendError> {
+        let (producer, records, now) = (batch.producer(), batch.record_count(), cx.wall());
+        let newcomer = self.newcomer(producer);
+        let has_followers = self.meet_demands(demands, newcomer, now)?;
         let need = if demands.acks == Acks::All { Need::Copies } else { Need::Nothing };
         let start = self.state.applied.start;
 

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use ringmq_io::sync::{Promise, Signal, promise};
 use ringmq_io::{Io, Moment};
 use ringmq_log::{Directories, Log, LogConfig, Recovery, StorageError, Ticket};
-use ringmq_record::{BootId, CheckedBatch, Offset, ReplicaId, Term, Timestamp};
+use ringmq_record::{BootId, CheckedBatch, Offset, ProducerStamp, ReplicaId, Term, Timestamp};
 
 pub use self::peers::ReplicationConfig;
 use self::transfer::Transfers;
@@ -263,6 +263,28 @@ impl Store {
         let (done, waiting) = promise();
         queue.borrow_mut().push_back((ticket, done));
         Ok((appended, Completion::after(waiting)))
+    }
+
+    /// Whether [`append`](Self::append) would now take a batch for new, and not for a retry.
+    pub fn foresee(
+        &self,
+        id: ReplicaId,
+        producer: Option<ProducerStamp>,
+        records: u32,
+        demands: Demands,
+    ) -> Result<bool, AppendError> {
+        let foreseen =
+            self.with(id, |replica| replica.foresee(producer, records, demands, self.now()));
+        foreseen.ok_or(AppendError::UnknownReplica)?
+    }
+
+    /// Notes that a batch was refused on its way here, so that its producer's next does not overtake it.
+    pub fn turn_away(&self, id: ReplicaId, producer: ProducerStamp) {
+        self.with(id, |replica| {
+            if replica.newcomer(Some(producer)).is_some() {
+                replica.state.producers.suspect_gaps(self.now());
+            }
+        });
     }
 
     /// Queues a command for the replica's state machine; it completes once it is applied.
