@@ -1,8 +1,11 @@
 """Real RocketMQ, in a network namespace, and its side of `scripts/compare --rocketmq`."""
 
 import contextlib
+import json
 import os
+import re
 import socket
+import struct
 import subprocess
 import sys
 import time
@@ -16,6 +19,7 @@ from .node import PATIENCE_SECONDS, cpu_seconds, fail
 NAME_SERVER = "127.0.0.1:9876"
 DRIVERS = ROOT / "target/tools/drivers"
 PROTOCOL = "--protocol=rocketmq"
+CLUSTER_INFO = 106
 INSIDE = "RINGMQ_PRIVATE_NETWORK"
 
 
@@ -48,26 +52,30 @@ def started(
     part: str, directory: Path, settings: Sequence[str] = (), wrapper: Command = ()
 ) -> Iterator[None]:
     """Runs `scripts/peer namesrv` or `scripts/peer rocketmq`, which is ready within the block."""
-    printed = directory / "printed"
-    ready = "The Name Server boot success" if part == "namesrv" else "The broker["
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    with (
-        printed.open("wb") as output,
-        running([*wrapper, PEER, part, directory, *settings], output.fileno()) as process,
-    ):
-        while ready not in printed.read_text():
+    with running([*wrapper, PEER, part, directory, *settings], subprocess.DEVNULL) as process:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while (brokers := listed_brokers()) is None or (part == "rocketmq" and not brokers):
             if process.poll() is not None or time.monotonic() > deadline:
-                fail(f"RocketMQ did not start: {printed.read_text()}")
-            time.sleep(0.1)
+                fail("RocketMQ did not start")
+            time.sleep(0.2)
         yield
-    while is_listening(NAME_SERVER) and time.monotonic() < deadline:
+    while listed_brokers() is not None:
         time.sleep(0.1)
 
 
-def is_listening(address: str) -> bool:
-    host, port = address.split(":")
-    with socket.socket() as probe:
-        return probe.connect_ex((host, int(port))) == 0
+def listed_brokers() -> list[str] | None:
+    """The addresses that the name server knows, or None if it does not answer."""
+    host, port = NAME_SERVER.split(":")
+    header = json.dumps({"code": CLUSTER_INFO, "flag": 0, "opaque": 0}).encode()
+    with (
+        contextlib.suppress(OSError, struct.error),
+        socket.create_connection((host, int(port)), PATIENCE_SECONDS) as connection,
+        connection.makefile("rb") as answer,
+    ):
+        connection.sendall(struct.pack(">II", 4 + len(header), len(header)) + header)
+        (length,) = struct.unpack(">I", answer.read(4))
+        return re.findall(r"127\.0\.0\.1:\d+", answer.read(length).decode("latin-1"))
+    return None
 
 
 def await_idle(pid: int) -> None:

@@ -66,10 +66,15 @@ func requestReply(s *stage) {
 	s.createTopic()
 	replier := newProducer()
 	s.subscribe(consumer.MessageSelector{}, func(ctx context.Context, request *primitive.MessageExt) consumer.ConsumeResult {
-		must(replier.SendSync(ctx, must(consumer.CreateReplyMessage(request, []byte("re: "+string(request.Body))))))
+		// This function drops the body that it is given.
+		reply := must(consumer.CreateReplyMessage(request, nil))
+		reply.Body = []byte("re: " + string(request.Body))
+		await("the requester's first heartbeat, a second after its start", func() bool {
+			_, err := replier.SendSync(ctx, reply)
+			return err == nil
+		})
 		return consumer.ConsumeSuccess
 	})
-	// Only a producer that has no route yet sends a heartbeat first, which RocketMQ needs.
 	equal(string(must(newProducer().Request(ctx, patience, s.message("ping"))).Body), "re: ping")
 }
 
