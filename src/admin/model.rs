@@ -241,6 +241,9 @@ pub struct GroupDetail {
     pub lag: i64,
     pub members: Vec<Member>,
     pub partitions: Vec<GroupPartition>,
+    /// What is wrong with how its members are set up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -249,7 +252,8 @@ pub struct Member {
     pub instance_id: Option<String>,
     pub client_id: String,
     pub host: String,
-    /// Partitions by topic. `None` unless the assignment is a consumer's.
+    /// Partitions by topic. `None` unless the assignment is a consumer's. Of a RocketMQ consumer,
+    /// those that it has pulled from last.
     pub assignment: Option<BTreeMap<String, Vec<i32>>>,
 }
 

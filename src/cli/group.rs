@@ -101,7 +101,7 @@ fn moves(moved: &[MovedOffset]) -> String {
 }
 
 fn describe(group: &GroupDetail) -> String {
-    let GroupDetail { name, state, protocol, lag, members, partitions, .. } = group;
+    let GroupDetail { name, state, protocol, lag, members, partitions, warnings, .. } = group;
     let count = counted(members.len() as i64, "member");
     let protocol = protocol.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
     let lag = match partitions.iter().all(|partition| partition.end.is_some()) {
@@ -109,6 +109,9 @@ fn describe(group: &GroupDetail) -> String {
         false => format!("at least {lag}"),
     };
     let mut text = escape(&format!("Group {name}: {state}, {count}{protocol}, lag {lag}")) + "\n";
+    for warning in warnings {
+        text += &format!("Warning: {}.\n", escape(warning));
+    }
     if !members.is_empty() {
         let titles = ["MEMBER", "INSTANCE", "CLIENT", "HOST", "ASSIGNED"];
         text += &format!("\n{}", titled_table(titles, members.iter().map(member_row)));

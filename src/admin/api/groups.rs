@@ -13,9 +13,12 @@ use crate::admin::model::{
 };
 use crate::admin::request::{Answer, Reply, Request};
 use crate::broker::Broker;
-use crate::broker::groups::GroupError;
-use crate::broker::remote::{Fault, FaultKind, GroupListing, GroupOffset, MemberReport};
-use crate::cluster::OFFSETS_TOPIC;
+use crate::broker::groups::{DETACHED, GroupError, GroupState};
+use crate::broker::presence::{Census, Sighting, Sought};
+use crate::broker::remote::{
+    Fault, FaultKind, GroupListing, GroupOffset, GroupReport, MemberReport,
+};
+use crate::cluster::{Metadata, OFFSETS_TOPIC};
 
 const CONSUMER: &str = "consumer";
 
@@ -41,13 +44,45 @@ pub async fn list(request: Request) -> Answer {
     Ok(Reply::ok(&groups))
 }
 
+/// The members of a RocketMQ group, which its coordinator does not have.
+async fn detached_members(broker: &Broker, name: &str, group: &GroupReport) -> Census {
+    match group.protocol_type == DETACHED {
+        true => broker.census(Sought::Members(name.to_owned())).await,
+        false => Census::default(),
+    }
+}
+
+/// Such members divide the partitions among themselves, so only their pulls tell who has which.
+fn describe_detached(census: &Census, metadata: &Metadata) -> Vec<Member> {
+    let readers = census.readers();
+    let describe = |connections: &[Sighting]| {
+        let Sighting { client, terms, .. } = &connections[0];
+        let own = readers.iter().filter(|(reader, _)| reader.client.id == client.id);
+        let mut assignment = BTreeMap::<_, Vec<_>>::new();
+        for key in own.map(|(_, reading)| reading.key) {
+            if let Some(topic) = metadata.topic_by_id(key.topic) {
+                assignment.entry(topic.name().to_owned()).or_default().push(key.index);
+            }
+        }
+        Member {
+            id: client.id.clone(),
+            instance_id: None,
+            client_id: client.id.clone(),
+            host: client.host.clone(),
+            assignment: Some(assignment).filter(|_| !terms.is_broadcast),
+        }
+    };
+    census.clients().map(describe).collect()
+}
+
 pub async fn describe(request: Request) -> Answer {
     let (gateway, name) = (&request.service.gateway, request.name.clone());
     let ask = async move |broker: Broker| {
         let group = broker.describe_group_anywhere(&name).await.map_err(refusal(&name))?;
-        Ok::<_, ApiError>((group, broker.fresh_metadata().await))
+        let census = detached_members(&broker, &name, &group).await;
+        Ok::<_, ApiError>((group, census, broker.fresh_metadata().await))
     };
-    let (group, metadata) = gateway.call(ask).await??;
+    let (group, census, metadata) = gateway.call(ask).await??;
     let (offsets, is_consumer) = (by_partition(group.offsets), group.protocol_type == CONSUMER);
     let member = |described: MemberReport| Member {
         assignment: assignment::decode(&described.assignment).filter(|_| is_consumer),
@@ -56,7 +91,17 @@ pub async fn describe(request: Request) -> Answer {
         client_id: described.client_id,
         host: described.host,
     };
-    let members: Vec<_> = group.members.into_iter().map(member).collect();
+    let members =
+        group.members.into_iter().map(member).chain(describe_detached(&census, &metadata));
+    let members: Vec<_> = members.collect();
+    let is_broadcast = census.sightings.first().map(|it| it.terms.is_broadcast);
+    let (state, protocol) = match is_broadcast {
+        Some(is_broadcast) => (
+            GroupState::Stable.name().to_owned(),
+            Some(if is_broadcast { "broadcast" } else { "clustering" }.to_owned()),
+        ),
+        None => (group.state, group.protocol),
+    };
 
     let mut owners: BTreeMap<_, _> =
         offsets.keys().map(|(topic, partition)| ((topic.as_str(), *partition), None)).collect();
@@ -85,12 +130,13 @@ pub async fn describe(request: Request) -> Answer {
     }
     Ok(Reply::ok(&GroupDetail {
         name: request.name,
-        state: group.state,
+        state,
         protocol_type: group.protocol_type,
-        protocol: group.protocol,
+        protocol,
         lag: partitions.iter().filter_map(|partition| partition.lag).sum(),
         members,
         partitions,
+        warnings: census.conflicts(),
     }))
 }
 
@@ -131,6 +177,14 @@ async fn move_offsets(
     ResetGroup { to, topics, partitions, dry_run }: ResetGroup,
 ) -> Result<Vec<MovedOffset>, ApiError> {
     let previous = match broker.describe_group_anywhere(name).await {
+        Ok(group) if !detached_members(broker, name, &group).await.sightings.is_empty() => {
+            let message = format!(
+                "group {}: {}, or use `mqadmin resetOffsetByTime`",
+                quote(name),
+                GroupError::NotEmpty
+            );
+            return Err(ApiError::new(FaultKind::GroupActive.into(), message));
+        }
         Ok(group) if group.members.is_empty() => by_partition(group.offsets),
         Ok(_) => return Err(refusal(name)(GroupError::NotEmpty.into())),
         // Naming topics sets where a new group will begin.

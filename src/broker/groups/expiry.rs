@@ -77,11 +77,19 @@ impl Table {
             tracing::info!("group {id} drops {count} offsets, expired or of deleted topics");
         }
         let mut erased = None;
-        if let Some(emptied) = machine.emptied().filter(|_| expiries.is_empty()) {
+        let (emptied, generation) = (machine.emptied(), machine.generation());
+        self.entry(id).leases.retain(|source, lease| {
+            match lease.until <= world.now {
+                true => changes.push(Change::Lock(*source, None)),
+                false => expiries.push(after(world.wall, lease.until.since(world.now))),
+            }
+            lease.until > world.now
+        });
+        if let Some(emptied) = emptied.filter(|_| expiries.is_empty()) {
             let end = after(emptied, retention.min(LINGER));
             if end <= world.wall {
                 changes.push(Change::Membership(None));
-                erased = Some(machine.generation());
+                erased = Some(generation);
             } else {
                 expiries.push(end);
             }

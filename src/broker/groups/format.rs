@@ -7,6 +7,7 @@
 //! |---|---|
 //! | a group's members | `0x80`, the group id |
 //! | an offset | `0x81`, the topic id (16), the partition (4, big-endian), the group id |
+//! | a lock | `0x82`, then as for an offset |
 //!
 //! Kafka's keys start with a small 16-bit version, so its tools skip these as of an unknown one.
 
@@ -21,6 +22,7 @@ use crate::cluster::TopicId;
 
 const MEMBERSHIP_KEY: u8 = 0x80;
 const OFFSET_KEY: u8 = 0x81;
+const LOCK_KEY: u8 = 0x82;
 
 /// Which of the topic's partitions holds a group. It is as much a part of the format as the keys.
 pub fn partition_of(group: &str, partitions: usize) -> i32 {
@@ -67,26 +69,29 @@ enum OffsetValue {
     },
 }
 
+#[derive(Archive, Serialize, Deserialize)]
+enum LockValue {
+    V1 { holder: String },
+}
+
 /// What one record says about its group. `None` deletes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Membership(Option<GroupRecord>),
     Offset(Source, Option<Commit>),
+    /// With the client id of its holder.
+    Lock(Source, Option<String>),
 }
 
 impl Change {
     pub fn key(&self, group: &str) -> Vec<u8> {
         match self {
             Self::Membership(_) => [&[MEMBERSHIP_KEY], group.as_bytes()].concat(),
-            Self::Offset(source, _) => {
+            Self::Offset(source, _) | Self::Lock(source, _) => {
+                let kind = if matches!(self, Self::Lock(..)) { LOCK_KEY } else { OFFSET_KEY };
                 let (topic, partition) = (source.topic().0, source.partition);
-                [
-                    &[OFFSET_KEY][..],
-                    &topic.to_be_bytes(),
-                    &partition.to_be_bytes(),
-                    group.as_bytes(),
-                ]
-                .concat()
+                [&[kind][..], &topic.to_be_bytes(), &partition.to_be_bytes(), group.as_bytes()]
+                    .concat()
             }
         }
     }
@@ -94,6 +99,7 @@ impl Change {
     pub fn value(&self) -> Option<Vec<u8>> {
         Some(match self {
             Self::Membership(record) => MembershipValue::V1(record.clone()?).encode(),
+            Self::Lock(_, holder) => LockValue::V1 { holder: holder.clone()? }.encode(),
             Self::Offset(_, commit) => {
                 let Commit { offset, term, metadata, time, expires } = commit.clone()?;
                 let metadata = metadata.to_string();
@@ -109,13 +115,18 @@ impl Change {
                 let value = value.map(MembershipValue::decode).transpose().ok()?;
                 (group, Self::Membership(value.map(|MembershipValue::V1(record)| record)))
             }
-            (&OFFSET_KEY, rest) => {
+            (&kind @ (OFFSET_KEY | LOCK_KEY), rest) => {
                 let (topic, rest) = rest.split_first_chunk()?;
                 let (partition, group) = rest.split_first_chunk()?;
                 let topic = TopicId(u128::from_be_bytes(*topic));
                 let source = Source::new(topic, i32::from_be_bytes(*partition));
-                let value = value.map(OffsetValue::decode).transpose().ok()?;
-                (group, Self::Offset(source, value.map(Commit::from)))
+                if kind == LOCK_KEY {
+                    let value = value.map(LockValue::decode).transpose().ok()?;
+                    (group, Self::Lock(source, value.map(|LockValue::V1 { holder }| holder)))
+                } else {
+                    let value = value.map(OffsetValue::decode).transpose().ok()?;
+                    (group, Self::Offset(source, value.map(Commit::from)))
+                }
             }
             _ => return None,
         };
@@ -147,7 +158,8 @@ mod tests {
         let source = Source::new(TopicId(9), 1);
         let (offset, term, time) = (Offset(5), Some(Term(2)), Timestamp(7));
         let commit = Commit { offset, term, metadata: "m".into(), time, expires: None };
-        for change in [Change::Offset(source, Some(commit)), Change::Membership(None)] {
+        let lock = Change::Lock(source, Some("client".into()));
+        for change in [Change::Offset(source, Some(commit)), Change::Membership(None), lock] {
             let (key, value) = (change.key("g"), change.value());
             assert_eq!(Change::decode(&key, value.as_deref()), Some(("g", change)));
             assert_eq!(Change::decode(&key, Some(b"junk")), None);

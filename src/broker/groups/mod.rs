@@ -2,8 +2,10 @@
 //! shard reaches it through the calls here.
 
 mod coordinator;
+mod detached;
 mod expiry;
 mod format;
+mod locks;
 mod machine;
 mod offsets;
 mod subscription;
@@ -17,7 +19,10 @@ use ringmq_io::sync::promise;
 use ringmq_record::NodeId;
 
 pub(super) use self::coordinator::Coordinator;
+pub use self::detached::{Advance, DETACHED};
 pub(super) use self::format::partition_of;
+pub use self::locks::LockRequest;
+pub(super) use self::machine::Shown;
 use self::machine::{Context, Group, Reply};
 pub use self::offsets::Named;
 use self::table::{Table, World};
@@ -173,6 +178,9 @@ impl Broker {
         check_id(group)?;
         self.create_offsets_topic().await?;
         let may_found = join.identity.member_id.is_empty();
+        if may_found && self.has_detached_members(group).await? {
+            return Err(GroupError::InconsistentProtocol);
+        }
         self.park(group, may_found, |machine, reply, context| machine.join(join, reply, context))
             .await
     }
@@ -228,6 +236,10 @@ impl Broker {
             check_id(group)?;
         }
         self.create_offsets_topic().await?;
+        let is_outsider = caller.as_ref().is_none_or(|caller| caller.generation.0 < 0);
+        if is_outsider && self.has_detached_members(group).await? {
+            return Err(GroupError::NotEmpty);
+        }
         self.at_group(group, move |table, group, partition, world| {
             Ok(table.commit(group, partition, caller.as_ref(), offsets, world)?.once_durable())
         })
@@ -264,6 +276,9 @@ impl Broker {
         partitions: Vec<Named>,
     ) -> Outcome<Vec<Outcome<()>>> {
         check_id(group)?;
+        if self.has_detached_members(group).await? {
+            return Err(GroupError::NotEmpty);
+        }
         self.at_group(group, |table, group, _, world| {
             Ok(table.delete_offsets(group, partitions, world.metadata)?.once_durable())
         })
@@ -272,12 +287,16 @@ impl Broker {
 
     /// Deletes a group without members, and its offsets.
     pub async fn delete_group(&self, group: &str) -> Outcome<()> {
+        if self.has_detached_members(group).await? {
+            return Err(GroupError::NotEmpty);
+        }
         self.at_group(group, |table, group, _, _| Ok(table.delete(group)?.once_durable())).await?;
-        tracing::info!("deleted group {}", machine::Shown(group));
+        tracing::info!("deleted group {}", Shown(group));
         Ok(())
     }
 
-    pub async fn describe_group(&self, group: &str) -> Outcome<GroupDescription> {
+    /// Without the members of a detached group.
+    pub(super) async fn describe_stored_group(&self, group: &str) -> Outcome<GroupDescription> {
         self.at_group(group, |table, group, _, _| {
             let entry = table.groups.get(group).ok_or(GroupError::UnknownGroup)?;
             Ok(ready(Ok(entry.machine.describe())))
@@ -287,7 +306,7 @@ impl Broker {
 
     /// Those that this node coordinates, in the order of their ids. Groups in a damaged partition make
     /// it fail rather than go missing.
-    pub async fn list_groups(&self) -> Outcome<Vec<GroupSummary>> {
+    pub(super) async fn list_stored_groups(&self) -> Outcome<Vec<GroupSummary>> {
         let list = |broker: &Broker| {
             let broker = broker.clone();
             async move {
@@ -303,6 +322,7 @@ impl Broker {
         let lists: Outcome<Vec<_>> = self.on_every_shard(list).await.into_iter().collect();
         let mut groups: Vec<_> = lists?.into_iter().flatten().collect();
         groups.sort_by(|a, b| a.id.cmp(&b.id));
+        self.count_detached_members(&mut groups).await;
         Ok(groups)
     }
 }

@@ -15,12 +15,17 @@ use crate::cluster::Metadata;
 pub type Named = (Arc<str>, i32);
 
 /// The outcome for each partition, which for those accepted depends on a write.
+#[derive(Default)]
 pub struct Verdicts {
     each: Vec<Result<(), GroupError>>,
     write: Option<Promised<Result<(), GroupError>>>,
 }
 
 impl Verdicts {
+    pub fn after(write: Option<Promised<Result<(), GroupError>>>) -> Self {
+        Self { each: Vec::new(), write }
+    }
+
     pub async fn once_durable(self) -> Result<Vec<Result<(), GroupError>>, GroupError> {
         if let Some(write) = self.write {
             write.await.unwrap_or(Err(GroupError::Unwritable))?;
@@ -60,7 +65,7 @@ impl Table {
         verdicts
     }
 
-    fn queue_commits(
+    pub(super) fn queue_commits(
         &mut self,
         id: &Arc<str>,
         offsets: Vec<NewOffset>,
@@ -150,6 +155,8 @@ impl Table {
         }
         let generation = Some(machine.generation());
         let changes = self.sources(&id).into_iter().map(|source| Change::Offset(source, None));
+        let locks = std::mem::take(&mut self.entry(&id).leases).into_keys();
+        let changes = changes.chain(locks.map(|source| Change::Lock(source, None)));
         let changes = changes.chain([Change::Membership(None)]).collect();
         Ok(Verdicts { each: Vec::new(), write: self.queue_deletion(&id, changes, generation) })
     }

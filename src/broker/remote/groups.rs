@@ -58,7 +58,7 @@ impl Errand for List {
     async fn run(self, broker: &Broker) -> Self::Answer {
         let count = broker.metadata().topic(OFFSETS_TOPIC).map_or(1, |it| it.partition_count());
         let before = broker.leading_statuses(&self.0).await;
-        let groups = match broker.list_groups().await {
+        let groups = match broker.list_stored_groups().await {
             Ok(groups) => groups,
             Err(error) => return self.0.iter().map(|_| Err(error.into())).collect(),
         };
@@ -104,7 +104,7 @@ impl Errand for Describe {
         let describe = async {
             // This comes first, as it makes sure that no other node has taken the group over.
             let offsets = broker.committed_offsets(&self.0).await?;
-            let group = broker.describe_group(&self.0).await?;
+            let group = broker.describe_stored_group(&self.0).await?;
             Ok(GroupReport {
                 state: group.state.name().to_owned(),
                 protocol_type: group.protocol_type.to_string(),
@@ -156,14 +156,14 @@ impl Errand for Delete {
 
 impl Broker {
     /// None while no group has ever existed.
-    async fn group_partitions(&self) -> Vec<PartitionKey> {
+    pub(super) async fn group_partitions(&self) -> Vec<PartitionKey> {
         if self.metadata().topic(OFFSETS_TOPIC).is_none() {
             self.fresh_metadata().await;
         }
         self.metadata().topic(OFFSETS_TOPIC).into_iter().flat_map(PartitionKey::all_of).collect()
     }
 
-    async fn ask_coordinator<T, E: Errand<Answer = Vec<Outcome<T>>>>(
+    pub(super) async fn ask_coordinator<T, E: Errand<Answer = Vec<Outcome<T>>>>(
         &self,
         group: &str,
         errand: impl Fn() -> E,

@@ -11,7 +11,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 use super::blob::Blob;
 use super::leaders::{FAILOVER_PATIENCE, faults, pick};
 use super::{Effect, Errand, Fault, FaultKind, Outcome, PartitionKey, Service};
-use crate::broker::{Broker, Fetch, Fetched, PartitionFetch};
+use crate::broker::{Broker, Fetch, Fetched, PartitionError, PartitionFetch};
 
 const MAX_WAIT: Duration = Duration::from_secs(10);
 /// What a waiting fetch holds for each partition, on its shard and on the owner's.
@@ -61,6 +61,41 @@ impl Errand for Read {
     }
 }
 
+/// What a partition holds, and its batches from some offset.
+#[derive(Archive, Serialize, Deserialize)]
+pub struct Glimpse {
+    pub start: Offset,
+    pub end: Offset,
+    /// `None` if the offset was out of range.
+    pub portion: Option<Portion>,
+}
+
+#[derive(Archive, Serialize, Deserialize)]
+pub(super) struct Peek {
+    cursor: Cursor,
+    max_bytes: usize,
+}
+
+impl Errand for Peek {
+    type Answer = Vec<Outcome<Glimpse>>;
+    const SERVICE: Service = Service::Peek;
+    const EFFECT: Effect = Effect::None;
+
+    async fn run(self, broker: &Broker) -> Self::Answer {
+        let fetch = plan(broker, &[self.cursor], self.max_bytes, Duration::ZERO);
+        let outcomes = broker.fetch(&fetch, pending()).await.0;
+        if let [Err(PartitionError::OutOfRange(_))] = outcomes[..] {
+            let statuses = broker.leading_statuses(&[self.cursor.0]).await;
+            return faults(statuses, |it| Glimpse { start: it.start, end: it.end, portion: None });
+        }
+        faults(outcomes, |Fetched { status, batches, .. }| {
+            let parts = batches.parts.into_iter().map(Blob).collect();
+            let portion = Some(Portion { parts, next: batches.next });
+            Glimpse { start: status.start, end: status.end, portion }
+        })
+    }
+}
+
 #[derive(Archive, Serialize, Deserialize)]
 pub(super) struct Watch {
     cursors: Vec<Cursor>,
@@ -96,6 +131,16 @@ impl Broker {
             max_bytes: max_bytes / nodes,
         };
         self.ask_leaders(&keys, FAILOVER_PATIENCE, read).await
+    }
+
+    pub(in crate::broker) async fn peek_anywhere(
+        &self,
+        key: PartitionKey,
+        from: Offset,
+        max_bytes: usize,
+    ) -> Outcome<Glimpse> {
+        let peek = |_: &[usize], _| Peek { cursor: (key, from), max_bytes };
+        self.ask_leaders(&[key], FAILOVER_PATIENCE, peek).await.remove(0)
     }
 
     /// Waits, for ten seconds at most, until a read may give something new: records, or an error.

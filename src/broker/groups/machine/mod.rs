@@ -24,9 +24,10 @@ use self::damper::Strikes;
 use self::member::Member;
 use super::format::GroupRecord;
 use super::{
-    Caller, Generation, GroupDescription, GroupError, GroupState, Identity, Joined,
+    Caller, DETACHED, Generation, GroupDescription, GroupError, GroupState, Identity, Joined,
     MemberDescription, subscription,
 };
+use crate::broker::commits::after;
 use crate::config::Settings;
 
 /// What an offered id or a join that is held back counts for, beyond the id.
@@ -163,6 +164,24 @@ impl Group {
     /// When its last member went, if it has had any and has none now.
     pub fn emptied(&self) -> Option<Timestamp> {
         self.emptied
+    }
+
+    /// Whether its members are kept elsewhere.
+    pub fn is_detached(&self) -> bool {
+        &*self.protocol_type == DETACHED && self.members.is_empty()
+    }
+
+    /// Notes that it has detached members. It counts as emptied when that was last stored, which is
+    /// once an `interval`, so its offsets last as long as they do.
+    pub fn attend(&mut self, wall: Timestamp, interval: Duration) -> Result<(), GroupError> {
+        if self.phase != Phase::Empty {
+            return Err(GroupError::NotEmpty);
+        }
+        if !self.is_detached() || self.emptied.is_none_or(|last| after(last, interval) <= wall) {
+            (self.protocol_type, self.protocol) = (DETACHED.into(), String::new());
+            (self.emptied, self.is_unsaved) = (Some(wall), true);
+        }
+        Ok(())
     }
 
     /// Whether it holds nothing that a new group would not.

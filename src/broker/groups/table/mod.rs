@@ -1,6 +1,6 @@
 //! One shard's groups, their offsets, their deadlines and their unwritten changes. No I/O.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,9 +9,10 @@ use ringmq_io::sync::{Budget, Permit};
 use ringmq_record::Timestamp;
 
 use super::format::Change;
+use super::locks::Lease;
 use super::machine::{Context, Group, Reply, Shown};
 use super::{Generation, GroupError, GroupSummary};
-use crate::broker::commits::Commits;
+use crate::broker::commits::{Commits, Source};
 use crate::cluster::Metadata;
 use crate::config::Settings;
 
@@ -34,6 +35,8 @@ pub struct World<'a> {
 
 pub struct Entry {
     pub machine: Group,
+    /// Ahead of their records, as the machine is.
+    pub leases: BTreeMap<Source, Lease>,
     /// Of the offsets topic.
     pub partition: i32,
     /// When to look for offsets that have expired.
@@ -46,6 +49,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    fn is_blank(&self) -> bool {
+        self.machine.is_blank() && self.leases.is_empty()
+    }
+
     pub fn review_by(&mut self, latest: Moment) {
         self.review = Some(self.review.map_or(latest, |review| review.min(latest)));
     }
@@ -120,8 +127,9 @@ impl Table {
 
     fn add(&mut self, group: &str, partition: i32) -> Arc<str> {
         let (id, memory) = (Arc::from(group), self.budget.overdraw(GROUP_BYTES + group.len()));
-        let machine = Group::default();
-        let entry = Entry { machine, partition, review: None, writes: 0, due: None, memory };
+        let (machine, leases) = Default::default();
+        let entry =
+            Entry { machine, leases, partition, review: None, writes: 0, due: None, memory };
         self.groups.insert(Arc::clone(&id), entry);
         id
     }
@@ -164,10 +172,11 @@ impl Table {
             self.write(id, vec![Change::Membership(Some(record))], Purpose::Membership);
         }
         let Some(entry) = self.groups.get_mut(id) else { return };
-        entry.memory.resize(GROUP_BYTES + id.len() + entry.machine.bytes());
+        let leases: usize = entry.leases.values().map(Lease::bytes).sum();
+        entry.memory.resize(GROUP_BYTES + id.len() + entry.machine.bytes() + leases);
         // An expiry that followed an unfinished commit into the log would undo it.
         let is_idle = entry.writes == 0;
-        let is_void = is_idle && entry.machine.is_blank() && self.commits.of(id).next().is_none();
+        let is_void = is_idle && entry.is_blank() && self.commits.of(id).next().is_none();
         let review = entry.review.filter(|_| is_idle && !is_void);
         let due = entry.machine.next_deadline().into_iter().chain(review).min();
         if due != entry.due {
@@ -206,6 +215,11 @@ impl Table {
             let done = count.min(write.changes.len());
             count -= done;
             for change in write.changes.drain(..done).filter(|_| outcome.is_ok()) {
+                if let Change::Lock(source, holder) = &change
+                    && let Some(lease) = self.entry(&write.group).leases.get_mut(source)
+                {
+                    lease.is_stored = holder.as_ref() == Some(&lease.holder);
+                }
                 // The machine is ahead of its records.
                 if let Change::Offset(source, commit) = change {
                     if let Some(commit) = &commit {
@@ -253,8 +267,12 @@ impl Table {
                 self.entry(&id).machine = restored.unwrap_or_default();
             }
             Change::Offset(source, commit) => self.commits.set(&id, source, commit),
+            Change::Lock(source, Some(holder)) => {
+                self.entry(&id).leases.insert(source, Lease::new(holder, now, true));
+            }
+            Change::Lock(source, None) => drop(self.entry(&id).leases.remove(&source)),
         }
-        if self.entry(&id).machine.is_blank() && self.commits.of(&id).next().is_none() {
+        if self.entry(&id).is_blank() && self.commits.of(&id).next().is_none() {
             self.groups.remove(&id);
         }
     }
@@ -269,7 +287,7 @@ impl Table {
                 entry.machine.renew_sessions(now);
                 entry.review_by(now);
             } else {
-                entry.machine = Group::default();
+                (entry.machine, entry.leases) = Default::default();
                 for source in self.commits.of(&id).map(|(source, _)| source).collect::<Vec<_>>() {
                     self.commits.set(&id, source, None);
                 }

@@ -60,3 +60,46 @@ fn idle_groups_are_never_due_and_leave_nothing_behind() {
     assert!(table.groups.is_empty() && table.next_deadline().is_none());
     assert_eq!(table.budget.available(), table.budget.capacity());
 }
+
+#[test]
+fn a_detached_group_lasts_while_it_is_attended_and_its_leases_do_not() {
+    let (settings, metadata) = (Settings::default(), Metadata::default());
+    let at = |seconds: u64| World {
+        settings: &settings,
+        metadata: &metadata,
+        now: Moment(Duration::from_secs(seconds)),
+        wall: Timestamp(1000 * seconds as i64),
+        random: 0,
+    };
+    // Gives the number of records that were written.
+    let run = |table: &mut Table, world| {
+        let mut records = 0;
+        loop {
+            while table.tick(world) {}
+            let writes = table.queues.get(&0).into_iter().flatten();
+            match writes.map(|write| write.changes.len()).sum::<usize>() {
+                0 => return records,
+                changes => {
+                    table.written(0, changes, Ok(()), world);
+                    records += changes;
+                }
+            }
+        }
+    };
+    let (mut table, source) = (Table::new(1 << 20), Source::new(crate::cluster::TopicId(1), 0));
+    table.replay("g", 0, Change::Lock(source, Some("client".into())), Moment::default());
+    table.end_replay(0, true, Moment::default());
+    let mut records = 0;
+    for seconds in (0..3600).step_by(30) {
+        let id = table.attend("g", 0, at(seconds)).unwrap();
+        table.settle(&id);
+        records += run(&mut table, at(seconds));
+        assert!(table.groups["g"].machine.is_detached());
+        assert_eq!(table.groups["g"].leases.is_empty(), seconds >= 60);
+    }
+    // One every four minutes, and the end of the lease.
+    assert_eq!(records, 15 + 1);
+    run(&mut table, at(4200));
+    assert!(table.groups.is_empty() && table.next_deadline().is_none());
+    assert_eq!(table.budget.available(), table.budget.capacity());
+}

@@ -1,0 +1,240 @@
+//! Heartbeats, leaving, and the list of a group's members.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use ringmq_io::sync::promise;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Request;
+use super::pull::compile;
+use crate::broker::groups::{Advance, MAX_ID_BYTES};
+use crate::broker::presence::{Client, Heartbeat, Sought, Subscription, Terms};
+use crate::broker::remote::{Fault, FaultKind};
+use crate::rocketmq::codes::{Refusal, Status};
+use crate::rocketmq::command::Command;
+use crate::rocketmq::session::Responder;
+use crate::rocketmq::topics::{RETRY_PREFIX, check_group_name};
+use crate::rocketmq::{Outcome, RocketMq, json};
+
+/// Earlier push consumers, and Go's, take a reset of offsets as a request of its own.
+const FIRST_VERSION_5: i32 = 412;
+/// A client sends its heartbeats one after another, so none waits long for its groups to be stored.
+const FOUNDING_PATIENCE: Duration = Duration::from_millis(1500);
+const MAX_GROUPS: usize = 1024;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct HeartbeatData {
+    #[serde(rename = "clientID")]
+    client_id: String,
+    producer_data_set: Option<Vec<ProducerData>>,
+    consumer_data_set: Option<Vec<ConsumerData>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ProducerData {
+    group_name: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ConsumerData {
+    group_name: String,
+    #[serde(default)]
+    consume_type: Choice,
+    #[serde(default)]
+    message_model: Choice,
+    #[serde(default)]
+    consume_from_where: Choice,
+    subscription_data_set: Option<Vec<SubscriptionData>>,
+}
+
+/// A value of one of Java's enums, which C++ clients send by number.
+#[derive(Default, Deserialize)]
+struct Choice(serde_json::Value);
+
+impl Choice {
+    fn among(&self, names: &[&'static str]) -> Option<&'static str> {
+        let is_it = |&(number, name): &(u64, &&str)| {
+            self.0.as_u64() == Some(number)
+                || self.0.as_str().is_some_and(|it| it.eq_ignore_ascii_case(name))
+        };
+        (0..).zip(names).find(is_it).map(|(_, name)| *name)
+    }
+}
+
+pub const PULL: &str = "CONSUME_ACTIVELY";
+pub const PUSH: &str = "CONSUME_PASSIVELY";
+pub const BROADCASTING: &str = "BROADCASTING";
+pub const CLUSTERING: &str = "CLUSTERING";
+pub const FROM_TIME: &str = "CONSUME_FROM_TIMESTAMP";
+const STARTS: [&str; 6] = [
+    "CONSUME_FROM_LAST_OFFSET",
+    "CONSUME_FROM_LAST_OFFSET_AND_FROM_MIN_WHEN_BOOT_FIRST",
+    "CONSUME_FROM_MIN_OFFSET",
+    "CONSUME_FROM_MAX_OFFSET",
+    "CONSUME_FROM_FIRST_OFFSET",
+    FROM_TIME,
+];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SubscriptionData {
+    topic: String,
+    sub_string: Option<String>,
+    expression_type: Option<String>,
+    #[serde(default)]
+    sub_version: serde_json::Value,
+}
+
+/// Whether an `expressionType` is SQL92.
+pub(super) fn is_sql(kind: Option<&str>) -> Result<bool, Refusal> {
+    match kind {
+        None | Some("" | "TAG") => Ok(false),
+        Some("SQL92") => Ok(true),
+        Some(other) => Err(Refusal::new(
+            Status::SUBSCRIPTION_PARSE_FAILED,
+            format!("the expression type {other:?} is neither TAG nor SQL92"),
+        )),
+    }
+}
+
+impl SubscriptionData {
+    fn read(self) -> Result<Subscription, Refusal> {
+        let version = self.sub_version.as_i64().or_else(|| self.sub_version.as_str()?.parse().ok());
+        Ok(Subscription {
+            is_sql: is_sql(self.expression_type.as_deref())?,
+            topic: self.topic,
+            expression: self.sub_string.unwrap_or_default(),
+            version: version.unwrap_or(0),
+        })
+    }
+}
+
+impl ConsumerData {
+    fn read(self, version: i32) -> Result<(String, Terms), Refusal> {
+        let subscriptions = self.subscription_data_set.into_iter().flatten();
+        let mut subscriptions: Vec<_> =
+            subscriptions.map(SubscriptionData::read).collect::<Result<_, _>>()?;
+        subscriptions.sort_by(|a, b| a.topic.cmp(&b.topic));
+        let is_push = self.consume_type.among(&[PULL, PUSH]) == Some(PUSH);
+        let is_broadcast = self.message_model.among(&[BROADCASTING]).is_some();
+        let terms = Terms {
+            is_push,
+            is_broadcast,
+            is_told_of_resets: is_push && (is_broadcast || version < FIRST_VERSION_5),
+            start: self.consume_from_where.among(&STARTS).unwrap_or(STARTS[0]).to_owned(),
+            subscriptions,
+        };
+        Ok((self.group_name, terms))
+    }
+}
+
+/// Gives the groups that it consumes in, and how many retry queues each has.
+fn register(front: &RocketMq, request: &Request) -> Result<Vec<(String, i32)>, Refusal> {
+    let Request { command, session, .. } = request;
+    let data: HeartbeatData = json::decode(&command.body)?;
+    let (producers, consumers) =
+        (data.producer_data_set.unwrap_or_default(), data.consumer_data_set.unwrap_or_default());
+    if !(1..=MAX_ID_BYTES).contains(&data.client_id.len()) || consumers.len() > MAX_GROUPS {
+        let remark = format!(
+            "a client must have an id of 1 to {MAX_ID_BYTES} bytes, and at most {MAX_GROUPS} consumer groups"
+        );
+        return Err(Refusal::new(Status::INVALID_PARAMETER, remark));
+    }
+    let (mut consuming, mut groups) = (Vec::new(), Vec::new());
+    for consumer in consumers {
+        check_group_name(&consumer.group_name)?;
+        // The client's other groups go on. This one's pulls are told why it does not.
+        if let Ok(settings) = front.group_settings(&consumer.group_name) {
+            groups.push((consumer.group_name.clone(), settings.retry_queues));
+            consuming.push(consumer.read(command.version)?);
+        }
+    }
+    let (language, version) = (command.language.to_owned(), command.version);
+    let client = Client { id: data.client_id, language, version, ..session.client() };
+    let producing = producers.into_iter().map(|producer| producer.group_name).collect();
+    let changed = front.hear(session, Heartbeat { client, producing, consuming });
+    changed.map_err(Fault::from)?.iter().for_each(|group| front.broker.announce(group));
+    Ok(groups)
+}
+
+/// Makes the group known to tools, and keeps its offsets from expiring.
+async fn keep_group(front: &RocketMq, group: &str, retry_queues: i32) {
+    let broker = &front.broker;
+    if retry_queues > 0
+        && let Err(refusal) =
+            front.ensure_topic(&format!("{RETRY_PREFIX}{group}"), retry_queues).await
+    {
+        broker.warn_of_group(group, &format!("its retry topic is not created: {}", refusal.remark));
+    }
+    match broker.advance_anywhere(group, Advance::Member, &[]).await {
+        Err(fault) if fault.kind == FaultKind::GroupActive => {
+            broker.warn_of_group(group, "both Kafka's and RocketMQ's consumers are using it");
+        }
+        // The next heartbeat tries again.
+        _ => {}
+    }
+}
+
+pub async fn heartbeat(front: &Rc<RocketMq>, request: Request, responder: Responder) {
+    let groups = match register(front, &request) {
+        Ok(groups) if groups.is_empty() => return responder.answer(Ok(Command::success())),
+        Ok(groups) => groups,
+        Err(refusal) => return responder.answer(Err(refusal)),
+    };
+    let (io, keeper, (done, kept)) = (front.broker.io().clone(), front.clone(), promise());
+    front.broker.io().spawn(async move {
+        join_all(groups.iter().map(|(group, queues)| keep_group(&keeper, group, *queues))).await;
+        drop(request);
+        done.keep(());
+    });
+    front.broker.io().spawn(async move {
+        io.before(io.now() + FOUNDING_PATIENCE, kept).await;
+        responder.answer(Ok(Command::success()));
+    });
+}
+
+pub async fn unregister(front: Rc<RocketMq>, request: Request) -> Outcome {
+    let fields = &request.command.fields;
+    let consuming = fields.get("consumerGroup");
+    if let Some(group) = consuming {
+        // Its last commits were one-way, and it exits once it has this answer.
+        front.broker.flush_commits(group).await;
+    }
+    front.broker.withdraw(request.session.line(), fields.get("producerGroup"), consuming);
+    Ok(Command::success())
+}
+
+pub async fn check_subscription(_: Rc<RocketMq>, request: Request) -> Outcome {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Body {
+        subscription_data: Option<SubscriptionData>,
+    }
+    if let Some(data) = json::decode::<Body>(&request.command.body)?.subscription_data {
+        let subscription = data.read()?;
+        compile(subscription.is_sql, &subscription.expression)?;
+    }
+    Ok(Command::success())
+}
+
+/// On an error a client keeps the queues that it has, which is better than to divide them by half a
+/// list.
+pub async fn members(front: Rc<RocketMq>, request: Request) -> Outcome {
+    let group = request.command.fields.text("consumerGroup")?;
+    let census = front.broker.census(Sought::MemberIds(group.to_owned())).await;
+    let ids: Vec<_> = census.clients().map(|connections| &connections[0].client.id).collect();
+    let remark = match census.silent {
+        Some(node) => format!("node {node} has not said which consumers it has"),
+        None if ids.is_empty() => format!("no consumer for this group, {group:?}"),
+        None => {
+            return Ok(Command::success().with_body(json::encode(&json!({"consumerIdList": ids}))));
+        }
+    };
+    Err(Refusal::new(Status::SYSTEM_ERROR, remark))
+}
