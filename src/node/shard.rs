@@ -140,6 +140,7 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
                     registration.stop().await;
                 }
                 broker.leave().await;
+                broker.outlast_relays().await;
             }
             Order::Drain => connections.drain(DRAIN_PATIENCE).await,
             Order::Stop => broker.stop().await,

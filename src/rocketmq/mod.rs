@@ -3,18 +3,15 @@
 
 mod api;
 mod clients;
-mod codes;
-mod command;
-mod json;
+pub mod codes;
+pub mod command;
+pub mod json;
 mod locator;
-mod message;
+pub mod message;
 mod registration;
 mod session;
 mod store;
 mod topics;
-
-#[cfg(test)]
-mod tests;
 
 use std::cell::Cell;
 use std::net::SocketAddr;

@@ -30,6 +30,7 @@ const MAX_CALLS: usize = 256;
 const REQUEST_OVERHEAD_BYTES: usize = 2048;
 /// A shorter body is cheaper to copy than to send as a part of its own.
 const MIN_SEPARATE_BYTES: usize = 4096;
+const USUAL_HEAD_BYTES: usize = 512;
 
 /// Tells a shard's sessions apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -107,6 +108,7 @@ impl Session {
         }
         let Outgoing { parts, tail, bytes, .. } = &mut *self.outgoing.borrow_mut();
         let before = tail.len();
+        tail.reserve(USUAL_HEAD_BYTES);
         command.encode_head(tail);
         let length = tail.len() - before + command.body.len();
         if command.body.len() < MIN_SEPARATE_BYTES {

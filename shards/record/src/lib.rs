@@ -29,7 +29,7 @@ pub use excerpt::{Excerpt, Excerption};
 pub use format::{BATCH_HEADER_BYTES, BatchHeader, Split, place, split};
 pub use ids::*;
 pub use inflate::MAX_DECODER_BYTES;
-pub use keys::{KeyScan, Keyed};
+pub use keys::{Aliases, KeyScan, Keyed};
 pub use search::{Search, TimeSearch};
 pub use walk::{DELAY_HEADER, DELIVER_AT_HEADER};
 pub use unpack::{Packing, Unpacker};

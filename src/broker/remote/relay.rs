@@ -19,12 +19,16 @@ use super::blob::Blob;
 use super::leaders::{FAILOVER_PATIENCE, is_open};
 use super::{Effect, Fault, FaultKind, Outcome, PartitionKey};
 use crate::broker::Broker;
+use crate::cluster::{Group, Metadata, Topic};
 
 /// Readers get whole batches, and RocketMQ's ask for about this much.
 const MAX_MERGED_BYTES: usize = 32 << 10;
 /// Each call takes a link. With more to ship, calls grow larger.
 const MAX_CALLS_TO_A_NODE: usize = 4;
 const RETRY: Duration = Duration::from_millis(10);
+/// How long a node that stops waits for the metadata to name its heirs, and then for others to read it.
+const HEIRS_PATIENCE: Duration = Duration::from_millis(500);
+const LINGER: Duration = Duration::from_millis(50);
 
 /// Records that are stored together, or not at all.
 pub trait Cargo {
@@ -269,5 +273,25 @@ impl Relay {
             self.ready.borrow_mut().push(key);
             self.wake();
         }
+    }
+}
+
+impl Broker {
+    /// For a node that has handed over, and is about to stop. Relays ship to it until their metadata
+    /// says otherwise, and could not tell what became of a shipment that its end cut off.
+    pub async fn outlast_relays(&self) {
+        let is_relayed = |topic: &&Topic| topic.number(0).is_some();
+        if self.metadata().is_alone() || !self.metadata().topics().any(|topic| is_relayed(&topic)) {
+            return;
+        }
+        let awaits_heir = |group: &Group| {
+            group.leader_node() == Some(self.node_id()) && group.settled.voters().count() > 1
+        };
+        let has_heirs = |metadata: &Metadata| {
+            let mut partitions = metadata.topics().filter(is_relayed).flat_map(Topic::partitions);
+            !partitions.any(|partition| awaits_heir(&partition.group))
+        };
+        self.io().before(self.io().now() + HEIRS_PATIENCE, self.until_metadata(has_heirs)).await;
+        self.io().sleep(LINGER).await;
     }
 }

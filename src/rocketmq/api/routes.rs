@@ -123,10 +123,10 @@ mod tests {
     #[test]
     fn neighbouring_clients_spread_evenly_over_the_nodes() {
         let mut clients = [0; 3];
-        for host in 0..3000 {
-            let client = IpAddr::V4((0x0A00_0000 + host).into());
-            let entry = (0..3).max_by_key(|at| score(client, NodeId(*at as i32 + 1)));
-            clients[entry.unwrap_or(0usize)] += 1;
+        for host in 0..3000u32 {
+            let client = IpAddr::from((0x0A00_0000 + host).to_be_bytes());
+            let entry = (0..3usize).max_by_key(|at| score(client, NodeId(*at as i32 + 1)));
+            clients[entry.unwrap()] += 1;
         }
         assert!(clients.iter().all(|count| (900..1100).contains(count)), "{clients:?}");
     }

@@ -229,7 +229,15 @@ fn any_node_takes_sends_and_replies_and_leaders_move_without_a_failure() {
     cluster.settle();
     cluster.stop(entry, Stop::Kill);
     let mut broker = cluster[third].remoting();
-    (0..3).for_each(|queue| drop(broker.send(&topic.name, queue, &Message::new("in an election"))));
+    for queue in 0..3 {
+        let request = Command::send(&topic.name, queue, &Message::new("in an election"));
+        let response = broker.call(request.clone());
+        // The kernel closes a dead node's links a moment later, and a call on one has no known outcome.
+        if response.code != 0 {
+            response.assert_refused(1, &["may or may not"]);
+            broker.call(request).ok();
+        }
+    }
     let heir = wait_for("routes without the dead node", || {
         Some(addresses(&cluster, second)).filter(|it| it.as_object().unwrap().len() == 3)
     });
