@@ -65,7 +65,6 @@ final class Holding {
     stage.createTopic(1);
     Set<String> checked = ConcurrentHashMap.newKeySet();
     var producer = new TransactionMQProducer("transactions-" + stage.group);
-    producer.setHeartbeatBrokerInterval(1000);
     producer.setTransactionListener(
         new TransactionListener() {
           @Override

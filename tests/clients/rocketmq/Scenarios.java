@@ -19,6 +19,8 @@ final class Scenarios {
 
   public static void main(String[] arguments) throws InterruptedException {
     configureClients();
+    // On a busy machine 5.x skips its first rebalance, and would try again only after 20 s.
+    System.setProperty("rocketmq.client.rebalance.waitInterval", "3000");
     Map<String, Scenario> all = new LinkedHashMap<>();
     all.put("quick-start", Sending::quickStart);
     all.put("sends", Sending::everyWay);
@@ -59,6 +61,8 @@ final class Scenarios {
   /** Logs and local offsets go under $HOME. */
   static void configureClients() {
     System.setProperty("user.home", System.getenv("HOME"));
+    // mqadmin's jar would otherwise turn the 5.x client's log off.
+    System.setProperty("rmq.logback.configurationFile", "rmq.client.logback.xml");
     System.setProperty("rocketmq.log.level", "WARN");
     System.setProperty("rocketmq.client.logLevel", "WARN");
   }

@@ -93,6 +93,7 @@ final class Stage implements AutoCloseable {
     client.setNamesrvAddr(nameServer);
     client.setInstanceName(RUN + "-" + CLIENTS.incrementAndGet());
     client.setPollNameServerInterval(2000);
+    client.setHeartbeatBrokerInterval(2000);
     client.setMqClientApiTimeout((int) PATIENCE_MS);
   }
 

@@ -14,7 +14,10 @@
       <exclusions>
         <exclusion><groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-rocksdb</artifactId></exclusion>
         <exclusion><groupId>io.grpc</groupId><artifactId>*</artifactId></exclusion>
-        <exclusion><groupId>io.opentelemetry</groupId><artifactId>*</artifactId></exclusion>
+        <exclusion><groupId>io.opentelemetry</groupId><artifactId>opentelemetry-exporter-otlp</artifactId></exclusion>
+        <exclusion><groupId>io.opentelemetry</groupId><artifactId>opentelemetry-exporter-prometheus</artifactId></exclusion>
+        <exclusion><groupId>io.opentelemetry</groupId><artifactId>opentelemetry-exporter-logging</artifactId></exclusion>
+        <exclusion><groupId>io.opentelemetry</groupId><artifactId>opentelemetry-exporter-logging-otlp</artifactId></exclusion>
         <exclusion><groupId>com.squareup.okio</groupId><artifactId>*</artifactId></exclusion>
       </exclusions>
     </dependency>
@@ -25,7 +28,10 @@
       <exclusions>
         <exclusion><groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-rocksdb</artifactId></exclusion>
         <exclusion><groupId>io.grpc</groupId><artifactId>*</artifactId></exclusion>
-        <exclusion><groupId>io.opentelemetry</groupId><artifactId>*</artifactId></exclusion>
+        <exclusion><groupId>io.opentelemetry</groupId><artifactId>opentelemetry-exporter-otlp</artifactId></exclusion>
+        <exclusion><groupId>io.opentelemetry</groupId><artifactId>opentelemetry-exporter-prometheus</artifactId></exclusion>
+        <exclusion><groupId>io.opentelemetry</groupId><artifactId>opentelemetry-exporter-logging</artifactId></exclusion>
+        <exclusion><groupId>io.opentelemetry</groupId><artifactId>opentelemetry-exporter-logging-otlp</artifactId></exclusion>
         <exclusion><groupId>com.squareup.okio</groupId><artifactId>*</artifactId></exclusion>
         <exclusion><groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-proto</artifactId></exclusion>
         <exclusion><groupId>com.google.protobuf</groupId><artifactId>*</artifactId></exclusion>
