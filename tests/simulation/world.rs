@@ -66,6 +66,10 @@ pub struct World {
 pub fn run(seed: u64) -> Outcome {
     let mut world = World::new(seed);
     world.found();
+    // They double the cost of a seed.
+    if seed.is_multiple_of(4) {
+        world.hold_messages();
+    }
     for _ in 0..FAULTS {
         let pause = Duration::from_millis(1 << world.random.u32(3..11));
         world.run_until(pause, |_| false);
@@ -215,9 +219,6 @@ impl World {
             self.clients.model.borrow_mut().partitions.push(partition);
             self.clients.spawn(|clients| clients.produce(at));
         }
-        self.create(topic(holding::TOPIC, None, &[]));
-        self.clients.spawn(Clients::produce_delayed);
-        self.clients.spawn(Clients::hold_messages);
         self.clients.spawn(|clients| clients.produce_carelessly(0));
         self.clients.spawn(Clients::consume);
         self.clients.spawn(Clients::consume);
@@ -226,6 +227,12 @@ impl World {
             self.run_until(Duration::from_millis(700), |_| false);
             (0..2).for_each(|_| self.add_node().start());
         }
+    }
+
+    fn hold_messages(&self) {
+        self.create(NewTopic { name: holding::TOPIC.to_owned(), ..NewTopic::default() });
+        self.clients.spawn(Clients::produce_delayed);
+        self.clients.spawn(Clients::hold_messages);
     }
 
     fn create(&self, topic: NewTopic) {
@@ -308,11 +315,13 @@ impl World {
         self.nodes().iter().for_each(|node| self.mend(node));
         self.clients.are_ending.set(true);
         self.demand("acknowledge every record", |world| world.clients.unfinished.get() == 0);
-        // No clock is then behind a time that any has shown.
-        let lead = 2 * self.clients.model.borrow().clock_jumps;
-        self.nodes().iter().for_each(|node| node.machine.shift_clock(lead));
-        self.clients.spawn(Clients::await_held_messages);
-        self.demand("release every held message", |world| world.clients.unfinished.get() == 0);
+        if !self.clients.model.borrow().held.is_empty() {
+            // No clock is then behind a time that any has shown.
+            let lead = 2 * self.clients.model.borrow().clock_jumps;
+            self.nodes().iter().for_each(|node| node.machine.shift_clock(lead));
+            self.clients.spawn(Clients::await_held_messages);
+            self.demand("release every held message", |world| world.clients.unfinished.get() == 0);
+        }
         self.demand("bring every replica in sync", Self::is_healthy);
     }
 

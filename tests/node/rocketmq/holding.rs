@@ -46,7 +46,7 @@ fn with_header(value: &str, name: &'static str, millis: impl ToString) -> Record
 #[test]
 fn held_messages_are_released_once_and_on_time() {
     let mut node = hasty(Node::options()).set("rocketmq.transaction.check.max", 3).start();
-    delays_and_timers_fire_in_order(&mut node.remoting());
+    delays_and_timers_fire(&mut node.remoting());
     the_first_decision_stands(&mut node.remoting());
     an_undecided_message_is_checked_and_then_set_aside(&mut node.remoting());
     kafka_records_wait_by_a_header(&node);
@@ -61,9 +61,11 @@ fn held_messages_are_released_once_and_on_time() {
     assert_eq!(client.wait_for_messages("late", 0, 6)[5].text(), "last");
 }
 
-fn delays_and_timers_fire_in_order(client: &mut Remoting) {
+fn delays_and_timers_fire(client: &mut Remoting) {
     let distant = Message::new("recalled").with("TIMER_DELAY_MS", YEAR_MS).with("UNIQ_KEY", "K");
     let distant = client.send("late", 0, &distant);
+    let shown = client.call(Command::new(33).with("offset", distant.physical_offset())).ok();
+    assert_eq!(shown.texts(), ["recalled"]);
     assert_eq!(client.call(recall("late", &distant)).ok().text("msgId"), "K");
     client.send("other", 0, &Message::new("plain"));
     client.call(recall("other", &distant)).assert_refused(ILLEGAL_OPERATION, &["another topic"]);
@@ -71,6 +73,11 @@ fn delays_and_timers_fire_in_order(client: &mut Remoting) {
     client.call(forged).assert_refused(ILLEGAL_OPERATION, &["invalid"]);
     let illegal = Command::send("late", 0, &Message::new("x").with("TIMER_DELAY_MS", "soon"));
     client.call(illegal).assert_refused(13, &["TIMER_DELAY_MS", "soon"]);
+
+    let soon = Message::new("recalled").with("TIMER_DELAY_MS", 900);
+    let soon = client.send("recalls", 0, &soon);
+    // On a stalled machine it may be too late.
+    let is_recalled = client.call(recall("recalls", &soon)).code == 0;
 
     let began = now_ms();
     let asked = [
@@ -83,12 +90,19 @@ fn delays_and_timers_fire_in_order(client: &mut Remoting) {
     let send =
         |&(body, name, value, _)| client.send("late", 0, &Message::new(body).with(name, value));
     let sent: Vec<_> = asked.iter().map(send).collect();
-    for (at, (body, .., least)) in asked.into_iter().enumerate() {
-        let message = client.wait_for_messages("late", 0, at + 1).remove(at);
-        assert_eq!((&message.text()[..], message.property("DELAY")), (body, None));
-        assert!(now_ms().min(message.store_time) >= began + least, "{body} is early");
+    let mut seen = BTreeSet::new();
+    while seen.len() < asked.len() {
+        for message in client.wait_for_messages("late", 0, seen.len() + 1).split_off(seen.len()) {
+            let (body, .., least) = asked.iter().find(|it| it.0 == message.text()).unwrap();
+            assert!(now_ms().min(message.store_time) >= began + least, "{body} is early");
+            assert_eq!(message.property("DELAY"), None);
+            assert!(seen.insert(body), "{body} came twice");
+        }
     }
     client.call(recall("late", &sent[2])).assert_refused(ILLEGAL_OPERATION, &["already due"]);
+    client.send("recalls", 0, &Message::new("after").with("DELAY", 1));
+    let first = client.wait_for_messages("recalls", 0, 1).remove(0).text();
+    assert_eq!(first, if is_recalled { "after" } else { "recalled" });
 }
 
 fn the_first_decision_stands(client: &mut Remoting) {
@@ -139,6 +153,9 @@ fn kafka_records_wait_by_a_header(node: &Node) {
     assert_code!(client.try_produce(&topic, 0, bad.encode()).error_code, InvalidRecord);
     let reserved = Batch::of(["refused"]).sent_by(i64::MAX, 0, 0);
     assert_code!(client.try_produce(&topic, 0, reserved.encode()).error_code, InvalidRecord);
+    let doomed = client.new_topic(1);
+    client.produce(&doomed, 0, &Batch::new(vec![with_header("doomed", "ringmq.delay.ms", 150)]));
+    client.delete(&doomed);
     let last = Batch::new(vec![with_header("last", "ringmq.delay.ms", 200)]);
     client.produce(&topic, 0, &last.sent_by(producer, 0, 3));
 
@@ -168,6 +185,13 @@ fn killing_the_holder_loses_nothing_and_repeats_nothing() {
     let asked = half("checked").with("CHECK_IMMUNITY_TIME_IN_SECONDS", 1);
     client.send(name, 0, &asked);
 
+    // More than may queue for a destination, which is then out of reach.
+    let lonely = cluster.new_topic_on(&[&[victim]], &[]);
+    let stranded: Vec<_> = (0..3000).map(|number| number.to_string()).collect();
+    let stranded_due = now_ms() + 1000;
+    let delayed = stranded.iter().map(|it| with_header(it, "ringmq.deliver.at", stranded_due));
+    cluster.produce(&lonely, 0, &Batch::new(delayed.collect()));
+
     let first_due = now_ms() + 300;
     let timer = |number: i64| {
         let message =
@@ -191,7 +215,7 @@ fn killing_the_holder_loses_nothing_and_repeats_nothing() {
     assert_eq!(decide(end(dropped, COMMIT)), ILLEGAL_OPERATION);
     decide(end(client.request(39).field("commitLogOffset"), COMMIT));
 
-    // Nothing can be repeated behind a queue's last message.
+    // Messages that are put off lose their order, but these are too few for that.
     let mut seen = BTreeSet::new();
     for queue in 0..3 {
         let last =
@@ -211,4 +235,12 @@ fn killing_the_holder_loses_nothing_and_repeats_nothing() {
     }
     let wanted = (0..TIMERS).map(|it| it.to_string()).chain(["committed".into(), "checked".into()]);
     assert_eq!(seen, wanted.collect());
+
+    cluster.start_nodes(&[victim]);
+    let mut reader = cluster.at_leader(&lonely, 0);
+    let read = wait_for("the stranded records", || {
+        Some(reader.remaining(&lonely, 0)).filter(|read| read.len() >= stranded.len())
+    });
+    let values: BTreeSet<_> = read.iter().map(|(_, record)| record.text()).collect();
+    assert_eq!((read.len(), values), (stranded.len(), stranded.into_iter().collect()));
 }
