@@ -6,7 +6,6 @@ mod cleaning;
 mod commits;
 mod directories;
 mod fetch;
-#[path = "/tmp/sender/interim_filter.rs"] // TEMPORARY: admin deletes this line
 pub mod filter;
 mod frames;
 pub mod groups;
@@ -14,6 +13,7 @@ mod health;
 pub mod holding;
 mod hosting;
 mod inflate;
+mod intake;
 mod leaders;
 mod links;
 mod membership;
@@ -25,6 +25,7 @@ mod query;
 mod recovery;
 pub mod remote;
 mod routing;
+mod traffic;
 mod stretch;
 mod unpack;
 
@@ -114,6 +115,7 @@ struct Shard {
     memory: Memory,
     /// For the changes that other nodes ask of this shard.
     errands: Budget,
+    received: Cell<u64>,
     /// The logs whose numbers leave this shard's when divided by the number of shards, in order.
     stores: Vec<Store>,
     cleaners: OnceCell<Vec<Rc<Cleaner>>>,
@@ -138,6 +140,7 @@ struct Shard {
     groups: groups::Coordinator,
     holding: holding::Holding,
     presence: presence::Presence,
+    meter: traffic::Meter,
     shelf: stretch::Shelf,
 }
 
@@ -171,6 +174,7 @@ impl Broker {
             router,
             memory: Memory::new(budget),
             errands: Budget::new(budget.requests / 2),
+            received: Cell::new(0),
             stores,
             cleaners: OnceCell::new(),
             watermark: watermark::Watermark::default(),
@@ -189,6 +193,7 @@ impl Broker {
             groups: groups::Coordinator::new(budget.groups),
             holding: holding::Holding::new(budget.holding),
             presence: presence::Presence::default(),
+            meter: traffic::Meter::default(),
             shelf: stretch::Shelf::default(),
         }))
     }

@@ -386,7 +386,7 @@ node_settings! {
     /// `TRANS_CHECK_MAX_TIME_TOPIC`.
     "rocketmq.transaction.check.max" rocketmq_transaction_check_max: u32 = "15",
         Count(1..=KAFKA_MAX as u32);
-   
+
 /// When responses are sent zero-copy. `auto` sends large buffers that way until the kernel
     /// reports that it copied them, as it does on loopback.
     "zero.copy" zero_copy: ZeroCopy = "auto",

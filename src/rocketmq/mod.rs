@@ -46,6 +46,8 @@ pub struct RocketMq {
     own_writes: Rc<Relay>,
     /// For what sends take beyond their requests, once they are inflated or split.
     unpacked: Budget,
+    /// Each holds its answer in memory, so they take turns.
+    queries: Budget,
 }
 
 impl RocketMq {
@@ -53,6 +55,7 @@ impl RocketMq {
         let front = Rc::new(Self {
             broker: broker.clone(),
             last_session: Cell::new(0),
+            queries: Budget::new(2),
             filters: api::pull::Filters::default(),
             address: Cell::new(None),
             cluster_name: broker.settings().rocketmq_cluster_name.clone().into(),

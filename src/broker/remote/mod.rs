@@ -56,6 +56,7 @@ pub(super) enum Service {
     Commit = 10,
     DeleteGroup = 11,
     TakeStock = 12,
+    Gauge = 50,
     Hold = 40,
     ShowHeld = 41,
     Recall = 42,
@@ -138,7 +139,8 @@ impl Broker {
                 }
             )+};
         }
-        serve_among!(offsets::Measure, offsets::Find, offsets::Trim);
+        serve_among!(super::traffic::Gauge);
+serve_among!(offsets::Measure, offsets::Find, offsets::Trim);
         serve_among!(presence::Look, presence::Notify, presence::Deliver, read::Peek);
         serve_among!(progress::Store, progress::Resume, progress::Lock, progress::Readers);
         serve_among!(append::Forward);

@@ -1,10 +1,12 @@
 //! The requests that the node serves, as a name server and as a broker, on either port.
 
+mod admin;
 pub mod consumers;
 mod heartbeat;
 mod locks;
 mod offsets;
 pub mod pull;
+mod query;
 mod retry;
 pub mod holding;
 pub mod routes;
@@ -91,6 +93,21 @@ requests! {
         309 => consumers::ask_consumer,
         361 => pull::pull,
         370 => holding::recall,
+        12 => query::by_key,
+        33 => query::by_id,
+        17 => admin::update_topic,
+        21 => admin::all_topics,
+        26 => admin::node_settings,
+        28 => admin::node_status,
+        200 => admin::update_group,
+        201 => admin::all_groups,
+        202 => admin::topic_status,
+        206 => admin::topic_names,
+        207 => admin::delete_group,
+        215 => admin::delete_topic,
+        216 => admin::delete_route,
+        351 => admin::topic,
+        352 => admin::group,
 101 => routes::stored_value,
         105 => routes::route,
         106 => routes::cluster,

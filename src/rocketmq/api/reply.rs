@@ -6,13 +6,35 @@ use bytes::BytesMut;
 
 use super::Request;
 use super::send::{SendHeader, check_size};
+use crate::broker::presence::{Client, Heartbeat};
 use crate::rocketmq::codes::{Refusal, Status};
 use crate::rocketmq::command::Command;
-use crate::rocketmq::message::Properties;
+use crate::rocketmq::message::{Message, Properties};
+use crate::rocketmq::session::Session;
 use crate::rocketmq::{Outcome, RocketMq};
 
 const PUSH_REPLY: i32 = 326;
 const REQUESTER: &str = "REPLY_TO_CLIENT";
+const MAX_NAME_BYTES: usize = 255;
+
+/// A request names its sender, whose first heartbeat may come later than the reply.
+pub(super) fn note_requester(
+    front: &RocketMq,
+    session: &Rc<Session>,
+    group: &str,
+    message: &Message,
+) {
+    if let Some(id) = message.properties.get(REQUESTER)
+        && id.len().max(group.len()) <= MAX_NAME_BYTES
+        && front.broker.last_heard(session.line()).is_none()
+    {
+        let client = Client { id: id.to_owned(), ..session.client() };
+        let heartbeat =
+            Heartbeat { client, producing: vec![group.to_owned()], consuming: Vec::new() };
+        // Without memory for it, the reply is refused.
+        front.hear(session, heartbeat).ok();
+    }
+}
 
 pub async fn reply(front: Rc<RocketMq>, request: Request) -> Outcome {
     let header = SendHeader::of(&request.command)?;

@@ -191,7 +191,7 @@ fn any_node_takes_sends_and_replies_and_leaders_move_without_a_failure() {
     let [second, third] = cluster.others(entry)[..] else { unreachable!() };
 
     let (mut requester, mut replier) = (cluster[second].remoting(), cluster[third].remoting());
-    requester.call(Command::producer_heartbeat("asker", "producers")).ok();
+    requester.send("Requests", 0, &Message::new("ping").with("REPLY_TO_CLIENT", "asker"));
     let reply = |to| {
         let message = Message::new("pong").with("REPLY_TO_CLIENT", to).with("CORRELATION_ID", 7);
         Command { code: 325, ..Command::send("DefaultCluster_REPLY_TOPIC", 0, &message) }

@@ -13,7 +13,7 @@ use ringmq_record::{Offset, Timestamp};
 pub use self::body::check_size;
 use self::body::{COMPRESSED, illegal};
 pub use self::header::SendHeader;
-use super::{Request, holding, retry};
+use super::{Request, holding, reply, retry};
 use crate::broker::remote::PartitionKey;
 use crate::cluster::{PartitionNumber, Topic};
 use crate::rocketmq::codes::{Refusal, Status};
@@ -80,7 +80,9 @@ fn post(front: &Rc<RocketMq>, accepted: Accepted, answer: impl FnOnce(Outcome) +
     let Accepted { key, number, messages, is_batch, room, .. } = accepted;
     let (count, host) = (messages.len() as u32, messages[0].store_host);
     let unique_key = messages[0].properties.shared(UNIQUE_KEY).filter(|_| !is_batch);
+    let broker = front.broker.clone();
     let stored = move |first: Offset| {
+        broker.count_received(count);
         let id = |place| MessageId(host, Locator::new(number, first.after(place)));
         let mut ids = String::with_capacity(33 * count as usize);
         for place in 0..count {
@@ -88,7 +90,8 @@ fn post(front: &Rc<RocketMq>, accepted: Accepted, answer: impl FnOnce(Outcome) +
         }
         receipt(&ids, key.index, first, unique_key)
     };
-    front.sends.post(key, &messages[..], move |outcome| {
+    front.broker.meter_received(key.topic, count.into());
+front.sends.post(key, &messages[..], move |outcome| {
         answer(outcome.map(stored).map_err(Refusal::from));
         drop(room);
     });
@@ -183,6 +186,9 @@ async fn accept(front: &Rc<RocketMq>, request: &Request) -> Result<Accepted, Ref
     } else {
         vec![new_message(header.flag, body, header.properties.as_bytes())?]
     };
+    if retry.is_none() {
+        reply::note_requester(front, &request.session, header.group, &messages[0]);
+    }
     if header.system_flag & TRANSACTION_BITS != 0 {
         // A check-back may come before its first heartbeat.
         front.note_producer(&request.session, header.group);
