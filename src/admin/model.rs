@@ -194,6 +194,9 @@ pub struct Fetch {
     /// How long to wait if there are no records.
     #[serde(default)]
     pub wait_ms: u64,
+    /// SQL92 over the headers. Positions move past the records that it rejects.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

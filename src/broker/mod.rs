@@ -13,7 +13,6 @@ mod health;
 pub mod holding;
 mod hosting;
 mod inflate;
-mod intake;
 mod leaders;
 mod links;
 mod membership;
@@ -115,7 +114,6 @@ struct Shard {
     memory: Memory,
     /// For the changes that other nodes ask of this shard.
     errands: Budget,
-    received: Cell<u64>,
     /// The logs whose numbers leave this shard's when divided by the number of shards, in order.
     stores: Vec<Store>,
     cleaners: OnceCell<Vec<Rc<Cleaner>>>,
@@ -174,7 +172,6 @@ impl Broker {
             router,
             memory: Memory::new(budget),
             errands: Budget::new(budget.requests / 2),
-            received: Cell::new(0),
             stores,
             cleaners: OnceCell::new(),
             watermark: watermark::Watermark::default(),

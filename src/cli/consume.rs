@@ -12,6 +12,8 @@ use crate::admin::model::{
     Point, Position, Record,
 };
 
+use crate::broker::filter::{Filter, FilterError};
+
 /// New partitions are noticed between fetches.
 const WAIT_MS: u64 = 2000;
 
@@ -20,6 +22,7 @@ Examples:
   ringmq consume orders --count 10
   ringmq consume orders --from end --json
   ringmq consume orders --from '10m ago' --to-end --key-separator '\\t' > recent.tsv
+  ringmq consume orders --filter \"TAGS = 'paid' AND amount > 100\"
   ringmq consume orders --group export --to-end >> orders.txt";
 
 #[derive(clap::Args)]
@@ -44,9 +47,16 @@ pub struct Consume {
     /// Begin at this group's offsets, and commit what has been printed
     #[arg(long, short)]
     group: Option<String>,
+    /// Only messages whose headers satisfy this, in RocketMQ's SQL92
+    #[arg(long, short, value_name = "SQL92", allow_hyphen_values = true, value_parser = check_filter)]
+    filter: Option<String>,
     /// Print each key, and this, before the value; \t is a tab
     #[arg(long, short = 's', value_name = "TEXT", value_parser = parse_separator)]
     key_separator: Option<String>,
+}
+
+fn check_filter(text: &str) -> Result<String, FilterError> {
+    Filter::strict_sql(text).map(|_| text.to_owned())
 }
 
 impl Consume {
@@ -154,7 +164,12 @@ impl Consume {
         let wait_ms = if self.to_end { 0 } else { WAIT_MS };
         let max_records = Some(left.min(MAX_RECORDS));
         loop {
-            let request = Fetch { positions: positions.to_vec(), max_records, wait_ms };
+            let request = Fetch {
+                positions: positions.to_vec(),
+                max_records,
+                wait_ms,
+                filter: self.filter.clone(),
+            };
             let error = match client.post_repeatable(&path, &request) {
                 Err(error) if error.is(Code::OffsetOutOfRange) => error,
                 outcome => return Ok(outcome?),

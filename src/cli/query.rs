@@ -20,7 +20,7 @@ Examples:
 pub struct Query {
     /// The topic to search
     topic: String,
-    /// The whole key
+    /// The whole key; for a RocketMQ message, also one of its keys or its unique key
     #[arg(long, short, group = "any_key", allow_negative_numbers = true)]
     key: Option<OsString>,
     /// The whole key, if it is binary

@@ -42,7 +42,7 @@ pub struct Serve {
     /// The founding nodes of a cluster, the same list on each; a node not on it joins them
     #[arg(long, value_name = "HOST[:PORT],...")]
     peers: Option<String>,
-    /// A TOML file of settings
+    /// A file of settings: TOML, or RocketMQ's broker.conf
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Any setting; repeatable
@@ -56,7 +56,9 @@ pub struct Serve {
 impl Serve {
     pub fn run(self) -> Result<(), Box<dyn Error>> {
         let settings = self.settings(env::vars_os())?;
+        let ignored = settings.sources.note_on_ignored();
         if self.check {
+            ignored.iter().for_each(|note| terminal::note(note));
             return Ok(terminal::print(&settings_table(&settings))?);
         }
         tracing_subscriber::fmt()
@@ -67,6 +69,7 @@ impl Serve {
             // Reporting a failed write to standard error there would panic.
             .log_internal_errors(false)
             .init();
+        ignored.iter().for_each(|note| tracing::warn!("{note}"));
         Ok(crate::node::serve(settings)?)
     }
 

@@ -1,4 +1,4 @@
-//! Reads a TOML file as a flat list of keys and values.
+//! Reads a TOML or properties file as a flat list of keys and values.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -30,6 +30,10 @@ pub(super) fn read(path: &Path) -> Result<Vec<Entry>, SettingError> {
     let syntax_error = |line: usize, message: String| {
         SettingError::Syntax(message).at(Source::File { path: path.to_owned(), line })
     };
+    if is_properties(path) {
+        return super::properties::parse(&bytes)
+            .map_err(|(line, why)| syntax_error(line, why.to_owned()));
+    }
     let text = str::from_utf8(&bytes).map_err(|error| {
         let line = Lines::of(&bytes).at(error.valid_up_to());
         syntax_error(line, "this is not UTF-8 text; save the file as UTF-8".to_owned())
@@ -45,6 +49,11 @@ pub(super) fn read(path: &Path) -> Result<Vec<Entry>, SettingError> {
         let hint = if lacks_quotes { " (text, and numbers with units, go in quotes)" } else { "" };
         syntax_error(line, format!("{} is not valid TOML: {reason}{hint}", quote(written)))
     })
+}
+
+pub(super) fn is_properties(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|it| ["conf", "properties"].iter().any(|known| it.eq_ignore_ascii_case(known)))
 }
 
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {

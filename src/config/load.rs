@@ -6,6 +6,7 @@ use std::path::Path;
 use super::error::{SettingError, closest};
 use super::format::Kind;
 use super::node::{DECLARATIONS, Declaration, Settings, variable_of};
+use super::rocketmq::{self, Translator};
 use super::source::Source;
 use super::{file, inert, topic};
 
@@ -42,21 +43,36 @@ impl Settings {
         arguments: &[Argument],
     ) -> Result<Self, SettingError> {
         let mut settings = Self::default();
-        if let Some(path) = file {
-            for entry in file::read(path)? {
-                let source = Source::File { path: path.to_owned(), line: entry.line };
-                settings.set_from_file(&entry, source.clone()).map_err(|error| error.at(source))?;
-            }
+        let entries = file.map(file::read).transpose()?.unwrap_or_default();
+        let in_file = entries.iter().map(|it| (&*it.key, &*it.text));
+        let mut translator =
+            Translator::new(in_file.chain(arguments.iter().map(|it| (&*it.key, &*it.value))));
+        for (path, entry) in file.into_iter().cycle().zip(&entries) {
+            let source = Source::File { path: path.to_owned(), line: entry.line };
+            let outcome = match &*entry.key {
+                key if rocketmq::is_key(key) => {
+                    translator.set(&mut settings, (key, &entry.text), source.clone())
+                }
+                // There the last of a key wins.
+                key if file::is_properties(path) => settings.set(key, &entry.text, source.clone()),
+                _ => settings.set_from_file(entry, source.clone()),
+            };
+            outcome.map_err(|error| error.at(source))?;
         }
         for (name, value) in environment {
             settings.set_from_variable(&name.to_string_lossy(), &value)?;
         }
         for argument in arguments {
             let source = Source::Flag(argument.flag);
-            settings
-                .set(&argument.key, &argument.value, source.clone())
-                .map_err(|error| error.at(source))?;
+            let outcome = match &*argument.key {
+                key if rocketmq::is_key(key) => {
+                    translator.set(&mut settings, (key, &argument.value), source.clone())
+                }
+                key => settings.set(key, &argument.value, source.clone()),
+            };
+            outcome.map_err(|error| error.at(source))?;
         }
+        translator.finish(&mut settings)?;
         settings.validate()?;
         Ok(settings)
     }

@@ -1,6 +1,7 @@
 //! Generates `docs/settings.md`.
 
-use super::{inert, node, topic};
+use super::rocketmq::Spelling;
+use super::{inert, node, rocketmq, topic};
 
 const INTRODUCTION: &str = r#"# Settings
 
@@ -10,7 +11,7 @@ A setting can be given in four places. Each overrides those above it.
 
 | Place | Example |
 |---|---|
-| The TOML file named by `--config` | `num.partitions = 6` |
+| The TOML file, or [`broker.conf`](#rocketmqs-brokerconf), named by `--config` | `num.partitions = 6` |
 | A variable: `RINGMQ_` and the key in capitals, with `_` for `.` | `RINGMQ_NUM_PARTITIONS=6` |
 | A flag, for the settings that have one (`ringmq serve --help`) | `--memory 256MiB` |
 | `--set`, of which the last wins | `--set num.partitions=6` |
@@ -62,6 +63,26 @@ another value would be a false promise, only one is accepted.
 |---|---|---|
 ";
 
+const ROCKETMQ_INTRODUCTION: &str = "
+## RocketMQ's broker.conf
+
+A file whose name ends in `.conf` or `.properties` is read as Java properties, in UTF-8 but for its comments.
+It can hold the keys above and RocketMQ's, and so can `--set`. A key that is left out has the default
+above, not RocketMQ's.
+
+- Other keys of RocketMQ's, such as those of thread pools, are listed once as ignored. One that is a letter
+  away from a known key is refused, and so is `aclEnable=true`.
+- A `brokerId` above 0, `brokerRole=SLAVE`, DLedger and controller mode need `peers`. Leaders are then
+  elected, whatever the ids and roles.
+- Unless `host` is set, a `brokerIP1` that is not loopback makes every listener bind all interfaces.
+- `storePathCommitLog` comes before `storePathRootDir`, which then holds the indexes. Further paths in it are
+  `data.extra.dirs`. RocketMQ's own data files are not read.
+- Beyond `diskMaxUsedSpaceRatio`, sends are refused; nothing is deleted early.
+
+| Key | Sets | Takes |
+|---|---|---|
+";
+
 /// The reference page of all settings, in Markdown.
 pub fn reference_page() -> String {
     let mut page = INTRODUCTION.to_owned();
@@ -80,6 +101,18 @@ pub fn reference_page() -> String {
             (None, only) => format!("`{only}`"),
         };
         page += &format!("| `{}` | {takes} | {} |\n", inert.key, inert.doc());
+    }
+    page += ROCKETMQ_INTRODUCTION;
+    for (key, ours, spelling) in rocketmq::KEYS {
+        let takes = match spelling {
+            Spelling::Same => "the same".to_owned(),
+            Spelling::Hours => "hours".to_owned(),
+            Spelling::Words(words) => {
+                let words = words.iter().map(|(theirs, ours)| format!("`{theirs}` for `{ours}`"));
+                words.collect::<Vec<_>>().join(", ")
+            }
+        };
+        page += &format!("| `{key}` | `{ours}` | {takes} |\n");
     }
     page
 }

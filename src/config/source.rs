@@ -1,6 +1,6 @@
 //! Where a value came from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
@@ -37,15 +37,29 @@ impl fmt::Display for Source {
 
 /// The source of each of a node's settings.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Sources(BTreeMap<&'static str, Source>);
+pub struct Sources {
+    given: BTreeMap<&'static str, Source>,
+    ignored: BTreeSet<String>,
+}
 
 impl Sources {
     pub fn of(&self, key: &str) -> Source {
-        self.0.get(key).cloned().unwrap_or_default()
+        self.given.get(key).cloned().unwrap_or_default()
     }
 
     pub(super) fn record(&mut self, key: &'static str, source: Source) {
-        self.0.insert(key, source);
+        self.given.insert(key, source);
+    }
+
+    pub(super) fn ignore(&mut self, key: &str) {
+        self.ignored.insert(key.to_owned());
+    }
+
+    /// Names the keys of RocketMQ's that were given and have no effect, if there are any.
+    pub fn note_on_ignored(&self) -> Option<String> {
+        let keys: Vec<_> = self.ignored.iter().map(String::as_str).collect();
+        (!keys.is_empty())
+            .then(|| format!("ignored, as they mean nothing here: {}", keys.join(", ")))
     }
 }
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::format::Origin;
 use crate::inflate::Inflater;
-use crate::walk::take_record;
+use crate::walk::{take_field, take_record};
 use crate::{BatchError, BatchHeader, Offset, Record, Timestamp, varint};
 
 const MALFORMED: BatchError = BatchError::Invalid("a record's fields disagree with its length");
@@ -12,8 +12,10 @@ const MALFORMED: BatchError = BatchError::Invalid("a record's fields disagree wi
 const PREAMBLE_BYTES: usize = 1 + 4 * varint::MAX_BYTES;
 /// The least that a step of a decoder is charged, so that empty frames use up a budget too.
 const MIN_STEP_COST: usize = 256;
+/// More than the key, or the headers, of a RocketMQ message can take.
+const PROPERTIES_BYTES: usize = 48 << 10;
 
-/// A record that has a key.
+/// A record that has a key, or is a RocketMQ message with a unique key.
 #[derive(Clone, Copy, Debug)]
 pub struct Keyed<'a> {
     pub offset: Offset,
@@ -24,9 +26,59 @@ pub struct Keyed<'a> {
     /// The size of the whole record, uncompressed.
     pub bytes: usize,
     front: &'a [u8],
+    has_key: bool,
+    aliases: Aliases<'a>,
+}
+
+/// What else finds a RocketMQ message, whose key is its header `KEYS`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Aliases<'a> {
+    pub keys: Option<&'a [u8]>,
+    unique_key: Option<&'a [u8]>,
+    is_rocketmq: bool,
+}
+
+impl<'a> Aliases<'a> {
+    pub fn note_header(&mut self, name: &[u8], value: Option<&'a [u8]>) {
+        match name {
+            b"KEYS" => self.keys = value,
+            b"UNIQ_KEY" => self.unique_key = value,
+            b"ringmq.rocketmq" => self.is_rocketmq = true,
+            _ => {}
+        }
+    }
+
+    /// Each word of its keys, and its unique key.
+    pub fn iter(self) -> impl Iterator<Item = &'a [u8]> {
+        let words = self.keys.unwrap_or_default().split(|byte| *byte == b' ');
+        words.chain(self.unique_key).filter(move |alias| self.is_rocketmq && !alias.is_empty())
+    }
+
+    fn read(mut headers: &'a [u8]) -> Option<Self> {
+        let mut aliases = Self::default();
+        for _ in 0..varint::take_i32(&mut headers)? {
+            aliases.note_header(take_field(&mut headers)??, take_field(&mut headers)?);
+        }
+        aliases.is_rocketmq.then_some(aliases)
+    }
 }
 
 impl Keyed<'_> {
+    /// Whether `key`, of which the scan keeps all, is its key or one of its aliases.
+    pub fn answers_to(&self, key: &[u8]) -> bool {
+        self.has_key && self.key_bytes == key.len() && self.key_front == key
+            || self.aliases.iter().any(|alias| alias == key)
+    }
+
+    /// The record once under each name that finds it.
+    pub fn under_each_key(self) -> impl Iterator<Item = Self> {
+        let mut aliases: Vec<_> = self.aliases.iter().filter(|it| *it != self.key_front).collect();
+        aliases.sort_unstable();
+        aliases.dedup();
+        let rename = move |key_front| Self { key_front, key_bytes: <[u8]>::len(key_front), ..self };
+        self.has_key.then_some(self).into_iter().chain(aliases.into_iter().map(rename))
+    }
+
     /// Copies the record, and takes the memory of the copy off `room`. That must be no more than
     /// the scan keeps. `None` if it does not fit.
     pub fn copy(&self, room: &mut usize) -> Result<Option<Record>, BatchError> {
@@ -61,8 +113,11 @@ impl KeyScan {
         let cutter = Cutter {
             origin: header.origin(),
             records_left: header.record_count(),
-            kept_bytes: kept_bytes.saturating_add(PREAMBLE_BYTES),
+            kept_bytes: kept_bytes
+                .max(PROPERTIES_BYTES)
+                .saturating_add(PREAMBLE_BYTES + varint::MAX_BYTES),
             front: Vec::new(),
+            back: Vec::new(),
             bytes_left: None,
         };
         // What it inflates to was bounded when it was stored.
@@ -105,12 +160,13 @@ impl KeyScan {
     }
 }
 
-/// Cuts chunks into records, copying only the front of one that crosses chunks.
+/// Cuts chunks into records, copying only the ends of one that crosses chunks.
 struct Cutter {
     origin: Origin,
     records_left: u32,
     kept_bytes: usize,
     front: Vec<u8>,
+    back: Vec<u8>,
     /// Of the record in `front`, once its length is known.
     bytes_left: Option<usize>,
 }
@@ -124,11 +180,18 @@ impl Cutter {
         while !chunk.is_empty() && self.records_left > 0 {
             let whole = if self.front.is_empty() { record_bytes(chunk) } else { None };
             if let Some(record) = whole.and_then(|bytes| chunk.split_off(..bytes)) {
-                parse(self.origin, record).ok_or(MALFORMED)?.map(&mut *visit).transpose()?;
+                parse(self.origin, record, record)
+                    .ok_or(MALFORMED)?
+                    .map(&mut *visit)
+                    .transpose()?;
                 self.records_left -= 1;
             } else if self.gather(&mut chunk)? {
-                parse(self.origin, &self.front).ok_or(MALFORMED)?.map(&mut *visit).transpose()?;
+                parse(self.origin, &self.front, &self.back)
+                    .ok_or(MALFORMED)?
+                    .map(&mut *visit)
+                    .transpose()?;
                 self.front.clear();
+                self.back.clear();
                 self.records_left -= 1;
             }
         }
@@ -144,6 +207,8 @@ impl Cutter {
         };
         let taken = left.min(chunk.len());
         self.front.extend_from_slice(&chunk[..taken.min(self.kept_bytes - self.front.len())]);
+        self.back
+            .extend_from_slice(&chunk[left.saturating_sub(PROPERTIES_BYTES).min(taken)..taken]);
         *chunk = &chunk[taken..];
         self.bytes_left = Some(left - taken).filter(|&left| left > 0);
         Ok(self.bytes_left.is_none())
@@ -158,14 +223,24 @@ fn record_bytes(front: &[u8]) -> Option<usize> {
 }
 
 /// The outer `None` is a malformed record, the inner one without a key.
-fn parse(origin: Origin, front: &[u8]) -> Option<Option<Keyed<'_>>> {
+fn parse<'a>(origin: Origin, front: &'a [u8], back: &'a [u8]) -> Option<Option<Keyed<'a>>> {
     let (bytes, mut rest) = (record_bytes(front)?, front);
     varint::take_i32(&mut rest)?;
     rest.split_off_first()?;
     let timestamp = origin.timestamp(varint::take_i64(&mut rest)?);
     let offset = origin.offset(varint::take_i32(&mut rest)?);
-    Some(usize::try_from(varint::take_i32(&mut rest)?).ok().map(|key_bytes| {
-        let key_front = &rest[..key_bytes.min(rest.len())];
-        Keyed { offset, timestamp, key_front, key_bytes, bytes, front }
-    }))
+    let key_bytes = usize::try_from(varint::take_i32(&mut rest)?).ok();
+    let (has_key, key_bytes) = (key_bytes.is_some(), key_bytes.unwrap_or(0));
+    let key_front = &rest[..key_bytes.min(rest.len())];
+    let aliases = || {
+        let mut rest = rest.get(key_bytes..).filter(|_| key_bytes <= PROPERTIES_BYTES)?;
+        let value_bytes = usize::try_from(varint::take_i32(&mut rest)?).unwrap_or(0);
+        let header_bytes = bytes.checked_sub(front.len() - rest.len() + value_bytes)?;
+        let start =
+            back.len().checked_sub(header_bytes).filter(|_| header_bytes <= PROPERTIES_BYTES)?;
+        Aliases::read(&back[start..]).filter(|it| it.keys == has_key.then_some(key_front))
+    };
+    let aliases = aliases().unwrap_or_default();
+    let keyed = Keyed { offset, timestamp, key_front, key_bytes, bytes, front, has_key, aliases };
+    Some((has_key || aliases.unique_key.is_some()).then_some(keyed))
 }

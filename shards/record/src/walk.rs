@@ -60,7 +60,7 @@ fn parse_body<'a>(
 
 /// The outer `None` is a malformed field, the inner a null one.
 #[inline]
-fn take_field<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+pub(crate) fn take_field<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match varint::take_i32(input)? {
         -1 => Some(None),
         length => input.split_off(..usize::try_from(length).ok()?).map(Some),

@@ -11,10 +11,13 @@ use crate::admin::error::{ApiError, Code};
 use crate::admin::model::{self, MAX_RECORDS, Position};
 use crate::admin::request::{Answer, Reply, Request, Service};
 use crate::broker::Broker;
+use crate::broker::filter::Filter;
 use crate::broker::remote::{PartitionKey, Portion};
 
 pub async fn fetch(mut request: Request) -> Answer {
-    let model::Fetch { mut positions, max_records, wait_ms } = request.parse()?;
+    let model::Fetch { mut positions, max_records, wait_ms, filter } = request.parse()?;
+    let filter = filter.as_deref().map(Filter::strict_sql).transpose();
+    let filter = filter.map_err(ApiError::invalid)?;
     let max_records = count_within("max_records", max_records.unwrap_or(MAX_RECORDS), MAX_RECORDS)?;
     let (service, name) = (request.service.clone(), std::mem::take(&mut request.name));
     // A long wait must not hold memory that producers need.
@@ -28,7 +31,7 @@ pub async fn fetch(mut request: Request) -> Answer {
     let partitions = topic.partition_count();
     drop(metadata);
 
-    let mut page = Page::new(max_records);
+    let mut page = Page::new(max_records).filtered(filter);
     if !reader.read(&mut positions, &mut page).await? && wait_ms > 0 {
         reader.wait(&positions, Duration::from_millis(wait_ms)).await?;
         reader.read(&mut positions, &mut page).await?;

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use ringmq_record::{BatchError, Candidate, Inflated, varint};
 
 use crate::admin::model::{Header, Payload, Position, Record};
+use crate::broker::filter::Filter;
 
 /// About the most that a page holds, except that its last record is always whole.
 pub(super) const PAGE_BYTES: usize = 1 << 20;
@@ -16,11 +17,26 @@ pub(super) struct Page {
     pub records: Vec<Record>,
     max_records: usize,
     bytes: usize,
+    filter: Option<Filter>,
 }
 
 impl Page {
     pub fn new(max_records: usize) -> Self {
-        Self { records: Vec::new(), max_records, bytes: 0 }
+        Self { records: Vec::new(), max_records, bytes: 0, filter: None }
+    }
+
+    pub fn filtered(self, filter: Option<Filter>) -> Self {
+        Self { filter, ..self }
+    }
+
+    /// As for RocketMQ's consumers, the key stands in for a missing `KEYS`.
+    fn wants(&self, record: &Record) -> bool {
+        let property = |name: &str| {
+            let header = record.headers.iter().rfind(|it| it.key.0 == name.as_bytes());
+            let value = header.and_then(|it| it.value.as_ref());
+            str::from_utf8(&value.or(record.key.as_ref().filter(|_| name == "KEYS"))?.0).ok()
+        };
+        self.filter.as_ref().is_none_or(|filter| filter.matches(property))
     }
 
     pub fn is_full(&self) -> bool {
@@ -44,7 +60,9 @@ impl Page {
                 match copy_record(position.partition, candidate, encoded) {
                     Some(record) => {
                         position.offset = record.offset + 1;
-                        self.push(record);
+                        if self.wants(&record) {
+                            self.push(record);
+                        }
                     }
                     None => is_readable = false,
                 }

@@ -146,6 +146,7 @@ impl Broker {
     ) {
         let (presence, now) = (&self.0.presence, self.io().now());
         presence.delivered.set(presence.delivered.get() + messages.unwrap_or(0) as u64);
+        self.meter_delivered(messages.unwrap_or(0) as u64);
         let roster = &mut *presence.roster.borrow_mut();
         let Some(Attendee { consuming, memory, .. }) = roster.get_mut(&id) else { return };
         let Some(membership) = consuming.get_mut(group) else { return };

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ringmq_record::{Offset, Record, Timestamp};
+use ringmq_record::{Aliases, Offset, Record, Timestamp};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::blob::Blob;
@@ -50,6 +50,16 @@ fn size(record: &Record) -> usize {
     let length = |field: &Option<Bytes>| field.as_ref().map_or(0, Bytes::len);
     let headers = record.headers.iter().map(|(key, value)| key.len() + length(value));
     length(&record.key) + length(&record.value) + headers.sum::<usize>()
+}
+
+/// A match travels without its key, which is the one `sought` unless that is an alias.
+fn key_of_match(sought: &Bytes, headers: &[(Bytes, Option<Bytes>)]) -> Option<Bytes> {
+    let mut aliases = Aliases::default();
+    headers.iter().for_each(|(name, value)| aliases.note_header(name, value.as_deref()));
+    match aliases.iter().any(|alias| alias == sought) {
+        true => aliases.keys.map(Bytes::copy_from_slice),
+        false => Some(sought.clone()),
+    }
 }
 
 impl Errand for FindKey {
@@ -124,9 +134,10 @@ impl Broker {
         let cut = found.iter().position(|(_, it)| it.is_cut_off);
         found.truncate(cut.map_or(limit, |at| at + 1));
         let record = |(at, Match { offset, timestamp, value, headers, .. })| {
-            let headers = headers.into_iter().map(|(key, value)| (key.0, value.map(|it| it.0)));
-            let (key, value) = (Some(key.clone()), value.map(|it| it.0));
-            (at, Record { offset, timestamp, key, value, headers: headers.collect() })
+            let headers: Vec<_> =
+                headers.into_iter().map(|(key, value)| (key.0, value.map(|it| it.0))).collect();
+            let (key, value) = (key_of_match(&key, &headers), value.map(|it| it.0));
+            (at, Record { offset, timestamp, key, value, headers })
         };
         Ok((found.into_iter().map(record).collect(), cut.is_some()))
     }

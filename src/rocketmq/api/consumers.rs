@@ -21,11 +21,11 @@ use crate::rocketmq::{Outcome, RocketMq, json};
 
 const RESET_CLIENT_OFFSETS: i32 = 220;
 
-fn answer(body: &Value) -> Outcome {
+pub(super) fn answer(body: &Value) -> Outcome {
     Ok(Command::success().with_body(json::encode(body)))
 }
 
-fn queue_key(front: &RocketMq, topic: &str, key: PartitionKey) -> String {
+pub(super) fn queue_key(front: &RocketMq, topic: &str, key: PartitionKey) -> String {
     let broker_name = front.broker.settings().rocketmq_broker_name.clone();
     json::bare_key(MessageQueue { broker_name, queue_id: key.index, topic: topic.to_owned() })
 }
@@ -115,7 +115,7 @@ async fn stored_group(front: &RocketMq, group: &str) -> Result<Option<GroupRepor
 }
 
 /// When the message before `offset` was stored, or 0 if it is gone.
-async fn time_before(front: &RocketMq, reader: &Request, key: PartitionKey, offset: Offset) -> i64 {
+pub(super) async fn time_before(front: &RocketMq, reader: &Request, key: PartitionKey, offset: Offset) -> i64 {
     let read = async {
         let last = Offset(Some(offset.0 - 1).filter(|last| *last >= 0)?);
         let mut stretch = front.broker.read_stretch(reader.session.line(), key, last).await.ok()?;

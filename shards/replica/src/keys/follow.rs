@@ -137,9 +137,11 @@ impl Store {
         while has_more && is_current {
             let visit = |record: Keyed<'_>| {
                 if is_current && record.offset >= next {
-                    is_current =
-                        keys.index.add(replica, next..record.offset.after(1), Some(&record));
-                    next = record.offset.after(1);
+                    for row in record.under_each_key() {
+                        is_current &=
+                            keys.index.add(replica, next..row.offset.after(1), Some(&row));
+                        next = row.offset.after(1);
+                    }
                 }
                 Ok(())
             };

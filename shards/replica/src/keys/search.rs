@@ -193,7 +193,7 @@ impl Finder<'_> {
         let mut reader = self.store.read_keys(replica, range, sizes, self.decoder).await?;
         let mut visit = |record: Keyed<'_>| {
             let Keyed { timestamp: time, offset, bytes, .. } = record;
-            if record.key_bytes == key.len() && record.key_front == key && times.contains(&time) {
+            if record.answers_to(key) && times.contains(&time) {
                 self.newest.insert(Hit { time, replica, offset, bytes });
                 if self.newest.len() > *limit {
                     self.newest.pop_first();

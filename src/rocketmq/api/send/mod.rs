@@ -82,7 +82,7 @@ fn post(front: &Rc<RocketMq>, accepted: Accepted, answer: impl FnOnce(Outcome) +
     let unique_key = messages[0].properties.shared(UNIQUE_KEY).filter(|_| !is_batch);
     let broker = front.broker.clone();
     let stored = move |first: Offset| {
-        broker.count_received(count);
+        broker.meter_received(key.topic, count.into());
         let id = |place| MessageId(host, Locator::new(number, first.after(place)));
         let mut ids = String::with_capacity(33 * count as usize);
         for place in 0..count {
@@ -90,8 +90,7 @@ fn post(front: &Rc<RocketMq>, accepted: Accepted, answer: impl FnOnce(Outcome) +
         }
         receipt(&ids, key.index, first, unique_key)
     };
-    front.broker.meter_received(key.topic, count.into());
-front.sends.post(key, &messages[..], move |outcome| {
+    front.sends.post(key, &messages[..], move |outcome| {
         answer(outcome.map(stored).map_err(Refusal::from));
         drop(room);
     });
@@ -113,8 +112,10 @@ async fn store_elsewhere(front: &Rc<RocketMq>, accepted: Accepted) -> Outcome {
     let Accepted { key, mut messages, retry, room: _room, .. } = accepted;
     let message = messages.swap_remove(0);
     let (host, unique_key) = (message.store_host, message.properties.shared(UNIQUE_KEY));
-    let answer =
-        |locator, offset| receipt(&message_id(host, locator), key.index, offset, unique_key);
+    let answer = |locator, offset| {
+        front.broker.meter_received(key.topic, 1);
+        receipt(&message_id(host, locator), key.index, offset, unique_key)
+    };
     let is_dead = match &retry {
         Some((_, limit)) if message.reconsume_times > *limit => true,
         // An orderly consumer retries by itself, and sends a message here when it gives up.
