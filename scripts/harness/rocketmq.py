@@ -20,7 +20,7 @@ NAME_SERVER = "127.0.0.1:9876"
 DRIVERS = ROOT / "target/tools/drivers"
 PROTOCOL = "--protocol=rocketmq"
 CLUSTER_INFO = 106
-INSIDE = "RINGMQ_PRIVATE_NETWORK"
+INSIDE = "IN_PRIVATE_NETWORK"
 
 
 def is_in_private_network() -> bool:

@@ -78,7 +78,7 @@ final class MqAdmin {
 
   static void everyCommand(Stage stage) throws Exception {
     MqAdmin admin = new MqAdmin(stage);
-    String row = "^" + CLUSTER + " " + BROKER + " 0 (\\S+) V\\d";
+    String row = "^" + CLUSTER + " " + BROKER + " 0 (\\S+) \\w+_\\d";
     String address = admin.expect("clusterList", row).group(1);
     admin.expect("getBrokerConfig -b " + address, "^brokerName = " + BROKER);
     admin.topics(address);
