@@ -108,6 +108,7 @@ impl Registration {
                     Ok(true) => None,
                     Err(error) => Some(error.to_string()),
                 };
+                socket.take_if(|_| fault.is_some());
                 match &fault {
                     Some(why) if fault != last_fault => {
                         tracing::warn!("cannot register with the name server {server}: {why}");
@@ -161,7 +162,7 @@ impl Registration {
             .with("brokerAddr", &entry.address)
     }
 
-    /// Gives `false` for a name server of this cluster's own. Only a connection that has worked is kept.
+    /// Gives `false` for a name server of this cluster's own.
     async fn register(
         &self,
         server: &Endpoint,
@@ -184,6 +185,7 @@ impl Registration {
                 Socket::connect(&self.core, host, address, ZeroCopy::Never).await?
             }
         };
+        let socket = kept.insert(socket);
         let describe = |(name, Listing { read, write, permission }): &(String, Listing)| {
             let config = json!({
                 "topicName": name,
@@ -205,11 +207,11 @@ impl Registration {
             .with("haServerAddr", &entry.address)
             .with("compressed", false)
             .with("bodyCrc32", crc_fast::crc32_iso_hdlc(&body) & i32::MAX as u32);
-        let Command { code, remark, .. } = call(&socket, request.with_body(body)).await?;
+        let Command { code, remark, .. } = call(socket, request.with_body(body)).await?;
         if code != Status::SUCCESS.0 {
             return Err(io::Error::other(format!("code {code}, {:?}", remark.unwrap_or_default())));
         }
-        *kept = Some(socket);
+
         Ok(true)
     }
 
