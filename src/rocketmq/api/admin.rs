@@ -13,8 +13,8 @@ use crate::broker::remote::PartitionKey;
 use crate::rocketmq::codes::{Refusal, Status};
 use crate::rocketmq::command::Command;
 use crate::rocketmq::topics::{
-    DEAD_LETTER_PREFIX, GroupSettings, Listing, RETRY_PREFIX, check_topic_name, find_topic,
-    queues_with,
+    DEAD_LETTER_PREFIX, GroupSettings, Listing, RETRY_PREFIX, check_topic_name, find_queue,
+    find_topic, queues_with,
 };
 use crate::rocketmq::{Outcome, RocketMq, json};
 
@@ -188,6 +188,16 @@ pub async fn node_settings(front: Rc<RocketMq>, _: Request) -> Outcome {
     let mut settings = front.broker.settings().clone();
     settings.rocketmq_port = settings.rocketmq_port.map(|_| front.here().port());
     Ok(Command::success().with("version", "{}").with_body(settings.as_broker_conf()))
+}
+
+/// -1 for an empty queue.
+pub async fn first_time(front: Rc<RocketMq>, request: Request) -> Outcome {
+    let (fields, metadata) = (&request.command.fields, front.broker.metadata());
+    let queue =
+        find_queue(find_topic(&metadata, fields.text("topic")?)?, fields.value("queueId")?)?;
+    let extent = front.broker.extents(&[queue]).await.swap_remove(0)?;
+    let time = time_before(&front, &request, queue, Offset(extent.start.0 + 1)).await;
+    Ok(Command::success().with("timestamp", if time > 0 { time } else { -1 }))
 }
 
 async fn oldest_time(front: &RocketMq, request: &Request) -> Option<i64> {

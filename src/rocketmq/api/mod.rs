@@ -94,6 +94,7 @@ requests! {
         361 => pull::pull,
         370 => holding::recall,
         12 => query::by_key,
+        32 => admin::first_time,
         33 => query::by_id,
         17 => admin::update_topic,
         21 => admin::all_topics,

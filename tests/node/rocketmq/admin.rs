@@ -80,6 +80,9 @@ fn topics_and_groups_are_managed_and_the_figures_are_true() {
     let figure = |name| figures["table"][name].as_str().unwrap().parse::<i64>().unwrap();
     assert_eq!((figure("msgPutTotalTodayNow"), figure("msgGetTotalTodayNow")), (2, 1));
     assert!((began..=stored).contains(&figure("earliestMessageTimeStamp")));
+    let first =
+        [0, 1].map(|it| client.call(about(32).with("queueId", it)).ok().field::<i64>("timestamp"));
+    assert_eq!(first, [-1, figure("earliestMessageTimeStamp")]);
     let settings = client.call(Command::new(26)).ok().body;
     assert_says(str::from_utf8(&settings).unwrap(), &["brokerName=b\n", "fileReservedTime=48\n"]);
 

@@ -11,7 +11,7 @@ fn consume_prints_only_what_its_filter_chooses() {
         client.send("orders", 0, &Message::new(amount.to_string()).with("amount", amount));
     }
     let consume = "consume orders --to-end --filter";
-    assert_eq!(node.command(&format!("{consume} amount>10")).text(), "50\n70\n");
-    assert_eq!(node.command(&format!("{consume} amount>10 --count 1")).text(), "50\n");
-    node.command(&format!("{consume} amount!=10")).assert_fails(&["character 7", "use <>"]);
+    assert_eq!(node.command(&format!("{consume} 'amount>10'")).text(), "50\n70\n");
+    assert_eq!(node.command(&format!("{consume} 'amount>10' --count 1")).text(), "50\n");
+    node.command(&format!("{consume} 'amount!=10'")).assert_fails(&["character 7", "use <>"]);
 }
