@@ -201,6 +201,14 @@ impl Clients {
             }
             while !unanswered.is_empty() {
                 let outcomes = self.send(host, at, unanswered.clone(), Acks::All).await;
+                let first_error = outcomes.iter().flatten().find_map(|outcome| outcome.err());
+                assert!(
+                    !matches!(
+                        first_error,
+                        Some(PartitionError::Append(AppendError::OutOfOrder { .. }))
+                    ) || self.model.borrow().partitions[at].is_forced,
+                    "promise broken: a producer that kept its order is told {first_error:?}"
+                );
                 for offset in outcomes.into_iter().flatten().map_while(Result::ok) {
                     self.model.borrow_mut().partitions[at].holds(offset, unanswered.remove(0).0);
                     self.count("acknowledgements");

@@ -171,6 +171,8 @@ pub struct Completion(Wait);
 enum Wait {
     Over(Result<(), AppendError>),
     For(Promised<Result<(), AppendError>>),
+    /// Fails in any case: with this error, if the wait succeeds.
+    ToRefuse(Promised<Result<(), AppendError>>, AppendError),
 }
 
 impl Completion {
@@ -180,6 +182,13 @@ impl Completion {
 
     fn failed(error: AppendError) -> Self {
         Self(Wait::Over(Err(error)))
+    }
+
+    fn then_refuse(self, error: AppendError) -> Self {
+        match self.0 {
+            Wait::Over(outcome) => Self::failed(outcome.err().unwrap_or(error)),
+            Wait::For(waiting) | Wait::ToRefuse(waiting, _) => Self(Wait::ToRefuse(waiting, error)),
+        }
     }
 
     fn after(waiting: Promised<Result<(), AppendError>>) -> Self {
@@ -193,6 +202,9 @@ impl Future for Completion {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         match &mut self.0 {
             Wait::Over(outcome) => Poll::Ready(*outcome),
+            Wait::ToRefuse(waiting, error) => Pin::new(waiting)
+                .poll(context)
+                .map(|kept| kept.unwrap_or(Err(AppendError::NotLeader)).and(Err(*error))),
             Wait::For(waiting) => Pin::new(waiting)
                 .poll(context)
                 .map(|kept| kept.unwrap_or(Err(AppendError::UnknownReplica))),

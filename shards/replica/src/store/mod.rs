@@ -254,7 +254,20 @@ impl Store {
         let for_producers = batch.producer().is_none() || self.has_room_for_producers();
         let room = Room { on_disk: demands.has_room, for_producers };
         let appended = self.drive(id, |replica, cx| replica.append(batch, demands, room, cx));
-        let (appended, accepted) = appended.ok_or(AppendError::UnknownReplica)??;
+        let (appended, accepted) = match appended.ok_or(AppendError::UnknownReplica)? {
+            // That ends a producer, and a leader that has been deposed lacks its latest batches.
+            Err(error @ AppendError::OutOfOrder { .. })
+                if self.status(id).is_some_and(|it| !it.is_only_voter) =>
+            {
+                let nowhere = Appended {
+                    base_offset: Offset(-1),
+                    max_time: Timestamp::NONE,
+                    start: Offset(-1),
+                };
+                return Ok((nowhere, self.settled(id).then_refuse(error)));
+            }
+            outcome => outcome?,
+        };
         let (queue, ticket) = match accepted {
             Accepted::Written(ticket) => (&self.0.awaiting[0], ticket),
             Accepted::Synced(ticket) => (&self.0.awaiting[1], ticket),
