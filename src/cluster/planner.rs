@@ -90,20 +90,25 @@ impl Layout<'_> {
         if ![&group.settled, old].iter().any(|it| it.has_majority(|it| !metadata.is_lost(it))) {
             return None;
         }
+        // A move that is turned back finds its old replica still there.
+        let left_on = |node: &Node| group.settled.on(node.id).filter(|it| !is_broken(it)).copied();
         let mut members = old.members.clone();
         for place in (0..members.len()).rev().filter(|&place| must_go(&old.members[place])) {
             let gone = members.remove(place);
             let is_needed = members.len() < copies || open(&gone).is_some();
             match open(&gone).or_else(|| self.choose(&members)).filter(|node| node.is_up) {
                 _ if !is_needed => {}
-                Some(node) => members.insert(place, self.new_member(node, &members)),
+                Some(node) => members.insert(
+                    place,
+                    left_on(node).unwrap_or_else(|| self.new_member(node, &members)),
+                ),
                 None => members.insert(place, gone),
             }
         }
         while members.len() < copies
             && let Some(node) = self.choose(&members).filter(|node| node.is_up)
         {
-            members.push(self.new_member(node, &members));
+            members.push(left_on(node).unwrap_or_else(|| self.new_member(node, &members)));
         }
         (members != old.members).then_some(Assignment { members, ..*old })
     }

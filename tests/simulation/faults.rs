@@ -177,12 +177,14 @@ impl World {
         None
     }
 
-    /// Drains or removes one node at most, so that three stay whatever becomes of the request.
+    /// Drains or removes one node at most, so that three stay whatever becomes of the request, and
+    /// never the only one that joiners know.
     fn retire(&mut self, id: NodeId) -> Option<&'static str> {
         let node =
             self.nodes().into_iter().find(|it| it.broker().is_some_and(|it| it.node_id() == id))?;
         if self.nodes().iter().any(|node| node.is_retired.get())
             || self.scenario == Scenario::Fragile(node.host)
+            || self.scenario == Scenario::Growing && node.host == 0
         {
             return None;
         }

@@ -96,9 +96,9 @@ impl Membership {
             if !(in_sync(first) && rising.all(&in_sync)) {
                 return Step::Wait;
             }
-            // A dead voter goes first, as with it the larger majority could spare nobody.
+            // A voter beside its replacement goes first, or one node would have two votes.
             let next = falling()
-                .filter(|voter| !in_sync(voter))
+                .filter(|voter| voter.node == first.node && voter.replica != leader)
                 .map(without)
                 .find(|next| next.has_majority(&in_sync));
             return change(
@@ -133,6 +133,7 @@ mod tests {
     fn members(names: &str) -> Vec<Member> {
         let member = |name: char| Member {
             votes: name.is_uppercase(),
+            node: NodeId(name.to_ascii_lowercase() as i32),
             ..Membership::alone(ReplicaId(name.to_ascii_lowercase().into())).members[0]
         };
         names.chars().map(member).collect()
@@ -157,13 +158,22 @@ mod tests {
     fn a_replacement_copies_before_it_votes_and_votes_before_the_old_one_leaves() {
         assert_eq!(steps("ABC", "ABD", "ab"), (vec![members("ABCd")], Step::Wait));
         let expected = ["ABCd", "ABCD", "ABcD", "ABD"].map(members).to_vec();
-        assert_eq!(steps("ABC", "ABD", "abcd"), (expected, Step::Done));
+        assert_eq!(steps("ABC", "ABD", "abd"), (expected, Step::Done));
     }
 
     #[test]
-    fn a_dead_voter_leaves_before_its_replacement_votes() {
-        let expected = ["ABCd", "ABcd", "ABd", "ABD"].map(members).to_vec();
-        assert_eq!(steps("ABC", "ABD", "abd"), (expected, Step::Done));
+    fn a_node_never_has_two_votes() {
+        let mut current = Membership { members: members("ABCd"), ..Membership::default() };
+        current.members[3].node = current.members[2].node;
+        let mut goal = Goal { plan: Plan(1), members: members("ABD"), ..Goal::default() };
+        goal.members[2].node = current.members[2].node;
+        let Step::Change(next) = current.next_step(&goal, members("A")[0].replica, |_| true) else {
+            panic!()
+        };
+        assert_eq!(
+            next.members.iter().map(|it| it.votes).collect::<Vec<_>>(),
+            [true, true, false, false]
+        );
     }
 
     #[test]

@@ -42,8 +42,10 @@ pub(crate) struct Replica {
     pub unanswered_pulls: u8,
     /// Every member has committed the records below this.
     pub shared_end: Offset,
-    /// Whether it may drop tombstones, and so needs to know that.
-    pub is_compacted: bool,
+    /// Whether it may drop tombstones, and so needs to know that. `None` until it has a policy.
+    pub is_compacted: Option<bool>,
+    /// The most that a record has told replay is committed.
+    pub recorded_commit: RaftIndex,
     /// Whether it can only be mended by making a new replica in its place.
     pub is_unfit: bool,
     pub watches: Watches,

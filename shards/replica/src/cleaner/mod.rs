@@ -121,7 +121,7 @@ impl Cleaner {
         self.shortest_interval.set(self.shortest_interval.get().min(interval));
         let now = self.store.io().now();
         self.store.with(id, |replica| {
-            replica.is_compacted = policy.compaction.is_some();
+            replica.is_compacted = Some(policy.compaction.is_some());
             let cleaning = &mut replica.cleaning;
             let delay =
                 if cleaning.policy.is_some() { Duration::ZERO } else { interval.min(FIRST_CHECK) };

@@ -259,7 +259,12 @@ impl Replica {
                     std::mem::replace(&mut follower.is_in_sync, is_in_sync) != is_in_sync;
                 follower.is_vouched_for |= is_in_sync;
 
-                let seen = (progress.matched, progress.committed_index, follower.round);
+                // Answering reads is no progress for one that lacks entries.
+                let seen = (
+                    progress.matched,
+                    progress.committed_index,
+                    if has_all { follower.round } else { Round(0) },
+                );
                 let has_moved = std::mem::replace(&mut follower.seen, seen) != seen;
                 if has_moved {
                     follower.retries = 0;
@@ -296,7 +301,9 @@ impl Replica {
     /// the others have dropped could only be replaced, and a majority may need it. Says whether to
     /// look again.
     pub(super) fn share_end(&mut self, cx: &mut Context) -> bool {
-        let Some(group) = self.group.as_mut().filter(|_| self.is_compacted) else { return false };
+        let Some(group) = self.group.as_mut().filter(|_| self.is_compacted == Some(true)) else {
+            return false;
+        };
         let Some(Leadership { followers, sample, .. }) = &mut group.leadership else {
             return false;
         };

@@ -140,7 +140,7 @@ impl Replica {
             is_awake: self.group.as_ref().is_some_and(|group| group.is_awake),
             is_loading: false,
         });
-        self.changed = true;
+        (self.changed, self.recorded_commit) = (true, self.state.applied.index);
         self.watch_members(cx);
         self.begin_without_leader(cx);
     }
@@ -217,6 +217,7 @@ impl Replica {
         let Some(group) = &mut self.group else { return };
         let committed = RaftIndex(group.raft.raft_log.committed).min(header.index);
         let header = EntryHeader { replica: self.id, committed, ..header };
+        self.recorded_commit = committed;
         let is_sent = group.leadership.as_ref().is_some_and(Leadership::has_followers);
         let kept = match header.body {
             // A copy, so that it does not keep a whole frame alive.
@@ -241,6 +242,28 @@ impl Replica {
         if std::mem::replace(&mut self.vote, vote) != vote {
             let ticket = self.record(Body::Vote(candidate), Bytes::new(), cx.log);
             self.group.iter_mut().for_each(|group| group.vote_ticket = ticket);
+        }
+    }
+
+    /// A leader drops tombstones once its followers say that they have committed them, so a restart
+    /// must not undo that.
+    fn persist_commit(&mut self, cx: &mut Context) {
+        let Some(group) = self.group.as_ref().filter(|it| it.leadership.is_none()) else { return };
+        let committed = RaftIndex(group.raft.raft_log.committed);
+        let is_needed =
+            self.is_compacted.unwrap_or(self.state.machine.is_none()) && self.intake.is_none();
+        if is_needed && committed > self.recorded_commit {
+            let (replica, term, body) = (self.id, self.vote.term, Body::Vote(self.vote.candidate));
+            let header = EntryHeader {
+                replica,
+                term,
+                index: committed,
+                committed,
+                time: Timestamp(0),
+                body,
+            };
+            self.recorded_commit = committed;
+            self.last_ticket = cx.log.append(header, Bytes::new(), Urgency::Sync);
         }
     }
 

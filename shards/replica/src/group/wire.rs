@@ -77,14 +77,8 @@ impl Replica {
                 if round > Round(0) {
                     message.context = Bytes::copy_from_slice(&round.0.to_le_bytes());
                 }
-                let applied = self.state.applied.index;
+
                 self.step_from_leader(from, message, cx);
-                self.apply_committed(cx);
-                // The leader drops tombstones on the strength of this answer, so a restart must not undo it.
-                if self.is_compacted && self.state.applied.index > applied {
-                    self.persist_vote(cx);
-                    self.record(Body::Vote(self.vote.candidate), Bytes::new(), cx.log);
-                }
             }
             Content::Appended { term, index, commit, refusal } if is_member => {
                 (message.msg_type, message.term) = (MessageType::MsgAppendResponse, term.0);
@@ -144,6 +138,7 @@ impl Replica {
         }
         self.persist_vote(cx);
         self.follow_role(cx);
+        self.persist_commit(cx);
         self.send_raft_messages(Some(from), cx);
     }
 
