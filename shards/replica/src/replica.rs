@@ -46,6 +46,8 @@ pub(crate) struct Replica {
     pub is_compacted: Option<bool>,
     /// The most that a record has told replay is committed.
     pub recorded_commit: RaftIndex,
+    /// Until this record is durable, a restart would go back to this start.
+    pub former_start: Option<(Ticket, Offset)>,
     /// Whether it can only be mended by making a new replica in its place.
     pub is_unfit: bool,
     pub watches: Watches,
@@ -92,6 +94,11 @@ impl Replica {
             published: log.published_after(self.id, closed),
         }
         .encode()
+    }
+
+    /// The records from here on must be kept.
+    pub fn kept_start(&self) -> Offset {
+        self.former_start.map_or(self.state.applied.start, |(_, start)| start)
     }
 
     pub fn shared_end(&self) -> Offset {

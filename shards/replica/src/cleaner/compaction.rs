@@ -139,7 +139,7 @@ impl Cleaner {
     ) -> Result<Option<Pass>, Unreadable> {
         let (log, now) = (self.store.log(), self.store.now());
         let known = self.store.with(id, |replica| {
-            (replica.state.applied.start, replica.cleaning.compaction_goal, replica.shared_end())
+            (replica.kept_start(), replica.cleaning.compaction_goal, replica.shared_end())
         });
         let Some((start, goal, shared_end)) = known else { return Ok(None) };
         let done = log.compaction(id).unwrap_or_default();

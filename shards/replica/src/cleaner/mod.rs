@@ -161,7 +161,7 @@ impl Cleaner {
 
     fn fate(&self, id: ReplicaId) -> Fate {
         let known = self.store.with(id, |replica| {
-            let (start, cleaning) = (replica.state.applied.start, &replica.cleaning);
+            let (start, cleaning) = (replica.kept_start(), &replica.cleaning);
             let class = cleaning.policy.as_deref().copied().unwrap_or_default().class();
             Fate { start, class }
         });

@@ -270,6 +270,7 @@ impl Replica {
     /// Notes that one of its records is durable.
     pub fn placed(&mut self, placed: &Placed, cx: &mut Context) {
         let Placed { ticket, header, location } = *placed;
+        self.former_start.take_if(|(last, _)| *last <= ticket);
         let intake = self.intake.take_if(|(last, _)| *last == ticket);
         let state = intake.and_then(|(_, state)| state);
         let is_replaced = state.is_some();
@@ -333,10 +334,18 @@ impl Replica {
         if committed <= self.state.applied.index {
             return;
         }
-        let term = self.state.term();
+        let (term, start) = (self.state.term(), self.kept_start());
+        let was_trimmed_to = self.state.applied.start;
         let regrouped = self.apply_up_to(committed, cx.log);
         let regrouped = regrouped.expect("a cluster uses only the entries that all its nodes know");
         self.group.iter_mut().for_each(|group| group.raft.commit_apply(committed.0));
+        // Only an only voter's replay knows a trim to be committed without being told.
+        if self.state.applied.start > was_trimmed_to
+            && !self.state.membership.is_only_voter(self.id)
+        {
+            self.former_start =
+                Some((self.record(Body::Vote(self.vote.candidate), Bytes::new(), cx.log), start));
+        }
         if regrouped {
             self.regroup(cx);
             // A smaller majority may commit more.

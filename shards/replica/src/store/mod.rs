@@ -155,7 +155,7 @@ impl Store {
         let (sites, agenda) = (&mut *shared.sites.borrow_mut(), &mut *shared.agenda.borrow_mut());
         let usage = |replica: &Replica| {
             let state = &replica.state;
-            (state.producers.count(), replica.entries.borrow().bytes(), state.applied.start)
+            (state.producers.count(), replica.entries.borrow().bytes(), replica.kept_start())
         };
         let (before, was_asleep, news) = (
             usage(replica),
@@ -329,12 +329,19 @@ impl Store {
     /// Makes the trims that wait for room count at once, so that their space can be freed.
     pub(crate) async fn force_trims(&self) -> Result<(), StorageError> {
         let starts = self.select(|replica| {
-            Some(replica.cleaning.trimmed_to).filter(|start| *start > replica.state.applied.start)
+            Some(replica.cleaning.trimmed_to.max(replica.state.applied.start))
+                .filter(|start| *start > replica.kept_start())
         });
         if !starts.is_empty() {
             self.0.log.store_starts(&starts).await?;
             for (id, start) in starts {
-                self.with(id, |replica| replica.state.trim(start));
+                self.with(id, |replica| {
+                    replica.state.trim(start);
+                    replica
+                        .former_start
+                        .iter_mut()
+                        .for_each(|(_, former)| *former = start.max(*former));
+                });
             }
             self.0.removals.set(self.removals() + 1);
         }
