@@ -24,8 +24,8 @@ mod query;
 mod recovery;
 pub mod remote;
 mod routing;
-mod traffic;
 mod stretch;
+mod traffic;
 mod unpack;
 
 mod watermark;

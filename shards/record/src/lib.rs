@@ -31,5 +31,5 @@ pub use ids::*;
 pub use inflate::MAX_DECODER_BYTES;
 pub use keys::{Aliases, KeyScan, Keyed};
 pub use search::{Search, TimeSearch};
-pub use walk::{DELAY_HEADER, DELIVER_AT_HEADER};
 pub use unpack::{Packing, Unpacker};
+pub use walk::{DELAY_HEADER, DELIVER_AT_HEADER};

@@ -140,13 +140,13 @@ impl Broker {
             )+};
         }
         serve_among!(super::traffic::Gauge);
-serve_among!(offsets::Measure, offsets::Find, offsets::Trim);
+        serve_among!(offsets::Measure, offsets::Find, offsets::Trim);
         serve_among!(presence::Look, presence::Notify, presence::Deliver, read::Peek);
         serve_among!(progress::Store, progress::Resume, progress::Lock, progress::Readers);
         serve_among!(append::Forward);
         serve_among!(holding::Hold, holding::Show, holding::Recall, holding::Decide);
         serve_among!(holding::Deliver);
-serve_among!(read::Read, read::Watch, append::Append, keys::FindKey);
+        serve_among!(read::Read, read::Watch, append::Append, keys::FindKey);
         serve_among!(groups::List, groups::Describe, groups::Commit, groups::Delete, TakeStock);
         None
     }

@@ -42,8 +42,8 @@ pub(super) fn named_topic<'a>(
     metadata: &'a Metadata,
     name: &str,
 ) -> Result<&'a Topic, ChangeError> {
-    check_topic_name(name)?;
-    metadata.topic(name).ok_or(ChangeError::Unknown)
+    // A topic that RocketMQ clients made may have a name that Kafka would refuse.
+    metadata.topic(name).ok_or_else(|| check_topic_name(name).err().unwrap_or(ChangeError::Unknown))
 }
 
 pub(super) fn named_partition<'a>(

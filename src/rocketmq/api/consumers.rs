@@ -115,7 +115,12 @@ async fn stored_group(front: &RocketMq, group: &str) -> Result<Option<GroupRepor
 }
 
 /// When the message before `offset` was stored, or 0 if it is gone.
-pub(super) async fn time_before(front: &RocketMq, reader: &Request, key: PartitionKey, offset: Offset) -> i64 {
+pub(super) async fn time_before(
+    front: &RocketMq,
+    reader: &Request,
+    key: PartitionKey,
+    offset: Offset,
+) -> i64 {
     let read = async {
         let last = Offset(Some(offset.0 - 1).filter(|last| *last >= 0)?);
         let mut stretch = front.broker.read_stretch(reader.session.line(), key, last).await.ok()?;

@@ -3,14 +3,14 @@
 mod admin;
 pub mod consumers;
 mod heartbeat;
+pub mod holding;
 mod locks;
 mod offsets;
 pub mod pull;
 mod query;
-mod retry;
-pub mod holding;
-pub mod routes;
 mod reply;
+mod retry;
+pub mod routes;
 pub mod send;
 mod transactions;
 

@@ -1,11 +1,11 @@
 //! The RocketMQ front end: on the wire, and with stock clients.
 
-mod holding;
-mod consuming;
 mod admin;
-mod conf;
-mod filters;
-mod stock;
 mod codecs;
+mod conf;
+mod consuming;
+mod filters;
+mod holding;
 mod sending;
+mod stock;
 mod wire;

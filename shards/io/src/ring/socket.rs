@@ -230,11 +230,11 @@ impl Socket {
     }
 
     pub fn shut_down(&self) {
-// It fails only on a connection that is already gone.
-let _ = self.shared.stream.shutdown(Shutdown::Both);
-}
+        // It fails only on a connection that is already gone.
+        let _ = self.shared.stream.shutdown(Shutdown::Both);
+    }
 
-/// Ends the operations in flight, and makes closing discard unsent data, which would otherwise
+    /// Ends the operations in flight, and makes closing discard unsent data, which would otherwise
     /// pin its buffers for as long as the peer does not read.
     pub fn abort(&self) {
         // Both fail only on a connection that is already gone.

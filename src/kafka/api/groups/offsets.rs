@@ -133,7 +133,9 @@ async fn of_one(kafka: &Kafka, request: OffsetFetchRequest, version: i16) -> Off
 
 /// With an error, the partitions that were asked for are listed without offsets.
 async fn of_group(kafka: &Kafka, group: GroupId, mut asked: Asked) -> OffsetFetchResponseGroup {
-    let is_possible = |name: &str| check_topic_name(name).is_ok();
+    let is_possible = |name: &str| {
+        kafka.broker.metadata().topic(name).is_some() || check_topic_name(name).is_ok()
+    };
     // Each is answered once, or four bytes of a request could draw all of an offset's metadata.
     let wanted = asked.as_mut().map(|topics| {
         let mut wanted = HashSet::new();
