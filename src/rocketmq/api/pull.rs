@@ -50,9 +50,11 @@ pub(super) fn compile(is_sql: bool, expression: &str) -> Result<Filter, Refusal>
     filter.map_err(|error| Refusal::new(Status::SUBSCRIPTION_PARSE_FAILED, error))
 }
 
+type Compiled = HashMap<String, Rc<Filter>>;
+
 /// The filters that a shard has compiled: of tags, and of SQL.
 #[derive(Default)]
-pub struct Filters(RefCell<([HashMap<String, Rc<Filter>>; 2], usize)>);
+pub struct Filters(RefCell<([Compiled; 2], usize)>);
 
 impl Filters {
     fn get(&self, is_sql: bool, expression: &str) -> Result<Rc<Filter>, Refusal> {

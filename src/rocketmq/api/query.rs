@@ -34,7 +34,7 @@ pub async fn by_key(front: Rc<RocketMq>, request: Request) -> Outcome {
         Timestamp(fields.value("beginTimestamp")?)..=Timestamp(fields.value("endTimestamp")?);
     let key = Bytes::copy_from_slice(key.as_bytes());
     let question = KeyQuestion { key, times, limit, max_bytes: ANSWER_BYTES };
-    let queues: Vec<_> = PartitionKey::all_of(find_topic(&*broker.metadata(), name)?).collect();
+    let queues: Vec<_> = PartitionKey::all_of(find_topic(&broker.metadata(), name)?).collect();
     let _turn = front.queries.acquire(1).await;
     let searched_at = broker.io().unix_millis();
     let (found, _) = (broker.query_anywhere(&queues, question).await)
