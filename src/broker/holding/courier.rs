@@ -183,17 +183,16 @@ impl Broker {
         let append = move |broker: &Broker| {
             let store = broker.store(place);
             let demands = Demands { patience: Some(DELIVERY_PATIENCE), ..Urgency::Sync.into() };
-            let begun = match store.append(place.replica, batch, demands) {
-                Ok((_, completion)) => Ok((next, completion)),
-                Err(AppendError::OutOfOrder { expected, .. }) => {
-                    Ok((expected, store.settled(place.replica)))
-                }
-                Err(error) => Err(error),
-            };
+            let (begun, store) = (store.append(place.replica, batch, demands), store.clone());
             async move {
-                let (expected, completion) = begun?;
-                completion.await?;
-                Ok(expected)
+                match async { begun?.1.await }.await {
+                    Ok(()) => Ok(next),
+                    Err(AppendError::OutOfOrder { expected, .. }) => {
+                        store.settled(place.replica).await?;
+                        Ok(expected)
+                    }
+                    Err(error) => Err(error.into()),
+                }
             }
         };
         self.begin_on(self.owner(place), append).await.await
