@@ -1,7 +1,8 @@
 //! Decompression in slices, so that a huge batch neither stalls a shard nor outgrows its memory.
 
+use bytes::Bytes;
 use futures_lite::future::yield_now;
-use ringmq_record::BatchError;
+use ringmq_record::{BatchError, Excerption, Offset, Record};
 
 use super::Broker;
 
@@ -9,6 +10,18 @@ use super::Broker;
 const SLICE_BYTES: usize = 512 << 10;
 
 impl Broker {
+    /// One record of a stored batch, in a buffer of its own.
+    pub async fn record_in(
+        &self,
+        batch: &Bytes,
+        offset: Offset,
+    ) -> Result<Option<Record>, BatchError> {
+        let begin = || Excerption::begin(batch, offset, 1);
+        let advance = |job: &mut Excerption, bytes| Ok((job.advance(bytes)?, job.memory_bytes()));
+        let record = self.inflate(begin()?, begin, advance).await?.take_record()?;
+        Ok(record.filter(|record| record.offset == offset))
+    }
+
     /// Runs a job that `advance` takes through some inflated bytes, giving its outcome if it is
     /// finished and the memory that it holds. Only one job a shard is ever paused: another that
     /// needs a second slice is dropped, and made anew by `restart` when its turn comes.

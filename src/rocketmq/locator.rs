@@ -1,7 +1,7 @@
 //! RocketMQ's physical offsets, which any node can resolve: a zero sign bit, the partition's number in
 //! 23 bits, and the low 40 bits of the offset.
 
-use ringmq_record::{Offset, records};
+use ringmq_record::Offset;
 
 use super::RocketMq;
 use super::codes::{Refusal, Status};
@@ -81,6 +81,7 @@ impl RocketMq {
         key: PartitionKey,
         offset: Offset,
     ) -> Result<Option<Located>, Refusal> {
+        let _turn = self.lookups.acquire(1).await;
         let portion = match self.broker.read_anywhere(&[(key, offset)], 1).await.pop() {
             Some(Err(fault)) if fault.kind != FaultKind::OutOfRange => return Err(fault.into()),
             Some(Ok(portion)) => portion,
@@ -90,9 +91,8 @@ impl RocketMq {
         if batch.is_empty() {
             return Ok(None);
         }
-        let limit = self.broker.settings().max_decompressed_message_bytes;
-        let found = records(&batch.into(), limit).map_err(PartitionError::from)?;
-        let record = found.into_iter().find(|record| record.offset == offset);
+        let record =
+            self.broker.record_in(&batch.into(), offset).await.map_err(PartitionError::from)?;
         Ok(record.map(|it| Located { key, offset, message: Message::from_record(it, self.here()) }))
     }
 }

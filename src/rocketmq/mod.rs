@@ -48,6 +48,8 @@ pub struct RocketMq {
     unpacked: Budget,
     /// Each holds its answer in memory, so they take turns.
     queries: Budget,
+    /// Turns to read one message, each of which holds its whole batch meanwhile.
+    lookups: Budget,
 }
 
 impl RocketMq {
@@ -56,6 +58,7 @@ impl RocketMq {
             broker: broker.clone(),
             last_session: Cell::new(0),
             queries: Budget::new(2),
+            lookups: Budget::new(4),
             filters: api::pull::Filters::default(),
             address: Cell::new(None),
             cluster_name: broker.settings().rocketmq_cluster_name.clone().into(),

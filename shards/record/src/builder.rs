@@ -119,12 +119,20 @@ impl Record {
     pub fn unpack(packed: &Bytes) -> Result<Self, BatchError> {
         let (share, mut headers) = (|field: &[u8]| packed.slice_ref(field), Vec::new());
         let whole = take_record(&mut &packed[..], |name, value| {
-            headers.push((share(name), value.map(share)))
+            headers.extend((headers.len() <= MAX_HEADERS).then(|| (share(name), value.map(share))));
         })?;
+        if headers.len() > MAX_HEADERS {
+            return Err(BatchError::Invalid(
+                "a record that is held, or is beside one, has over 16,384 headers",
+            ));
+        }
         let (key, value) = (whole.key.map(share), whole.value.map(share));
         Ok(Self { offset: Offset(0), timestamp: Timestamp::NONE, key, value, headers })
     }
 }
+
+/// The most headers of one record that are decoded, as each then takes 30 times its least size.
+pub(crate) const MAX_HEADERS: usize = 16 << 10;
 
 fn field_len(field: Option<&[u8]>) -> usize {
     field.map_or(1, |bytes| varint::len_i64(bytes.len() as i64) + bytes.len())

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use crate::builder::MAX_HEADERS;
 use crate::format::Origin;
 use crate::inflate::Inflater;
 use crate::walk::take_record;
@@ -40,14 +41,16 @@ impl Excerpt {
         self.records.len() - self.position
     }
 
+    /// Headers beyond the 16,384th are left out.
     pub fn take_record(&mut self) -> Result<Option<Record>, BatchError> {
         let mut rest = &self.records[self.position..];
         if rest.is_empty() {
             return Ok(None);
         }
         let (share, mut headers) = (|field: &[u8]| self.records.slice_ref(field), Vec::new());
-        let record =
-            take_record(&mut rest, |name, value| headers.push((share(name), value.map(share))))?;
+        let record = take_record(&mut rest, |name, value| {
+            headers.extend((headers.len() < MAX_HEADERS).then(|| (share(name), value.map(share))));
+        })?;
         let record = Record {
             offset: self.origin.offset(record.outline.offset_delta),
             timestamp: self.origin.timestamp(record.outline.timestamp_delta),

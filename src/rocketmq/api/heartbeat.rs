@@ -55,13 +55,22 @@ struct ConsumerData {
 
 /// A value of one of Java's enums, which C++ clients send by number.
 #[derive(Default, Deserialize)]
-struct Choice(serde_json::Value);
+struct Choice(Scalar);
+
+/// A number or text, kept as it came: a tree of values could take a hundred times its size.
+#[derive(Default, Deserialize)]
+struct Scalar(Option<Box<serde_json::value::RawValue>>);
+
+impl Scalar {
+    fn text(&self) -> &str {
+        self.0.as_ref().map_or("", |raw| raw.get().trim_matches('"'))
+    }
+}
 
 impl Choice {
     fn among(&self, names: &[&'static str]) -> Option<&'static str> {
         let is_it = |&(number, name): &(u64, &&str)| {
-            self.0.as_u64() == Some(number)
-                || self.0.as_str().is_some_and(|it| it.eq_ignore_ascii_case(name))
+            self.0.text().parse() == Ok(number) || self.0.text().eq_ignore_ascii_case(name)
         };
         (0..).zip(names).find(is_it).map(|(_, name)| *name)
     }
@@ -88,7 +97,7 @@ struct SubscriptionData {
     sub_string: Option<String>,
     expression_type: Option<String>,
     #[serde(default)]
-    sub_version: serde_json::Value,
+    sub_version: Scalar,
 }
 
 /// Whether an `expressionType` is SQL92.
@@ -105,7 +114,7 @@ pub(super) fn is_sql(kind: Option<&str>) -> Result<bool, Refusal> {
 
 impl SubscriptionData {
     fn read(self) -> Result<Subscription, Refusal> {
-        let version = self.sub_version.as_i64().or_else(|| self.sub_version.as_str()?.parse().ok());
+        let version = self.sub_version.text().parse().ok();
         Ok(Subscription {
             is_sql: is_sql(self.expression_type.as_deref())?,
             topic: self.topic,

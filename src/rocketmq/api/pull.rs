@@ -43,6 +43,8 @@ const CRAMPED_WAIT: Duration = Duration::from_millis(200);
 /// A pull can overtake the heartbeat that has its subscription.
 const HEARTBEAT_PATIENCE: Duration = Duration::from_millis(500);
 const MAX_CACHED_FILTER_BYTES: usize = 64 << 10;
+/// How many times its text a compiled filter can take.
+const FILTER_GROWTH: usize = 16;
 const FILTER_ENTRY_BYTES: usize = 128;
 
 pub(super) fn compile(is_sql: bool, expression: &str) -> Result<Filter, Refusal> {
@@ -50,19 +52,28 @@ pub(super) fn compile(is_sql: bool, expression: &str) -> Result<Filter, Refusal>
     filter.map_err(|error| Refusal::new(Status::SUBSCRIPTION_PARSE_FAILED, error))
 }
 
-type Compiled = HashMap<String, Rc<Filter>>;
+/// A waiting pull may be the last to hold its filter, and so pays for it.
+struct Weighed {
+    filter: Filter,
+    bytes: usize,
+}
+
+type Compiled = HashMap<String, Rc<Weighed>>;
 
 /// The filters that a shard has compiled: of tags, and of SQL.
 #[derive(Default)]
 pub struct Filters(RefCell<([Compiled; 2], usize)>);
 
 impl Filters {
-    fn get(&self, is_sql: bool, expression: &str) -> Result<Rc<Filter>, Refusal> {
+    fn get(&self, is_sql: bool, expression: &str) -> Result<Rc<Weighed>, Refusal> {
         let (known, bytes) = &mut *self.0.borrow_mut();
         if let Some(filter) = known[usize::from(is_sql)].get(expression) {
             return Ok(filter.clone());
         }
-        let filter = Rc::new(compile(is_sql, expression)?);
+        let filter = Rc::new(Weighed {
+            filter: compile(is_sql, expression)?,
+            bytes: FILTER_GROWTH * expression.len(),
+        });
         if *bytes > MAX_CACHED_FILTER_BYTES {
             (*known, *bytes) = Default::default();
         }
@@ -95,7 +106,7 @@ async fn filter_of(
     front: &RocketMq,
     Request { command, session, .. }: &Request,
     (group, topic, flag): (&str, &str, i32),
-) -> Result<Rc<Filter>, Refusal> {
+) -> Result<Rc<Weighed>, Refusal> {
     let (broker, fields, line) = (&front.broker, &command.fields, session.line());
     if flag & HAS_SUBSCRIPTION != 0 {
         let expression = fields.get("subscription").unwrap_or_default();
@@ -135,7 +146,7 @@ struct Pull {
     group: String,
     topic: String,
     key: PartitionKey,
-    filter: Rc<Filter>,
+    filter: Rc<Weighed>,
     max_messages: usize,
     max_bytes: usize,
     scanned: usize,
@@ -207,7 +218,7 @@ impl Pull {
             }
             let (offset, length) = (record.offset, body.len());
             let message = Message::from_record(record, here);
-            if !self.filter.matches(|name| message.properties.get(name)) {
+            if !self.filter.filter.matches(|name| message.properties.get(name)) {
                 continue;
             }
             let (topic, locator) = (&*self.topic, Locator::new(number, offset));
@@ -281,7 +292,8 @@ pub async fn pull(front: Rc<RocketMq>, request: Request) -> Outcome {
             return Ok(response);
         }
         if !std::mem::replace(&mut has_waited, true) {
-            _waiting = broker.memory().waiting_fetches.try_acquire(WAITING_BYTES);
+            _waiting =
+                broker.memory().waiting_fetches.try_acquire(WAITING_BYTES + pull.filter.bytes);
             match _waiting {
                 Some(_) => drop(admitted.take()),
                 None => deadline = deadline.min(broker.io().now() + CRAMPED_WAIT),

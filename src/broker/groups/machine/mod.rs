@@ -174,7 +174,12 @@ impl Group {
     /// Notes that it has detached members. It counts as emptied when that was last stored, which is
     /// once an `interval`, so its offsets last as long as they do.
     pub fn attend(&mut self, wall: Timestamp, interval: Duration) -> Result<(), GroupError> {
-        if self.phase != Phase::Empty {
+        // Members that are being restarted must find their group and its offsets as they left them.
+        const RESTART: Duration = Duration::from_secs(300);
+        let had_members = !self.is_detached() && !self.protocol_type.is_empty();
+        let is_restarting =
+            had_members && self.emptied.is_some_and(|last| after(last, RESTART) > wall);
+        if self.phase != Phase::Empty || is_restarting {
             return Err(GroupError::NotEmpty);
         }
         if !self.is_detached() || self.emptied.is_none_or(|last| after(last, interval) <= wall) {
