@@ -13,6 +13,7 @@ use crate::world::{Outcome, run};
 const DEFAULT_SEEDS: u64 = 40;
 /// Each planted bug must be caught within this many.
 const SEEDS_PER_BUG: u64 = 500;
+const SEED_THAT_LOSES_A_MAJORITY: u64 = 2191;
 
 fn variable(name: &str) -> Option<u64> {
     let value = env::var(name).ok()?;
@@ -71,6 +72,12 @@ fn every_seed_keeps_every_promise() {
     };
     println!("{counts:#?}");
     assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures.join("\n"));
+}
+
+#[test]
+fn recovery_goes_on_when_one_replica_is_lost_and_another_cannot_catch_up() {
+    let Outcome { counts, .. } = run(SEED_THAT_LOSES_A_MAJORITY);
+    assert_eq!(counts.get("forced recoveries"), Some(&1), "find a seed that still needs one");
 }
 
 #[test]

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use ringmq::broker::Broker;
+use ringmq::broker::{Broker, RecoveryTerms};
 use ringmq::cluster::{Duty, Edition, Group, Metadata, NewTopic, Place};
 use ringmq::config::{Settings, ShardBudget, Source};
 use ringmq_io::sim::Simulation;
 use ringmq_io::{BLOCK, Pool};
 use ringmq_log::Read;
 use ringmq_record::{Offset, RaftIndex};
-use ringmq_replica::Store;
+use ringmq_replica::{Member, Store};
 
 use crate::clients::{Clients, key_of, serials};
 use crate::holding;
@@ -296,7 +296,11 @@ impl World {
     }
 
     fn demand(&mut self, what: &str, is_done: impl Fn(&Self) -> bool) {
-        let is_done = self.run_until(PATIENCE, |world| {
+        assert!(self.wait_for(is_done), "no progress: cannot {what}\n{}", self.describe());
+    }
+
+    fn wait_for(&mut self, is_done: impl Fn(&Self) -> bool) -> bool {
+        self.run_until(PATIENCE, |world| {
             for node in world.nodes().iter().filter(|node| !node.machine.is_running()) {
                 let reason = node.machine.halt_reason().unwrap_or_default();
                 let is_removed = node.is_retired.get()
@@ -306,15 +310,40 @@ impl World {
                 }
             }
             is_done(world)
-        });
-        assert!(is_done, "no progress: cannot {what}\n{}", self.describe());
+        })
+    }
+
+    /// One disk is harmed at most, but another replica may have missed tombstones meanwhile.
+    fn has_lost_a_majority(&self) -> bool {
+        let metadata = self.members()[0].1.metadata();
+        metadata.groups().any(|(_, group)| {
+            let is_sound =
+                |it: &Member| !metadata.is_lost(it) && !group.unfit.contains(&it.replica);
+            !group.unfit.is_empty() && !group.settled.has_majority(is_sound)
+        })
+    }
+
+    /// The sound replica has every record, so the promises stand.
+    fn recover(&self) {
+        let (_, broker) = self.members().remove(0);
+        let (io, terms) =
+            (broker.io().clone(), RecoveryTerms { dry_run: false, start_empty: false, lost: None });
+        let recovering = async move { broker.recover(terms).await };
+        self.simulation.run(&io, PATIENCE, recovering).unwrap().unwrap();
+        self.clients.model.borrow_mut().count("forced recoveries");
     }
 
     fn heal(&mut self) {
         self.network.weather.set(CALM);
         self.nodes().iter().for_each(|node| self.mend(node));
         self.clients.are_ending.set(true);
-        self.demand("acknowledge every record", |world| world.clients.unfinished.get() == 0);
+        let is_acknowledged = |world: &Self| world.clients.unfinished.get() == 0;
+        if !self.wait_for(is_acknowledged) && self.has_lost_a_majority() {
+            self.recover();
+        }
+        if !is_acknowledged(self) {
+            self.demand("acknowledge every record", is_acknowledged);
+        }
         if !self.clients.model.borrow().held.is_empty() {
             // No clock is then behind a time that any has shown.
             let lead = 2 * self.clients.model.borrow().clock_jumps;
@@ -358,11 +387,11 @@ impl World {
             && metadata.seats().settled.voters().count() >= if open < 3 { 1 } else { 3 }
             && is_whole(metadata.seats())
             && metadata.groups().all(|(_, group)| is_whole(group) && is_placed(group))
-            && self
-                .watched
-                .iter()
-                .flat_map(|(_, watched)| watched)
-                .all(|it| *applied.entry(it.partition).or_insert(it.applied) == it.applied)
+            && self.watched.iter().flat_map(|(_, watched)| watched).all(|it| {
+                // A follower shows a record only once it has written it.
+                let reached = (it.applied, it.store.status(it.place.replica).map(|it| it.end));
+                *applied.entry(it.partition).or_insert(reached) == reached
+            })
     }
 
     fn verify(&mut self) {

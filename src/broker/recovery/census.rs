@@ -64,11 +64,16 @@ impl Census {
     pub fn has_majority(&self, group: &Group) -> bool {
         let intact = group.members().filter(|member| self.can_vote(member));
         let informed = intact.filter_map(|it| self.holding(it)).filter(|it| !it.voters.is_empty());
+        // One that cannot catch up still votes, but commits nothing, and so leaves no leader.
+        let is_led = group.members().filter_map(|it| self.holding(it)).any(|it| it.is_elected);
+        let counts = |voter: &Member| {
+            self.can_vote(voter) && (is_led || !group.unfit.contains(&voter.replica))
+        };
         match informed.max_by_key(|it| it.applied).filter(|_| group.force.is_none()) {
             Some(Holding { voters, .. }) => {
-                2 * voters.iter().filter(|voter| self.can_vote(voter)).count() > voters.len()
+                2 * voters.iter().filter(|voter| counts(voter)).count() > voters.len()
             }
-            None => group.settled.has_majority(|member| self.can_vote(member)),
+            None => group.settled.has_majority(counts),
         }
     }
 
