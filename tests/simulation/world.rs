@@ -423,6 +423,8 @@ impl World {
         for (topic, exists) in &clients.model.borrow().topics {
             assert_eq!(metadata.topic(topic).is_some(), *exists, "promise broken: topic {topic}");
         }
+        // A move may have begun meanwhile, and its new replicas are empty.
+        self.demand("end every move", Self::is_healthy);
         // Damage that a read runs into is repaired, which may take a new replica.
         let deadline = self.simulation.now() + PATIENCE;
         while !self.verify_replicas() {
