@@ -2,8 +2,10 @@
 
 use hyper::StatusCode;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::broker::access::SecurityError;
 use crate::broker::remote::{Fault, FaultKind};
 use crate::cluster::ChangeError;
 
@@ -11,7 +13,7 @@ use crate::cluster::ChangeError;
 const MAX_QUOTED_CHARS: usize = 250;
 
 /// The body of every refusal.
-#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
     pub code: Code,
@@ -22,16 +24,25 @@ pub struct ApiError {
     /// How many records a produce had stored when it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stored: Option<usize>,
+    /// A topic whose name is close to one that does not exist. Not every caller may hear of it.
+    #[serde(skip)]
+    pub(super) suggestion: Option<Box<str>>,
 }
 
 /// What a program can act on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     InvalidRequest,
     InvalidName,
     InvalidSetting,
     InvalidRecord,
+    LoginRequired,
+    WrongLogin,
+    /// Too many wrong passwords, or logins at once.
+    TooManyLogins,
+    /// The user lacks a permission.
+    Forbidden,
     ForeignHost,
     CrossSite,
     NotAllowed,
@@ -40,11 +51,17 @@ pub enum Code {
     UnknownPartition,
     UnknownGroup,
     UnknownNode,
+    UnknownTransaction,
+    UnknownMessage,
+    UnknownUser,
     WrongMethod,
     SlowRequest,
     TopicExists,
+    UserExists,
     GroupActive,
-    /// A promotion or a recovery would lose more than it has been allowed to.
+ /// The transaction has ended, or is ending.
+ NotOpen,
+ /// A promotion or a recovery would lose more than it has been allowed to.
     Unsafe,
     LimitReached,
     TooLarge,
@@ -68,17 +85,25 @@ impl Code {
             | Self::InvalidName
             | Self::InvalidSetting
             | Self::InvalidRecord => StatusCode::BAD_REQUEST,
-            Self::ForeignHost | Self::CrossSite | Self::NotAllowed => StatusCode::FORBIDDEN,
+            Self::LoginRequired | Self::WrongLogin => StatusCode::UNAUTHORIZED,
+            Self::TooManyLogins => StatusCode::TOO_MANY_REQUESTS,
+            Self::Forbidden | Self::ForeignHost | Self::CrossSite | Self::NotAllowed => {
+                StatusCode::FORBIDDEN
+            }
             Self::UnknownPath
             | Self::UnknownTopic
             | Self::UnknownPartition
-            | Self::UnknownGroup
+            | Self::UnknownGroup | Self::UnknownTransaction
+            | Self::UnknownMessage
+            | Self::UnknownUser
             | Self::UnknownNode => StatusCode::NOT_FOUND,
             Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             Self::SlowRequest => StatusCode::REQUEST_TIMEOUT,
-            Self::TopicExists | Self::GroupActive | Self::Unsafe | Self::LimitReached => {
-                StatusCode::CONFLICT
-            }
+            Self::TopicExists
+            | Self::UserExists
+            | Self::GroupActive | Self::NotOpen
+            | Self::Unsafe
+            | Self::LimitReached => StatusCode::CONFLICT,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::NotJson => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::OffsetOutOfRange => StatusCode::RANGE_NOT_SATISFIABLE,
@@ -115,7 +140,7 @@ impl From<FaultKind> for Code {
 
 impl ApiError {
     pub(super) fn new(code: Code, message: impl ToString) -> Self {
-        Self { code, message: message.to_string(), record: None, stored: None }
+        Self { code, message: message.to_string(), record: None, stored: None, suggestion: None }
     }
 
     pub(super) fn invalid(message: impl ToString) -> Self {
@@ -128,6 +153,13 @@ impl ApiError {
 
     pub(super) fn in_partition(self, partition: i32) -> Self {
         Self { message: format!("partition {partition}: {}", self.message), ..self }
+    }
+
+    pub(super) fn with_suggestion_if(mut self, is_visible: impl Fn(&str) -> bool) -> Self {
+        if let Some(topic) = self.suggestion.take().filter(|topic| is_visible(topic)) {
+            self.message += &format!("; did you mean {topic:?}?");
+        }
+        self
     }
 
     pub(super) fn for_record(self, index: usize) -> Self {
@@ -159,6 +191,13 @@ impl From<ChangeError> for ApiError {
             ChangeError::TooManyPartitions { .. } => Code::LimitReached,
             ChangeError::Setting(_) => Code::InvalidSetting,
             ChangeError::DeletionDisabled | ChangeError::Internal => Code::NotAllowed,
+            ChangeError::Security(ref error) => match error {
+                SecurityError::Invalid(_) | SecurityError::NoCredential => Code::InvalidRequest,
+                SecurityError::UnknownUser => Code::UnknownUser,
+                SecurityError::UserExists => Code::UserExists,
+                SecurityError::TooMany(_) => Code::LimitReached,
+                SecurityError::Busy => Code::Busy,
+            },
             ChangeError::NoController => Code::Unavailable,
             // Only a node that joins is refused for these.
             ChangeError::DuplicateId(..)

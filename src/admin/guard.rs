@@ -6,18 +6,29 @@ use hyper::header::{self, HeaderMap};
 use hyper::http::uri::Authority;
 
 use super::error::{ApiError, Code, quote};
+use crate::config::Settings;
 
-/// Refuses a request that another site caused, directly or by pointing its name at this node.
-pub(super) fn check_site(headers: &HeaderMap, advertised: Option<&str>) -> Result<(), ApiError> {
-    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or("?"))
+}
+
+/// Refuses a request from a site that has pointed its name at this node.
+pub(super) fn check_host(headers: &HeaderMap, settings: &Settings) -> Result<(), ApiError> {
+    let Some(host) = text(headers, "host").filter(|host| !is_ours(host, settings)) else {
+        return Ok(());
+    };
+    let message = format!(
+        "the host {} is not this node; use an IP address, localhost or the advertised name, or add \
+         it to http.hosts",
+        quote(host)
+    );
+    Err(ApiError::new(Code::ForeignHost, message))
+}
+
+/// Refuses a request that a page of another site caused.
+pub(super) fn check_site(headers: &HeaderMap) -> Result<(), ApiError> {
+    let text = |name| text(headers, name);
     let host = text("host");
-    if let Some(host) = host.filter(|host| !is_ours(host, advertised)) {
-        let message = format!(
-            "the host {} is not this node; use an IP address, localhost or the advertised name",
-            quote(host)
-        );
-        return Err(ApiError::new(Code::ForeignHost, message));
-    }
     let is_foreign = |origin: &str| {
         let site = origin.strip_prefix("http://").or(origin.strip_prefix("https://"));
         !site.zip(host).is_some_and(|(site, host)| site.eq_ignore_ascii_case(host))
@@ -31,11 +42,12 @@ pub(super) fn check_site(headers: &HeaderMap, advertised: Option<&str>) -> Resul
 }
 
 /// Any address is safe: only a name can be made to mean another machine than the page's own.
-fn is_ours(host: &str, advertised: Option<&str>) -> bool {
+fn is_ours(host: &str, settings: &Settings) -> bool {
     let Ok(authority) = host.parse::<Authority>() else { return false };
     let name = authority.host();
+    let named = settings.advertise.iter().chain(settings.http_hosts.iter().flatten());
     name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-        || advertised.into_iter().chain(["localhost"]).any(|own| own.eq_ignore_ascii_case(name))
+        || named.map(String::as_str).chain(["localhost"]).any(|own| own.eq_ignore_ascii_case(name))
 }
 
 /// A browser sends this type to another site only after asking, and is never told yes.

@@ -1,15 +1,23 @@
 //! The HTTP listener. It runs on a side thread, so that no request takes time from a shard.
 
 mod api;
+mod caller;
+mod console;
+mod dispatch;
 mod error;
 mod gateway;
 mod guard;
+mod login;
 mod memory;
 pub mod model;
+mod openapi;
 mod payload;
 mod request;
 mod routes;
+mod rule;
 mod server;
+mod tickets;
+mod tls;
 
 #[cfg(test)]
 mod tests;

@@ -2,16 +2,25 @@
 //!
 //! Times are milliseconds since the Unix epoch. Requests refuse fields that they do not know.
 
+mod access;
+mod transactions;
 mod cluster;
+mod monitoring;
+mod messages;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 
+use schemars::JsonSchema;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
+pub use self::access::*;
 pub use self::cluster::*;
+pub use self::transactions::*;
+pub use self::monitoring::*;
+pub use self::messages::*;
 pub use super::error::{ApiError, Code};
 pub use super::payload::Payload;
 
@@ -20,7 +29,17 @@ pub const MAX_RECORDS: usize = 10_000;
 /// The most records that a key query gives.
 pub const MAX_MATCHES: usize = 1000;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(tag = "status", rename_all = "snake_case")]
+pub enum Health {
+    Serving,
+    Unavailable,
+}
+
+/// Counts by name, such as `shard`, `core`, `disk_writes` and `sends`.
+pub type ShardCounts = BTreeMap<String, u64>;
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TopicSummary {
     pub name: String,
     pub internal: bool,
@@ -33,7 +52,7 @@ pub struct TopicSummary {
     pub unavailable: usize,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TopicDetail {
     pub name: String,
     pub id: String,
@@ -42,7 +61,7 @@ pub struct TopicDetail {
     pub settings: Vec<Setting>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Partition {
     pub partition: i32,
     #[serde(flatten)]
@@ -55,17 +74,18 @@ pub struct Partition {
     pub error: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Setting {
     pub key: String,
     pub value: String,
     /// `topic`, `default`, or the flag, variable or file that set it for the node.
     pub source: String,
+    pub description: String,
     /// False for those that are accepted only because Kafka's tools and libraries send them.
     pub has_effect: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CreateTopic {
     pub name: String,
@@ -75,7 +95,7 @@ pub struct CreateTopic {
     pub settings: BTreeMap<String, String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AlterTopic {
     /// The new total.
@@ -85,13 +105,13 @@ pub struct AlterTopic {
     pub settings: BTreeMap<String, Option<String>>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Deleted {
     pub deleted: String,
 }
 
 /// A place in each of some partitions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Point {
     Start,
@@ -102,7 +122,7 @@ pub enum Point {
     Time(i64),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FindOffsets {
     pub at: Point,
@@ -110,7 +130,7 @@ pub struct FindOffsets {
     pub partitions: Option<Vec<i32>>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FoundOffset {
     pub partition: i32,
     pub offset: i64,
@@ -118,7 +138,7 @@ pub struct FoundOffset {
     pub end: i64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeleteRecords {
     pub before: Point,
@@ -126,14 +146,14 @@ pub struct DeleteRecords {
     pub partitions: Option<Vec<i32>>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Header {
     pub key: Payload,
     pub value: Option<Payload>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -147,28 +167,28 @@ pub struct NewRecord {
     pub headers: Vec<Header>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Produce {
     #[serde(deserialize_with = "at_most_max_records")]
     pub records: Vec<NewRecord>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Produced {
     pub stored: usize,
     pub batches: Vec<StoredBatch>,
 }
 
 /// Records that took consecutive offsets.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StoredBatch {
     pub partition: i32,
     pub offset: i64,
     pub count: usize,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Record {
     pub partition: i32,
     pub offset: i64,
@@ -178,14 +198,14 @@ pub struct Record {
     pub headers: Vec<Header>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Position {
     pub partition: i32,
     pub offset: i64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Fetch {
     /// Earlier ones are served first.
@@ -199,7 +219,7 @@ pub struct Fetch {
     pub filter: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Fetched {
     pub records: Vec<Record>,
     /// Where to go on, in the order of the request.
@@ -208,7 +228,7 @@ pub struct Fetched {
     pub partitions: usize,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KeyQuery {
     pub key: Payload,
@@ -218,7 +238,7 @@ pub struct KeyQuery {
     pub limit: Option<usize>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Matches {
     /// Newest first.
     pub records: Vec<Record>,
@@ -226,17 +246,21 @@ pub struct Matches {
     pub truncated: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GroupSummary {
     pub name: String,
+    /// `classic`, or `consumer` if the node assigns the partitions, as clients' `group.protocol` says.
+    pub group_protocol: String,
     pub state: String,
     pub protocol_type: String,
     pub members: usize,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GroupDetail {
     pub name: String,
+    /// `classic`, or `consumer` if the node assigns the partitions, as clients' `group.protocol` says.
+    pub group_protocol: String,
     pub state: String,
     pub protocol_type: String,
     /// The assignor, while the group is stable.
@@ -249,7 +273,7 @@ pub struct GroupDetail {
     pub warnings: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Member {
     pub id: String,
     pub instance_id: Option<String>,
@@ -261,7 +285,7 @@ pub struct Member {
 }
 
 /// A partition that a group has committed in, or has assigned.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GroupPartition {
     pub topic: String,
     pub partition: i32,
@@ -269,17 +293,19 @@ pub struct GroupPartition {
     /// `None` if no leader answered. The group's lag then lacks this partition's.
     pub end: Option<i64>,
     pub lag: Option<i64>,
+    /// The time of the first record that is not committed.
+    pub oldest: Option<i64>,
     pub member: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Commit {
     pub topic: String,
     pub positions: Vec<Position>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ResetGroup {
     pub to: Point,
@@ -290,7 +316,7 @@ pub struct ResetGroup {
     pub dry_run: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MovedOffset {
     pub topic: String,
     pub partition: i32,

@@ -1,10 +1,12 @@
 //! Keys, values and headers in JSON.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -40,6 +42,24 @@ impl Serialize for Payload {
 impl<'de> Deserialize<'de> for Payload {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(EitherForm)
+    }
+}
+
+impl JsonSchema for Payload {
+    fn schema_name() -> Cow<'static, str> {
+        "Payload".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "description": "Any bytes: a string where they are UTF-8, and otherwise in base64.",
+            "oneOf": [{ "type": "string" }, {
+                "type": "object",
+                "properties": { MARK: { "type": "string", "contentEncoding": "base64" } },
+                "required": [MARK],
+                "additionalProperties": false,
+            }],
+        })
     }
 }
 

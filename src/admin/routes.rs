@@ -1,164 +1,216 @@
-//! Finds a request's handler, and makes a response of its answer.
+//! Every route: who may call it, its handler, and its bodies. The OpenAPI description is made from
+//! this table, comments included.
 
-use std::sync::Arc;
-
-use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http_body_util::Full;
-use hyper::body::Incoming;
-use hyper::header::{self, HeaderValue};
-use hyper::{Method, StatusCode};
-use percent_encoding::percent_decode_str;
-use serde_json::json;
+use hyper::Method;
+use schemars::{Schema, SchemaGenerator};
 
-use super::api::{cluster, fetch, groups, offsets, produce, query, recovery, topics};
-use super::error::{ApiError, Code, quote};
-use super::guard;
-use super::request::{Answer, Reply, Request, Service};
+use super::api::{
+    self, acls, cluster, fetch, groups, offsets, produce, query, recovery, session, topics, users,
+};
+use super::console;
+use super::model::*;
+use super::openapi;
+use super::request::{Answer, Request};
 
-type Response = hyper::Response<Full<Bytes>>;
+use super::rule::Rule::{self, *};
+use crate::broker::access::Operation::*;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Access {
-    /// For anybody, under any name that reaches the node.
-    Public,
-    Read,
-    Change,
+pub(super) enum Effect {
+    Reads,
+    /// Stores records or offsets, as clients do all day.
+    Stores,
+    /// An administrator's act, which goes into the audit log with its body.
+    Changes,
+    /// Changes who may do what. Its body may hold a secret, so the broker audits it instead.
+    Grants,
 }
 
-struct Route {
-    method: Method,
-    /// `{}` stands for a name.
-    path: &'static str,
-    access: Access,
-    handler: fn(Request) -> BoxFuture<'static, Answer>,
+type Describer = fn(&mut SchemaGenerator) -> Schema;
+
+pub(super) struct Route {
+    pub method: Method,
+    /// It may have one name, as in `{topic}`. One written as `{*file}` may contain slashes.
+    pub path: &'static str,
+    pub effect: Effect,
+    pub rule: Rule,
+    pub handler: fn(Request) -> BoxFuture<'static, Answer>,
+    pub handler_name: &'static str,
+    pub comment: &'static str,
+    pub takes: Option<Describer>,
+    /// `None` if the answer is not JSON.
+    pub gives: Option<Describer>,
+    pub status: Option<u16>,
+}
+
+macro_rules! optional {
+    () => {
+        None
+    };
+    ($value:expr) => {
+        Some($value)
+    };
 }
 
 macro_rules! routes {
-    ($($method:ident $path:literal $access:ident $handler:path;)+) => {
-        static ROUTES: &[Route] = &[$(Route {
+    ($(
+        $(#[doc = $comment:literal])+
+        $method:ident $path:literal $effect:ident $rule:expr
+            => $($handler:ident)::+($($takes:ty)?) $(-> $gives:ty $(as $status:literal)?)?;
+    )+) => {
+        pub(super) static ROUTES: &[Route] = &[$(Route {
             method: Method::$method,
             path: $path,
-            access: Access::$access,
-            handler: |request| $handler(request).boxed(),
+            effect: Effect::$effect,
+            rule: $rule,
+            handler: |request| $($handler)::+(request).boxed(),
+            handler_name: stringify!($($handler)::+),
+            comment: concat!($($comment),+),
+            takes: optional!($(SchemaGenerator::subschema_for::<$takes>)?),
+            gives: optional!($(SchemaGenerator::subschema_for::<$gives>)?),
+            status: optional!($($($status)?)?),
         }),+];
     };
 }
 
 routes! {
-    GET "/health" Public health;
-    GET "/api/v1/shards" Read shards;
-    GET "/api/v1/cluster" Read cluster::status;
-    POST "/api/v1/cluster/nodes/{}/drain" Change cluster::drain;
-    POST "/api/v1/cluster/nodes/{}/remove" Change cluster::remove;
-    POST "/api/v1/cluster/nodes/{}/promote" Change recovery::promote;
-    POST "/api/v1/cluster/recover" Change recovery::recover;
-    GET "/api/v1/topics" Read topics::list;
-    POST "/api/v1/topics" Change topics::create;
-    GET "/api/v1/topics/{}" Read topics::describe;
-    PATCH "/api/v1/topics/{}" Change topics::alter;
-    DELETE "/api/v1/topics/{}" Change topics::delete;
-    POST "/api/v1/topics/{}/records" Change produce::produce;
-    POST "/api/v1/topics/{}/delete-records" Change offsets::delete_records;
-    POST "/api/v1/topics/{}/offsets" Read offsets::find;
-    POST "/api/v1/topics/{}/fetch" Read fetch::fetch;
-    POST "/api/v1/topics/{}/query" Read query::query;
-    GET "/api/v1/groups" Read groups::list;
-    GET "/api/v1/groups/{}" Read groups::describe;
-    DELETE "/api/v1/groups/{}" Change groups::delete;
-    POST "/api/v1/groups/{}/commit" Change groups::commit;
-    POST "/api/v1/groups/{}/reset" Change groups::reset;
+    /// The web console.
+    GET "/" Reads Page => console::page();
+    /// One of the web console's files.
+    GET "/console/{*file}" Reads Page => console::file();
+    /// Tells whether the node serves clients. If not, the status is 503.
+    GET "/health" Reads Probe => api::node::health() -> Health;
+    /// Gives each shard's core and I/O counts since this node started.
+    GET "/api/v1/shards" Reads Cluster(Describe) => api::node::shards() -> Vec<ShardCounts>;
+    /// Gives this node's metrics, in Prometheus's text format.
+    GET "/metrics" Reads Cluster(Describe) => api::metrics::text();
+    /// Gives this node's last 450 samples of its rates, latencies and load.
+    GET "/api/v1/history" Reads Cluster(Describe) => api::monitoring::history() -> History;
+    /// Gives the last 5 of those.
+    GET "/api/v1/history/latest" Reads Cluster(Describe) => api::monitoring::latest() -> History;
+    /// Lists the alerts of every node that answers, and this node's rules.
+    GET "/api/v1/alerts" Reads Cluster(Describe) => api::monitoring::alerts() -> Alerts;
+
+    /// Gives this description.
+    GET "/api/v1/openapi.json" Reads LoggedIn => openapi::describe();
+
+    /// Tells whether the node needs a login, and who is logged in.
+    GET "/api/v1/session" Reads BeforeLogin => session::describe() -> Session;
+    /// Logs a browser in to this node, and sets the session's cookie.
+    POST "/api/v1/session" Grants BeforeLogin => session::open(Credentials) -> Session;
+    /// Ends the session of the request's cookie.
+    DELETE "/api/v1/session" Grants BeforeLogin => session::close() -> Session;
+
+    /// Lists the users.
+    GET "/api/v1/users" Reads Cluster(Describe) => users::list() -> Vec<User>;
+    /// Creates a user.
+    POST "/api/v1/users" Grants Cluster(Alter) => users::create(CreateUser) -> User as 201;
+    /// Sets or removes a user's password or RocketMQ secret, which ends the user's sessions.
+    PATCH "/api/v1/users/{user}" Grants Cluster(Alter) => users::alter(AlterUser) -> User;
+    /// Deletes a user. Its ACLs and quotas stay.
+    DELETE "/api/v1/users/{user}" Grants Cluster(Alter) => users::delete() -> Deleted;
+    /// Lists the quotas that are set.
+    GET "/api/v1/quotas" Reads Cluster(DescribeConfigs) => users::quotas() -> Vec<Quota>;
+    /// Changes a user's quotas, or the default.
+    PATCH "/api/v1/quotas" Grants Cluster(AlterConfigs) => users::alter_quota(AlterQuota) -> Quota;
+    /// Lists the ACLs.
+    GET "/api/v1/acls" Reads Cluster(Describe) => acls::list() -> Vec<Acl>;
+    /// Adds ACLs. Those that exist are left as they are.
+    POST "/api/v1/acls" Grants Cluster(Alter) => acls::add(Acls) -> Acls;
+    /// Removes exactly these ACLs, and gives those that existed.
+    POST "/api/v1/acls/remove" Grants Cluster(Alter) => acls::remove(Acls) -> Acls;
+
+    /// Describes the cluster as this node sees it.
+    GET "/api/v1/cluster" Reads Cluster(Describe) => cluster::status() -> ClusterStatus;
+    /// Begins to move every replica off a node, or takes that back.
+    POST "/api/v1/cluster/nodes/{node}/drain" Changes Cluster(Alter)
+        => cluster::drain(Drain) -> ClusterStatus;
+    /// Begins to drain a node, which then leaves the cluster.
+    POST "/api/v1/cluster/nodes/{node}/remove" Changes Cluster(Alter)
+        => cluster::remove(Remove) -> ClusterStatus;
+    /// Makes a node's slaves the masters of their partitions.
+    POST "/api/v1/cluster/nodes/{node}/promote" Changes Cluster(Alter)
+        => recovery::promote(Promote) -> Promoted;
+    /// Goes on without the nodes that do not answer, which may lose records.
+    POST "/api/v1/cluster/recover" Changes Cluster(Alter)
+        => recovery::recover(Recover) -> Recovered;
+
+    /// Lists the topics that the caller may describe.
+    GET "/api/v1/topics" Reads Filtered => topics::list() -> Vec<TopicSummary>;
+    /// Creates a topic. It needs `create` on the topic or on the cluster.
+    POST "/api/v1/topics" Changes InHandler => topics::create(CreateTopic) -> TopicDetail as 201;
+    /// Describes a topic. Its settings are given to those with `describe-configs`.
+    GET "/api/v1/topics/{topic}" Reads Topic(Describe) => topics::describe() -> TopicDetail;
+    /// Adds partitions, which needs `alter`, or changes settings, which needs `alter-configs`.
+    PATCH "/api/v1/topics/{topic}" Changes Topic(Describe)
+        => topics::alter(AlterTopic) -> TopicDetail;
+    /// Deletes a topic and its records.
+    DELETE "/api/v1/topics/{topic}" Changes Topic(Delete) => topics::delete() -> Deleted;
+    /// Stores records, and waits as with `acks=all`. A missing topic is created if
+    /// `auto.create.topics.enable` allows and the caller has `create`.
+    POST "/api/v1/topics/{topic}/records" Stores Topic(Write)
+        => produce::produce(Produce) -> Produced;
+    /// Deletes the records before a point, and gives the new starts.
+    POST "/api/v1/topics/{topic}/delete-records" Changes Topic(Delete)
+        => offsets::delete_records(DeleteRecords) -> Vec<Position>;
+    /// Finds a point in each partition.
+    POST "/api/v1/topics/{topic}/offsets" Reads Topic(Describe)
+        => offsets::find(FindOffsets) -> Vec<FoundOffset>;
+    /// Reads records from given offsets on, and can wait for them.
+    POST "/api/v1/topics/{topic}/fetch" Reads Topic(Read) => fetch::fetch(Fetch) -> Fetched;
+    /// Finds records by key.
+    POST "/api/v1/topics/{topic}/query" Reads Topic(Read) => query::query(KeyQuery) -> Matches;
+    /// Gives the lag in a topic of up to 1,000 groups that read it.
+    GET "/api/v1/topics/{topic}/groups" Reads Topic(Describe)
+        => api::lag::in_topic() -> Vec<GroupLag>;
+    /// Stores copies of up to 100 records, such as dead letters, in a topic that the caller may
+    /// write. The originals stay.
+    POST "/api/v1/topics/{topic}/resend" Changes Topic(Read) => api::resend::resend(Resend) -> Resent;
+    /// Withdraws a delayed message that is not due yet.
+    POST "/api/v1/topics/{topic}/delayed/cancel" Changes Topic(Write)
+        => api::delayed::cancel(CancelDelayed) -> CancelDelayed;
+    /// Lists the delayed and half messages that wait for the topics that the caller may read.
+    POST "/api/v1/delayed" Reads Filtered => api::delayed::list(ListDelayed) -> DelayedList;
+    /// Finds a message by RocketMQ's `offsetMsgId`, in the topics that the caller may read.
+    GET "/api/v1/messages/{id}" Reads Filtered => api::lookup::find() -> FoundMessage;
+
+    /// Lists the groups that the caller may describe.
+    GET "/api/v1/groups" Reads Filtered => groups::list() -> Vec<GroupSummary>;
+    /// Gives the lag of up to 1,000 groups, as far as the caller may describe them and their topics.
+    POST "/api/v1/lag" Reads Filtered => api::lag::of_groups(FindLag) -> Vec<GroupLag>;
+    /// Describes a group, with its lag in the topics that the caller may describe.
+    GET "/api/v1/groups/{group}" Reads Group(Describe) => groups::describe() -> GroupDetail;
+    /// Deletes a group that has no members.
+    DELETE "/api/v1/groups/{group}" Changes Group(Delete) => groups::delete() -> Deleted;
+    /// Commits offsets for a group that has no members. It also needs `read` on the topic.
+    POST "/api/v1/groups/{group}/commit" Stores Group(Read) => groups::commit(Commit) -> Commit;
+    /// Moves the offsets of a group that has no members. It also needs `read` on the topics.
+    POST "/api/v1/groups/{group}/reset" Changes Group(Read)
+        => groups::reset(ResetGroup) -> Vec<MovedOffset>;
+
+    /// Lists up to 1,000 Kafka transactions that have not ended, as far as the caller may describe them.
+    GET "/api/v1/transactions" Reads Filtered => api::transactions::list() -> TransactionList;
+    /// Aborts a producer's open transaction, as its timeout would.
+    POST "/api/v1/transactions/{id}/abort" Changes TransactionalId(Write)
+        => api::transactions::abort(AbortTransaction) -> AbortedTransaction;
 }
 
 impl Route {
+    /// The text before the path's name, the name's label, and the text after it.
+    pub fn parts(&self) -> Option<(&'static str, &'static str, &'static str)> {
+        let (before, rest) = self.path.split_once('{')?;
+        let (label, after) = rest.split_once('}')?;
+        Some((before, label, after))
+    }
+
     /// The name in `path`, still encoded, if the path is this route's.
-    fn name_in<'a>(&self, path: &'a str) -> Option<&'a str> {
-        let Some((before, after)) = self.path.split_once("{}") else {
+    pub fn name_in<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let Some((before, label, after)) = self.parts() else {
             return (path == self.path).then_some("");
         };
-        path.strip_prefix(before)?.strip_suffix(after).filter(|name| !name.contains('/'))
+        let name = path.strip_prefix(before)?.strip_suffix(after)?;
+        (label.starts_with('*') || !name.contains('/')).then_some(name)
     }
-}
-
-pub(super) async fn respond(service: Arc<Service>, request: hyper::Request<Incoming>) -> Response {
-    let path = request.uri().path().to_owned();
-    let method = if request.method() == Method::HEAD { &Method::GET } else { request.method() };
-    let on_path = || ROUTES.iter().filter_map(|route| Some((route, route.name_in(&path)?)));
-    if let Some((route, name)) = on_path().find(|(route, _)| route.method == method) {
-        return serve(service, route, name, request).await.unwrap_or_else(refusal);
-    }
-    let methods: Vec<_> = on_path().map(|(route, _)| route.method.as_str()).collect();
-    if methods.is_empty() {
-        let message = format!("no such path as {}; try /api/v1/topics or /health", quote(&path));
-        return refusal(ApiError::new(Code::UnknownPath, message));
-    }
-    let methods = methods.join(", ").replace("GET", "GET, HEAD");
-    let mut response =
-        refusal(ApiError::new(Code::WrongMethod, format!("this path takes {methods}")));
-    response.headers_mut().extend(methods.parse().ok().map(|value| (header::ALLOW, value)));
-    response
-}
-
-async fn serve(
-    service: Arc<Service>,
-    route: &Route,
-    name: &str,
-    request: hyper::Request<Incoming>,
-) -> Result<Response, ApiError> {
-    if route.access != Access::Public {
-        guard::check_site(request.headers(), service.settings.advertise.as_deref())?;
-        // Ignoring `?dry_run=true` would do harm.
-        if request.uri().query().is_some_and(|query| !query.is_empty()) {
-            return Err(ApiError::invalid("the API takes no query string; options go in the body"));
-        }
-    }
-    if route.method != Method::GET {
-        guard::check_json(request.headers())?;
-    }
-    let name = percent_decode_str(name).decode_utf8();
-    let name = name.map_err(|_| ApiError::new(Code::InvalidName, "the name is not UTF-8"))?;
-    let request = Request::read(service.clone(), name.into_owned(), request.into_body()).await?;
-    let Reply { status, body } = (route.handler)(request).await?;
-    let body = match service.memory.response(body) {
-        Ok(body) => body,
-        // What was changed must be told. Such an answer holds no records.
-        Err(body) if route.access == Access::Change => body.into(),
-        Err(_) => return Err(ApiError::busy("other responses hold all the memory")),
-    };
-    Ok(response(status, body))
-}
-
-async fn health(request: Request) -> Answer {
-    Ok(if request.service.gateway.node.is_serving() {
-        Reply::ok(&json!({ "status": "serving" }))
-    } else {
-        Reply::new(StatusCode::SERVICE_UNAVAILABLE, &json!({ "status": "unavailable" }))
-    })
-}
-
-async fn shards(request: Request) -> Answer {
-    let gateway = &request.service.gateway;
-    // The other counts need no shard, and are still given when none answers.
-    let written = gateway.call(async |broker| broker.cleaner_bytes_written().await).await;
-    let mut shards = gateway.node.shards();
-    for (shard, bytes) in written.into_iter().flatten().enumerate() {
-        shards[shard]["cleaner_bytes_written"] = bytes.into();
-    }
-    Ok(Reply::ok(&shards))
-}
-
-fn refusal(error: ApiError) -> Response {
-    let Reply { status, body } = Reply::new(error.code.status(), &error);
-    response(status, body.into())
-}
-
-fn response(status: StatusCode, body: Bytes) -> Response {
-    let mut response = Response::new(Full::new(body));
-    *response.status_mut() = status;
-    let headers = response.headers_mut();
-    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
 }

@@ -1,11 +1,14 @@
 //! Cuts a connection's bytes into requests that each have their length before them.
 
+use std::ops::RangeInclusive;
+
 use bytes::Bytes;
 use ringmq_io::Buffer;
 use ringmq_io::sync::Permit;
 
 use super::Broker;
 use crate::net::Connection;
+use crate::net::tls::HANDSHAKE_RECORD;
 
 /// Each connection's own buffer. Only a request that has filled it is given memory of its
 /// declared length, so announcing a large request holds nothing.
@@ -16,12 +19,17 @@ const MIN_FRAME_BYTES: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "a request of {length} bytes is not within 8 and {limit} (socket.request.max.bytes, or less if \
-     --memory is small or the protocol demands it)"
+    "{}a request of {length} bytes is not within 8 and {limit} (socket.request.max.bytes, or less if \
+     --memory is small or the protocol demands it, and before a login)",
+    if is_tls(*.length) { "it seems to speak TLS, which is off on this port: " } else { "" }
 )]
 pub struct FrameLength {
     length: i32,
     limit: usize,
+}
+
+fn is_tls(length: i32) -> bool {
+    matches!(length.to_be_bytes(), [HANDSHAKE_RECORD, 3, ..])
 }
 
 /// A request without its length.
@@ -35,6 +43,8 @@ pub struct Frames<'a> {
     broker: &'a Broker,
     connection: &'a Connection,
     max_bytes: usize,
+    /// For a client that has not logged in.
+    narrowed: Option<RangeInclusive<usize>>,
     /// `None` once the stream has ended.
     buffer: Option<Buffer>,
     start: usize,
@@ -45,11 +55,35 @@ impl<'a> Frames<'a> {
     pub fn new(broker: &'a Broker, connection: &'a Connection, max_bytes: usize) -> Self {
         let max_bytes = broker.memory().limits.max_request_bytes(broker.settings()).min(max_bytes);
         let buffer = Some(Buffer::on_heap(BUFFER_BYTES));
-        Self { broker, connection, max_bytes, buffer, start: 0, end: 0 }
+        Self { broker, connection, max_bytes, narrowed: None, buffer, start: 0, end: 0 }
+    }
+
+    /// Takes only frames of these lengths from now on, or with `None` any request again.
+    pub fn narrow(&mut self, lengths: Option<RangeInclusive<usize>>) {
+        self.narrowed = lengths;
+    }
+
+    /// The length of the next request, once it is known that it needs memory of its own. `None`
+    /// also if [`Self::next`] has an error to give.
+    pub async fn large_length(&mut self) -> Option<usize> {
+        loop {
+            let received = &self.buffer.as_ref()?[self.start..self.end];
+            if let Some((prefix, body)) = received.split_first_chunk() {
+                let length = self.check_length(i32::from_be_bytes(*prefix)).ok();
+                let length = length.filter(|length| *length > body.len())?;
+                if received.len() == BUFFER_BYTES {
+                    return Some(length);
+                }
+            }
+            self.buffer = self.fill().await;
+        }
     }
 
     /// The next request, or `None` at the end of the stream.
     pub async fn next(&mut self) -> Result<Option<Frame>, FrameLength> {
+        if let Some(pause) = self.connection.usage.pause.take() {
+            Box::pin(self.broker.sit_out_pause(self.connection, pause)).await;
+        }
         while let Some(buffer) = &self.buffer {
             if let Some((prefix, body)) = buffer[self.start..self.end].split_first_chunk() {
                 let length = self.check_length(i32::from_be_bytes(*prefix))?;
@@ -71,9 +105,9 @@ impl<'a> Frames<'a> {
     }
 
     fn check_length(&self, length: i32) -> Result<usize, FrameLength> {
-        let allowed = MIN_FRAME_BYTES..=self.max_bytes;
+        let allowed = self.narrowed.clone().unwrap_or(MIN_FRAME_BYTES..=self.max_bytes);
         let checked = usize::try_from(length).ok().filter(|length| allowed.contains(length));
-        checked.ok_or(FrameLength { length, limit: self.max_bytes })
+        checked.ok_or(FrameLength { length, limit: *allowed.end() })
     }
 
     async fn fill(&mut self) -> Option<Buffer> {

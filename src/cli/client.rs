@@ -6,16 +6,19 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
+use hyper::header::HeaderValue;
 use hyper::{Method, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::runtime::{self, Runtime};
 use tokio::time::timeout;
 
 use super::address::Address;
+use super::transport::{self, Tls};
 use crate::admin::model::{ApiError, Code};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
@@ -46,6 +49,8 @@ pub enum ClientError {
     Stranger(Address, StatusCode),
     #[error("lost the connection to {0}: {1}")]
     Lost(Address, String),
+    #[error("{0} needs a login: give --user NAME, or set RINGMQ_USER and RINGMQ_PASSWORD")]
+    NoLogin(Address),
 }
 
 impl ClientError {
@@ -63,12 +68,22 @@ pub fn topic_path(name: &str) -> String {
     format!("topics/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }
 
+pub fn transaction_path(id: &str) -> String {
+    format!("transactions/{}", utf8_percent_encode(id, NON_ALPHANUMERIC))
+}
+
 pub fn group_path(name: &str) -> String {
     format!("groups/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }
 
+pub fn user_path(name: &str) -> String {
+    format!("users/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
+}
+
 pub struct Client {
     address: Address,
+    tls: Option<Tls>,
+    authorization: Option<HeaderValue>,
     runtime: Runtime,
     connection: Option<Connection>,
     has_answered: bool,
@@ -82,9 +97,18 @@ struct Connection {
 }
 
 impl Client {
-    pub fn new(address: Address) -> io::Result<Self> {
+    pub fn new(
+        address: Address,
+        tls: Option<Tls>,
+        authorization: Option<HeaderValue>,
+    ) -> io::Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
-        Ok(Self { address, runtime, connection: None, has_answered: false })
+        Ok(Self { address, tls, authorization, runtime, connection: None, has_answered: false })
+    }
+
+    /// Goes on with another node of the same cluster.
+    pub fn turn_to(&mut self, address: Address) {
+        (self.address, self.connection, self.has_answered) = (address, None, false);
     }
 
     pub fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<T, ClientError> {
@@ -139,6 +163,9 @@ impl Client {
             let error: ApiError = serde_json::from_slice(&answer).map_err(stranger)?;
             // The node closes a connection whose request it did not read.
             self.connection = None;
+            if error.code == Code::LoginRequired {
+                return Err(ClientError::NoLogin(self.address.clone()));
+            }
             if error.code != Code::Busy || Instant::now() > deadline {
                 return Err(error.into());
             }
@@ -155,15 +182,18 @@ impl Client {
         let reusable = self.connection.take().filter(|open| open.opened.elapsed() < REUSE_TIME);
         let mut connection = match reusable {
             Some(connection) => connection,
-            None => self.runtime.block_on(connect(&self.address))?,
+            None => self.runtime.block_on(connect(&self.address, self.tls.as_ref()))?,
         };
         let exchange = async {
-            let request = hyper::Request::builder()
+            let mut request = hyper::Request::builder()
                 .method(method)
                 .uri(format!("/api/v1/{path}"))
                 .header(header::HOST, &connection.host)
                 .header(header::CONTENT_TYPE, "application/json")
                 .body(Full::new(body))?;
+            request
+                .headers_mut()
+                .extend(self.authorization.clone().map(|it| (header::AUTHORIZATION, it)));
             connection.sender.ready().await?;
             let (head, body) = connection.sender.send_request(request).await?.into_parts();
             let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await?;
@@ -176,7 +206,12 @@ impl Client {
                 Ok(answer)
             }
             Ok(Err(error)) if self.has_answered => Err(lost(error.to_string())),
-            Ok(Err(_)) => Err(ClientError::NotHttp(self.address.clone())),
+            Ok(Err(error)) => Err(match transport::refusal(&*error) {
+                Some(reason) => {
+                    ClientError::Unreachable(self.address.clone(), io::Error::other(reason))
+                }
+                None => ClientError::NotHttp(self.address.clone()),
+            }),
             Err(_) => Err(lost(format!("no answer within {ANSWER_TIME:?}"))),
         }
     }
@@ -186,19 +221,31 @@ fn encode(body: &impl Serialize) -> Bytes {
     serde_json::to_vec(body).expect("the model's maps have text as keys").into()
 }
 
-async fn connect(address: &Address) -> Result<Connection, ClientError> {
+async fn connect(address: &Address, tls: Option<&Tls>) -> Result<Connection, ClientError> {
     let open = async {
         let connecting = TcpStream::connect((address.host.as_str(), address.port));
         let stream = timeout(CONNECT_TIME, connecting).await??;
         stream.set_nodelay(true)?;
         let host = stream.peer_addr()?.to_string();
-        let (sender, driver) =
-            http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-        tokio::spawn(driver);
+        let sender = match tls {
+            Some(tls) => {
+                speak_http(timeout(CONNECT_TIME, tls.secure(stream, address)).await??).await?
+            }
+            None => speak_http(stream).await?,
+        };
         Ok(Connection { sender, host, opened: Instant::now() })
     };
     open.await.map_err(|error: io::Error| match error.kind() {
         io::ErrorKind::ConnectionRefused => ClientError::NoListener(address.clone()),
         _ => ClientError::Unreachable(address.clone(), error),
     })
+}
+
+async fn speak_http(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> io::Result<SendRequest<Full<Bytes>>> {
+    let (sender, driver) =
+        http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+    tokio::spawn(driver);
+    Ok(sender)
 }

@@ -1,27 +1,36 @@
 //! The `ringmq` command.
 
+mod acl;
 mod address;
+mod alerts;
 mod client;
 mod cluster;
 mod consume;
+mod doctor;
 mod group;
 mod lines;
 mod log;
+mod logging;
+mod manual;
 mod produce;
 mod query;
+mod secrets;
 mod serve;
 mod session;
 mod terminal;
 mod topic;
+mod transaction;
+mod transport;
+mod user;
 mod when;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::address::Address;
-use self::session::{Options, Outcome, Session};
+use self::session::{Options, Outcome, Outer, Session};
 use crate::config;
 
 const EXAMPLES: &str = "\
@@ -43,9 +52,8 @@ Examples:
 #[derive(Parser)]
 #[command(name = "ringmq", version, after_help = EXAMPLES)]
 struct CommandLine {
-    /// `--broker` may also come before the command.
-    #[arg(id = "outer_broker", long = "broker", value_name = "HOST[:PORT]", hide = true)]
-    broker: Option<Address>,
+    #[command(flatten)]
+    outer: Outer,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -54,6 +62,8 @@ struct CommandLine {
 enum Command {
     /// Run a node
     Serve(Box<serve::Serve>),
+    /// Check this machine for a node, time its disks, and print the fix for each finding
+    Doctor(Box<doctor::Doctor>),
     #[command(flatten)]
     Remote(RemoteCommand),
     /// Print the reference of all settings, as Markdown
@@ -65,6 +75,13 @@ enum Command {
     /// Print a shell's completion script
     #[command(after_help = COMPLETION_EXAMPLES)]
     Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command
+    #[command(after_help = "Examples:\n  ringmq manual ~/.local/share/man/man1")]
+    Manual {
+        /// Where the pages go; created if missing
+        #[arg(value_name = "DIR")]
+        directory: PathBuf,
+    },
 }
 
 /// The commands that talk to a running node.
@@ -86,7 +103,15 @@ enum RemoteCommand {
         #[command(flatten)]
         options: Options,
     },
-    /// Inspect the cluster, drain and remove nodes, and recover from losing them
+    /// Find and abort the Kafka transactions that hold readers back
+    #[command(after_help = transaction::EXAMPLES)]
+    Transaction {
+        #[command(subcommand)]
+        command: transaction::TransactionCommand,
+        #[command(flatten)]
+        options: Options,
+    },
+/// Inspect the cluster, drain and remove nodes, and recover from losing them
     #[command(after_help = cluster::EXAMPLES)]
     Cluster {
         #[command(subcommand)]
@@ -94,7 +119,30 @@ enum RemoteCommand {
         #[command(flatten)]
         options: Options,
     },
-    /// Send each line of standard input as a message
+    /// Show the cluster's alerts, and what to do about them
+    Alerts {
+        #[command(flatten)]
+        command: alerts::ShowAlerts,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Create and delete users, and set their passwords, secrets and quotas
+    #[command(after_help = user::EXAMPLES)]
+    User {
+        #[command(subcommand)]
+        command: user::UserCommand,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Say who may do what with topics, groups and the cluster
+    #[command(after_help = acl::EXAMPLES)]
+    Acl {
+        #[command(subcommand)]
+        command: acl::AclCommand,
+        #[command(flatten)]
+        options: Options,
+    },
+/// Send each line of standard input as a message
     Produce {
         #[command(flatten)]
         command: produce::Produce,
@@ -118,12 +166,16 @@ enum RemoteCommand {
 }
 
 impl RemoteCommand {
-    fn run(self, broker: Option<Address>) -> Outcome {
-        let session = |options| Session::new(options, broker);
+    fn run(self, outer: Outer) -> Outcome {
+        let session = |options| Session::new(options, outer);
         match self {
             Self::Topic { command, options } => command.run(session(options)?),
             Self::Group { command, options } => command.run(session(options)?),
-            Self::Cluster { command, options } => command.run(session(options)?),
+            Self::Transaction { command, options } => command.run(session(options)?),
+Self::Cluster { command, options } => command.run(session(options)?),
+            Self::Alerts { command, options } => command.run(session(options)?),
+            Self::User { command, options } => command.run(session(options)?),
+            Self::Acl { command, options } => command.run(session(options)?),
             Self::Produce { command, options } => command.run(session(options)?),
             Self::Consume { command, options } => command.run(session(options)?),
             Self::Query { command, options } => command.run(session(options)?),
@@ -143,11 +195,14 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(CommandLine { broker, command }: CommandLine) -> Outcome {
+fn run(CommandLine { outer, command }: CommandLine) -> Outcome {
     match command.unwrap_or_else(|| Command::Serve(Box::default())) {
-        Command::Remote(command) => command.run(broker),
-        _ if broker.is_some() => Err("--broker is for commands that talk to a node".into()),
+        Command::Remote(command) => command.run(outer),
+        _ if outer.broker.is_some() => Err("--broker is for commands that talk to a node".into()),
+        _ if outer.user.is_some() => Err("--user is for commands that talk to a node".into()),
         Command::Serve(serve) => serve.run(),
+        Command::Doctor(doctor) => doctor.run(),
+        Command::Manual { directory } => Ok(manual::write(CommandLine::command(), &directory)?),
         Command::Settings => Ok(terminal::print(&config::reference_page())?),
         Command::Log(command) => command.run(),
         Command::Completions { shell } => {

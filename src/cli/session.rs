@@ -7,18 +7,33 @@ use serde::Serialize;
 
 use super::address::Address;
 use super::client::Client;
+use super::secrets::LoginOptions;
 use super::terminal;
+use super::transport::TlsOptions;
 
 pub type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
 #[derive(clap::Args, Default)]
 pub struct Options {
-    /// The node's HTTP address [default: 127.0.0.1:9644]
+    /// The node's HTTP address, after https:// for TLS [default: 127.0.0.1:9644]
     #[arg(long, short, global = true, value_name = "HOST[:PORT]", display_order = 100)]
     broker: Option<Address>,
+    #[command(flatten)]
+    tls: TlsOptions,
+    #[command(flatten)]
+    login: LoginOptions,
     /// Print JSON, for scripts
     #[arg(long, global = true, display_order = 100)]
     json: bool,
+}
+
+// The options that may also come before the command's name.
+#[derive(clap::Args)]
+pub struct Outer {
+    #[arg(id = "outer_broker", long = "broker", value_name = "HOST[:PORT]", hide = true)]
+    pub broker: Option<Address>,
+    #[arg(id = "outer_user", long = "user", value_name = "NAME", hide = true)]
+    pub user: Option<String>,
 }
 
 pub struct Session {
@@ -27,10 +42,11 @@ pub struct Session {
 }
 
 impl Session {
-    /// `outer` is what was given before the command's name.
-    pub fn new(options: Options, outer: Option<Address>) -> io::Result<Self> {
-        let address = options.broker.or(outer).unwrap_or_default();
-        Ok(Self { client: Client::new(address)?, json: options.json })
+    pub fn new(options: Options, outer: Outer) -> Outcome<Self> {
+        let address = options.broker.or(outer.broker).unwrap_or_default();
+        let tls = options.tls.load(&address)?;
+        let client = Client::new(address, tls, options.login.authorization(outer.user)?)?;
+        Ok(Self { client, json: options.json })
     }
 
     /// Prints `answer` as JSON, or as `for_people` puts it.

@@ -10,6 +10,10 @@ use super::rocketmq::{self, Translator};
 use super::source::Source;
 use super::{file, inert, topic};
 
+/// These two are for the commands that talk to a node, and are not settings.
+pub const USER_VARIABLE: &str = "RINGMQ_USER";
+pub const PASSWORD_VARIABLE: &str = "RINGMQ_PASSWORD";
+
 /// Kafka's names for what has another name and form here. They are suggested, not accepted.
 const KAFKA_NAMES: &[(&str, &str)] = &[
     ("advertised.listeners", "advertise"),
@@ -91,7 +95,8 @@ impl Settings {
             return Err(SettingError::Repeated { key, first_line: line });
         }
         if entry.is_list && (declaration.kind)() != Kind::List {
-            return Err(declaration.invalid(key, &format!("[{}]", entry.text)));
+            let items = if (declaration.kind)() == Kind::Password { "..." } else { &entry.text };
+            return Err(declaration.invalid(key, &format!("[{items}]")));
         }
         declaration.assign(self, key, &entry.text, source)
     }
@@ -99,7 +104,8 @@ impl Settings {
     fn set_from_variable(&mut self, name: &str, value: &OsStr) -> Result<(), SettingError> {
         let Some(stem) = name.strip_prefix("RINGMQ_") else { return Ok(()) };
         let text = value.to_string_lossy();
-        if text.is_empty() || is_service_link(name, &text) {
+        let is_login = [USER_VARIABLE, PASSWORD_VARIABLE].contains(&name);
+        if text.is_empty() || is_login || is_service_link(name, &text) {
             return Ok(());
         }
         let Some(declaration) = DECLARATIONS.iter().find(|known| known.variable() == name) else {

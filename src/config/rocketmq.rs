@@ -55,7 +55,7 @@ pub(super) const KEYS: &[(&str, &str, Spelling)] = &[
     ("transactionCheckMax", "rocketmq.transaction.check.max", Same),
 ];
 
-/// To ignore these would leave open what the operator believes to be closed.
+/// Any of these closes the node. None opens it, since another may have closed it.
 const ACCESS_CONTROL: [&str; 3] = ["aclEnable", "authenticationEnabled", "authorizationEnabled"];
 
 /// RocketMQ has hundreds of keys, all in camel case, which none of ours is.
@@ -98,8 +98,13 @@ impl Translator {
             return Ok(());
         }
         self.note_replication(key, text, &source)?;
+        if let Some(key) = ACCESS_CONTROL.into_iter().find(|known| *known == key)
+            && Words(&[("true", "required"), ("false", "off")]).read(key, text)? == "required"
+        {
+            return declaration("auth").assign(settings, key, "required", source);
+        }
         let Some(&(key, ours, spelling)) = KEYS.iter().find(|(known, ..)| *known == key) else {
-            refuse_to_ignore(key, text)?;
+            refuse_to_ignore(key)?;
             settings.sources.ignore(key);
             return Ok(());
         };
@@ -175,13 +180,7 @@ fn invalid(key: &'static str, text: &str, expected: &str) -> SettingError {
     SettingError::Invalid { key, value: text.to_owned(), expected: expected.to_owned() }
 }
 
-fn refuse_to_ignore(key: &str, text: &str) -> Result<(), SettingError> {
-    if let Some(key) = ACCESS_CONTROL.into_iter().find(|known| *known == key)
-        && !text.eq_ignore_ascii_case("false")
-    {
-        let reason = "this version of RingMQ has no access control";
-        return Err(SettingError::Fixed { key, value: text.to_owned(), only: "false", reason });
-    }
+fn refuse_to_ignore(key: &str) -> Result<(), SettingError> {
     let typed = key.to_ascii_lowercase();
     let theirs = KEYS.iter().map(|(known, ..)| *known).chain(ACCESS_CONTROL).chain(["brokerId"]);
     let is_meant = |known: &&str| {

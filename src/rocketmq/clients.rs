@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 
 use super::RocketMq;
+use super::api::rules::check_recipient;
 use super::codes::{Refusal, Status};
 use super::command::Command;
 use super::session::Session;
@@ -43,14 +44,30 @@ struct SessionLine {
     broker: Broker,
 }
 
+impl SessionLine {
+    fn check(&self, request: &Command) -> Result<(), Refusal> {
+        match self.session.identity.caller().is_unrestricted() {
+            true => Ok(()),
+            false => check_recipient(&self.session.identity, self.broker.settings(), request),
+        }
+    }
+}
+
 impl Line for SessionLine {
     fn tell(&self, request: &Bytes) -> bool {
-        Command::decode(request).ok().and_then(|request| self.session.tell(request)).is_some()
+        let request = Command::decode(request).ok().filter(|it| self.check(it).is_ok());
+        request.and_then(|request| self.session.tell(request)).is_some()
     }
 
     fn call<'a>(&'a self, request: &'a Bytes) -> Pin<Box<dyn Future<Output = Option<Bytes>> + 'a>> {
         Box::pin(async {
-            Some(pack(&self.session.call(Command::decode(request).ok()?, CALL_PATIENCE).await?))
+            let request = Command::decode(request).ok()?;
+            Some(pack(&match self.check(&request) {
+                Ok(()) => self.session.call(request, CALL_PATIENCE).await?,
+                Err(Refusal { status, remark }) => {
+                    Refusal::new(status, format!("the receiving client is {remark}")).into()
+                }
+            }))
         })
     }
 

@@ -13,6 +13,7 @@ pub struct Status(pub i32);
 impl Status {
     pub const SUCCESS: Self = Self(0);
     pub const SYSTEM_ERROR: Self = Self(1);
+    pub const SYSTEM_BUSY: Self = Self(2);
     pub const REQUEST_CODE_NOT_SUPPORTED: Self = Self(3);
     pub const MESSAGE_ILLEGAL: Self = Self(13);
     pub const SERVICE_NOT_AVAILABLE: Self = Self(14);

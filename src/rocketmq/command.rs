@@ -19,11 +19,11 @@ pub const VERSION: i32 = 479;
 const RESPONSE: i32 = 1;
 const ONE_WAY: i32 = 2;
 const JAVA: u8 = 0;
-const MAX_FIELDS: usize = 64;
+pub const MAX_FIELDS: usize = 64;
 /// Enough for most sends.
 const USUAL_FIELDS: usize = 16;
 const USUAL_FIELDS_BYTES: usize = 320;
-const MAX_HEADER_BYTES: usize = 128 << 10;
+pub const MAX_HEADER_BYTES: usize = 128 << 10;
 /// `LanguageCode`'s names, by number.
 const LANGUAGES: [&str; 14] = [
     "JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY", "OTHER", "HTTP", "GO", "PHP",

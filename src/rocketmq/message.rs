@@ -9,6 +9,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use ringmq_record::{BatchBuilder, Offset, Record, Timestamp};
 
+use crate::broker::letters::ORIGIN_HEADER;
+pub use crate::broker::locator::Locator;
 use crate::broker::remote::Cargo;
 
 pub const TAGS: &str = "TAGS";
@@ -16,7 +18,6 @@ pub const KEYS: &str = "KEYS";
 pub const UNIQUE_KEY: &str = "UNIQ_KEY";
 /// Headers with this prefix are the node's own, and are no properties.
 const RESERVED: &[u8] = b"ringmq.";
-const ORIGIN_HEADER: &[u8] = b"ringmq.rocketmq";
 
 pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;
 const NAME_END: u8 = 1;
@@ -32,10 +33,6 @@ const HEADER_OVERHEAD_BYTES: usize = 6;
 const BORN_HOST_V6: i32 = 0x10;
 const STORE_HOST_V6: i32 = 0x20;
 const NO_HOST: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
-
-/// A message's place in the whole cluster, which RocketMQ calls its physical offset.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Locator(pub i64);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Properties(Vec<(Bytes, Bytes)>);

@@ -6,10 +6,13 @@ mod clients;
 pub mod codes;
 pub mod command;
 pub mod json;
+mod kinds;
 mod locator;
+mod login;
 pub mod message;
 mod registration;
 mod session;
+mod signature;
 mod store;
 mod topics;
 
@@ -21,6 +24,7 @@ use bytes::Bytes;
 use ringmq_io::sync::Budget;
 use ringmq_replica::Acks;
 
+pub use self::api::REQUEST_CODES;
 use self::codes::Refusal;
 use self::command::Command;
 pub use self::registration::Registration;
@@ -48,6 +52,8 @@ pub struct RocketMq {
     unpacked: Budget,
     /// Each holds its answer in memory, so they take turns.
     queries: Budget,
+    /// Connections that have not logged in take turns to send a large request.
+    strangers: Budget,
     /// Turns to read one message, each of which holds its whole batch meanwhile.
     lookups: Budget,
 }
@@ -58,6 +64,7 @@ impl RocketMq {
             broker: broker.clone(),
             last_session: Cell::new(0),
             queries: Budget::new(2),
+            strangers: Budget::new(1),
             lookups: Budget::new(4),
             filters: api::pull::Filters::default(),
             address: Cell::new(None),

@@ -9,15 +9,19 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures_lite::future::{or, pending};
-use ringmq_io::Io;
+use ringmq_io::Moment;
 use ringmq_io::sync::{Permit, Promise, Signal, promise};
 use rustc_hash::FxHashMap;
 
 use super::api::{self, Request};
-use super::command::{Command, Encoding};
+use super::command::{Command, Encoding, MAX_HEADER_BYTES};
+use super::kinds::kind_of;
+use super::login::Identity;
 use super::{Outcome, RocketMq};
-use crate::broker::Frames;
+use crate::broker::monitor::{FrontEnd, RequestKind};
+use crate::broker::{Broker, Frames};
 use crate::net::Connection;
+use crate::net::usage::Flow;
 
 /// RocketMQ's own limit on a frame.
 const MAX_FRAME_BYTES: usize = 16 << 20;
@@ -47,8 +51,9 @@ struct Outgoing {
 pub struct Session {
     pub id: SessionId,
     pub peer: SocketAddr,
-    io: Io,
-    connection: Rc<Connection>,
+    pub identity: Identity,
+    broker: Broker,
+    pub connection: Rc<Connection>,
     outgoing: RefCell<Outgoing>,
     /// For all that is queued or being sent.
     unsent: RefCell<Permit>,
@@ -68,10 +73,17 @@ pub struct Responder {
     /// `None` for a one-way request, and once it is answered.
     envelope: Option<(i32, Encoding)>,
     is_answered: bool,
+    kind: RequestKind,
+    began: Moment,
 }
 
 impl Responder {
     pub fn answer(mut self, outcome: Outcome) {
+        let broker = &self.session.broker;
+        broker.count_request(FrontEnd::RocketMq, self.kind, self.began);
+        if self.kind == RequestKind::Produce && outcome.is_err() {
+            broker.count_failed_produce(FrontEnd::RocketMq);
+        }
         match (self.envelope, outcome) {
             (Some((opaque, encoding)), outcome) => {
                 let mut response = outcome.unwrap_or_else(Command::from);
@@ -145,7 +157,7 @@ impl Session {
         }
         let (opaque, (answer, answered)) = (self.tell(request)?, promise());
         self.calls.borrow_mut().insert(opaque, answer);
-        let response = self.io.before(self.io.now() + patience, answered).await;
+        let response = self.broker.io().before(self.broker.io().now() + patience, answered).await;
         self.calls.borrow_mut().remove(&opaque);
         response?
     }
@@ -168,8 +180,14 @@ impl Session {
     async fn read(self: &Rc<Self>, front: &Rc<RocketMq>) -> Result<(), Box<dyn std::error::Error>> {
         let (connection, memory) = (&*self.connection, front.broker.memory());
         let mut frames = Frames::new(&front.broker, connection, MAX_FRAME_BYTES);
-        while let Some(frame) = frames.next().await? {
-            let own_bytes = if frame.permit.is_some() { 0 } else { frame.bytes.len() };
+        loop {
+            let _turn = match self.identity.is_stranger() {
+                true => Box::pin(make_room_for_stranger(front, &mut frames)).await?,
+                false => None,
+            };
+            let Some(frame) = frames.next().await? else { break };
+            let length = frame.bytes.len();
+            let own_bytes = if frame.permit.is_some() { 0 } else { length };
             let permit = memory.requests.acquire(own_bytes + REQUEST_OVERHEAD_BYTES).await;
             let command = Command::decode(&frame.bytes)?;
             if command.is_response() {
@@ -186,9 +204,14 @@ impl Session {
             }
             self.encoding.set(command.encoding);
             let envelope = (!command.is_one_way()).then_some((command.opaque, command.encoding));
-            let responder = Responder { session: self.clone(), envelope, is_answered: false };
+            let (kind, began) = (kind_of(command.code), self.broker.io().turn_began());
+            let responder =
+                Responder { session: self.clone(), envelope, is_answered: false, kind, began };
             let request = Request::new(command, self.clone(), [frame.permit, Some(permit)]);
             api::begin(front, request, responder).await;
+            if kind == RequestKind::Produce {
+                self.broker.throttle(connection, Flow::Produce, length);
+            }
         }
         Ok(())
     }
@@ -209,17 +232,34 @@ impl Session {
     }
 }
 
+/// A producer's first request may be its largest message, whose signature covers all of it. So that
+/// is allowed before a login, but only to one of a shard's connections at a time.
+async fn make_room_for_stranger(
+    front: &RocketMq,
+    frames: &mut Frames<'_>,
+) -> Result<Option<Permit>, String> {
+    let limit = front.broker.settings().rocketmq_max_message_bytes + MAX_HEADER_BYTES;
+    match frames.large_length().await {
+        None => Ok(None),
+        Some(length) if length <= limit => Ok(Some(front.strangers.acquire(1).await)),
+        Some(length) => Err(format!("a request of {length} bytes is too large before a login")),
+    }
+}
+
 /// Serves a client until either side ends the connection.
 pub(super) async fn serve(front: &Rc<RocketMq>, id: SessionId, connection: Rc<Connection>) {
     let Some(peer) = connection.peer() else { return };
     let (outgoing, encoding, last_opaque, calls, is_closed, queued, sent, ended) =
         Default::default();
-    let (io, unsent) =
-        (front.broker.io().clone(), front.broker.memory().responses.overdraw(0).into());
+    let _open = front.broker.count_connection(FrontEnd::RocketMq);
+    let (broker, unsent) =
+        (front.broker.clone(), front.broker.memory().responses.overdraw(0).into());
+    let identity = Identity::new(&front.broker, peer, connection.certificate_name());
     let session = Rc::new(Session {
         id,
         peer,
-        io,
+        identity,
+        broker,
         connection,
         outgoing,
         unsent,
@@ -236,7 +276,12 @@ pub(super) async fn serve(front: &Rc<RocketMq>, id: SessionId, connection: Rc<Co
             session.connection.explain_closing(reason);
         }
     };
-    or(reading, or(session.write(), session.closed())).await;
+    // Java's clients keep idle connections to spare name servers, so this is no news.
+    let overdue = async {
+        session.identity.overdue().await;
+        tracing::debug!("closing the connection from {peer}, which has not logged in");
+    };
+    or(or(reading, session.write()), or(session.closed(), overdue)).await;
     session.close();
     session.outgoing.take();
     session.unsent.borrow_mut().resize(0);

@@ -2,12 +2,12 @@
 
 use super::RocketMq;
 use super::codes::{Refusal, Status};
+pub use crate::broker::letters::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use crate::broker::remote::PartitionKey;
 pub use crate::cluster::{GroupSettings, Queues};
 use crate::cluster::{Metadata, Topic, TopicId};
+use crate::config::Settings;
 
-pub const RETRY_PREFIX: &str = "%RETRY%";
-pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 /// Producers borrow its route for a topic that is still to be created.
 pub const TEMPLATE_TOPIC: &str = "TBW102";
 
@@ -59,6 +59,11 @@ pub fn find_queue(topic: &Topic, index: i32) -> Result<PartitionKey, Refusal> {
 pub(super) fn no_such_queue(topic: &Topic, index: i32, count: i32) -> Refusal {
     let remark = format!("queueId {index} is illegal: topic {} has {count} queues", topic.name());
     Refusal::new(Status::INVALID_PARAMETER, remark)
+}
+
+/// Replies to requests are addressed to it, and are not stored.
+pub fn reply_topic(settings: &Settings) -> String {
+    format!("{}_REPLY_TOPIC", settings.rocketmq_cluster_name)
 }
 
 /// RocketMQ's `perm`.
@@ -113,11 +118,15 @@ impl RocketMq {
         let template = Listing { read: queues, write: queues, permission: READ | WRITE | INHERIT };
         let mut topics = vec![
             (cluster.clone(), Listing::ONE_QUEUE),
-            (format!("{cluster}_REPLY_TOPIC"), Listing::ONE_QUEUE),
+            (reply_topic(settings), Listing::ONE_QUEUE),
         ];
         topics
             .extend(settings.auto_create_topics_enable.then(|| (TEMPLATE_TOPIC.into(), template)));
         topics
+    }
+
+    pub fn built_in_topic(&self, name: &str) -> Option<Listing> {
+        self.built_in_topics().into_iter().find(|(known, _)| known == name).map(|(_, it)| it)
     }
 
     /// A group that was never configured has the defaults, if such groups are allowed.

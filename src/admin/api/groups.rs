@@ -6,6 +6,7 @@ use ringmq_record::Offset;
 
 use super::offsets::resolve;
 use super::{assignment, choose, failure, find_key, find_topic};
+use crate::admin::caller::Caller;
 use crate::admin::error::{ApiError, Code, quote};
 use crate::admin::model::{
     Commit, Deleted, GroupDetail, GroupPartition, GroupSummary, Member, MovedOffset, Point,
@@ -13,6 +14,7 @@ use crate::admin::model::{
 };
 use crate::admin::request::{Answer, Reply, Request};
 use crate::broker::Broker;
+use crate::broker::access::{Operation, Resource};
 use crate::broker::groups::{DETACHED, GroupError, GroupState};
 use crate::broker::presence::{Census, Sighting, Sought};
 use crate::broker::remote::{
@@ -33,13 +35,15 @@ pub async fn list(request: Request) -> Answer {
         let message = format!("cannot list the groups in {OFFSETS_TOPIC}: {error}");
         return Err(ApiError { message, ..error });
     }
-    let summarize = |GroupListing { id, state, protocol_type, members }| GroupSummary {
+    let summarize = |GroupListing { id, kind, state, protocol_type, members }| GroupSummary {
         name: id,
+        group_protocol: kind,
         state,
         protocol_type,
         members,
     };
     let mut groups: Vec<_> = lists.into_iter().flatten().flatten().map(summarize).collect();
+    groups.retain(|group| request.caller.may(Operation::Describe, Resource::Group(&group.name)));
     groups.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(Reply::ok(&groups))
 }
@@ -85,7 +89,8 @@ pub async fn describe(request: Request) -> Answer {
     let (group, census, metadata) = gateway.call(ask).await??;
     let (offsets, is_consumer) = (by_partition(group.offsets), group.protocol_type == CONSUMER);
     let member = |described: MemberReport| Member {
-        assignment: assignment::decode(&described.assignment).filter(|_| is_consumer),
+        assignment: (described.partitions)
+            .or_else(|| assignment::decode(&described.assignment).filter(|_| is_consumer)),
         id: described.id,
         instance_id: described.instance_id,
         client_id: described.client_id,
@@ -93,7 +98,11 @@ pub async fn describe(request: Request) -> Answer {
     };
     let members =
         group.members.into_iter().map(member).chain(describe_detached(&census, &metadata));
-    let members: Vec<_> = members.collect();
+    let mut members: Vec<_> = members.collect();
+    let is_visible = |topic: &str| request.caller.may(Operation::Describe, Resource::Topic(topic));
+    for assignment in members.iter_mut().filter_map(|member| member.assignment.as_mut()) {
+        assignment.retain(|topic, _| is_visible(topic));
+    }
     let is_broadcast = census.sightings.first().map(|it| it.terms.is_broadcast);
     let (state, protocol) = match is_broadcast {
         Some(is_broadcast) => (
@@ -113,24 +122,38 @@ pub async fn describe(request: Request) -> Answer {
     let locate = |((topic, partition), owner): ((&str, i32), _)| {
         Some((
             (topic.to_owned(), partition, owner),
-            find_key(metadata.topic(topic)?, partition).ok()?,
+            find_key(metadata.topic(topic).filter(|_| is_visible(topic))?, partition).ok()?,
         ))
     };
     let (rows, keys): (Vec<_>, Vec<_>) = owners.into_iter().filter_map(locate).unzip();
-    let extents = gateway.call(async move |broker| broker.extents(&keys).await).await?;
+    let committed = |(topic, partition, _): &(String, i32, _)| {
+        offsets.get(&(topic.clone(), *partition)).copied().filter(|&it| it >= 0)
+    };
+    // Nothing is unread where nothing is committed.
+    let from = rows.iter().map(|row| Offset(committed(row).unwrap_or(i64::MAX)));
+    let cursors: Vec<_> = keys.iter().copied().zip(from).collect();
+    let measure = async move |broker: Broker| {
+        let extents = broker.extents(&keys).await;
+        extents.into_iter().zip(broker.arrears(&cursors).await)
+    };
     let mut partitions = Vec::new();
-    for ((topic, partition, owner), extent) in rows.into_iter().zip(extents) {
-        let extent = extent.ok();
-        let committed = offsets.get(&(topic.clone(), partition)).copied().filter(|&it| it >= 0);
-        // What has been deleted is not waiting to be read.
-        let lag =
-            committed.zip(extent).map(|(offset, it)| (it.end.0 - offset.max(it.start.0)).max(0));
-        let (end, member) = (extent.map(|it| it.end.0), owner.cloned());
-        partitions.push(GroupPartition { topic, partition, committed, end, lag, member });
+    for (row, (extent, arrears)) in rows.into_iter().zip(gateway.call(measure).await?) {
+        let (committed, (topic, partition, owner)) = (committed(&row), row);
+        let arrears = arrears.ok().filter(|_| committed.is_some() && extent.is_ok());
+        partitions.push(GroupPartition {
+            topic,
+            partition,
+            committed,
+            end: extent.ok().map(|it| it.end.0),
+            lag: arrears.as_ref().map(|it| it.messages as i64),
+            oldest: arrears.and_then(|it| Some(it.oldest?.0)),
+            member: owner.cloned(),
+        });
     }
     Ok(Reply::ok(&GroupDetail {
         name: request.name,
         state,
+        group_protocol: group.kind,
         protocol_type: group.protocol_type,
         protocol,
         lag: partitions.iter().filter_map(|partition| partition.lag).sum(),
@@ -149,6 +172,7 @@ pub async fn delete(request: Request) -> Answer {
 
 pub async fn commit(mut request: Request) -> Answer {
     let commit: Commit = request.parse()?;
+    request.caller.require(Operation::Read, Resource::Topic(&commit.topic))?;
     let (gateway, name) = (&request.service.gateway, request.name.clone());
     let listed: Vec<_> = commit.positions.iter().map(|position| position.partition).collect();
     choose(
@@ -165,17 +189,21 @@ pub async fn commit(mut request: Request) -> Answer {
 }
 
 pub async fn reset(mut request: Request) -> Answer {
-    let (reset, name) = (request.parse()?, request.name.clone());
-    let run = async move |broker| move_offsets(&broker, &name, reset).await;
+    let (reset, name, caller) = (request.parse()?, request.name, request.caller);
+    let run = async move |broker| move_offsets(&broker, &caller, &name, reset).await;
     Ok(Reply::ok(&request.service.gateway.call(run).await??))
 }
 
 /// This and the functions below run on a shard.
 async fn move_offsets(
     broker: &Broker,
+    caller: &Caller,
     name: &str,
     ResetGroup { to, topics, partitions, dry_run }: ResetGroup,
 ) -> Result<Vec<MovedOffset>, ApiError> {
+    for topic in topics.iter().flatten() {
+        caller.require(Operation::Read, Resource::Topic(topic))?;
+    }
     let previous = match broker.describe_group_anywhere(name).await {
         Ok(group) if !detached_members(broker, name, &group).await.sightings.is_empty() => {
             let message = format!(
@@ -194,13 +222,19 @@ async fn move_offsets(
     let metadata = broker.fresh_metadata().await;
     let topics: BTreeSet<_> = match topics {
         Some(topics) => topics.into_iter().collect(),
-        None => previous.keys().map(|(topic, _)| topic.clone()).collect(),
+        None => {
+            let topics = previous.keys().map(|(topic, _)| topic);
+            let visible =
+                topics.filter(|topic| caller.may(Operation::Describe, Resource::Topic(topic)));
+            visible.cloned().collect()
+        }
     };
     if topics.is_empty() {
         return Err(ApiError::invalid("there are no offsets to reset; name a topic"));
     }
     let (mut moved, mut greatest_end) = (Vec::new(), 0);
     for topic in topics {
+        caller.require(Operation::Read, Resource::Topic(&topic))?;
         let chosen = choose(find_topic(&metadata, &topic)?, partitions.as_deref())?;
         let found = resolve(broker, &chosen, to).await?;
         greatest_end = found.iter().map(|found| found.end).fold(greatest_end, i64::max);

@@ -1,15 +1,26 @@
 //! The handlers of `/api/v1`. They parse, decode and encode here, and leave the rest to a shard.
 
+pub mod acls;
 mod assignment;
 pub mod cluster;
+pub mod delayed;
 pub mod fetch;
 pub mod groups;
+pub mod lag;
+pub mod lookup;
+pub mod metrics;
+pub mod monitoring;
+pub mod node;
 pub mod offsets;
 mod page;
 pub mod produce;
 pub mod query;
 pub mod recovery;
+pub mod resend;
+pub mod session;
 pub mod topics;
+pub mod transactions;
+pub mod users;
 
 use std::collections::BTreeSet;
 
@@ -34,8 +45,8 @@ fn find_topic<'a>(metadata: &'a Metadata, name: &str) -> Result<&'a Topic, ApiEr
                 && strsim::osa_distance(known, name) == 1
     };
     let close = metadata.topics().take(MAX_COMPARED_TOPICS).map(Topic::name).find(is_close);
-    let advice = close.map(|known| format!("; did you mean {known:?}?")).unwrap_or_default();
-    Err(ApiError::new(Code::UnknownTopic, format!("topic {} does not exist{advice}", quote(name))))
+    let message = format!("topic {} does not exist", quote(name));
+    Err(ApiError { suggestion: close.map(Into::into), ..ApiError::new(Code::UnknownTopic, message) })
 }
 
 fn find_key(topic: &Topic, partition: i32) -> Result<PartitionKey, ApiError> {

@@ -8,6 +8,7 @@ use ringmq_record::{BATCH_HEADER_BYTES, BatchBuilder, Codec, Timestamp};
 
 use super::{failure, find_key, find_topic};
 use crate::admin::error::{ApiError, Code};
+use crate::admin::gateway::Gateway;
 use crate::admin::model::{NewRecord, Payload, Produce, Produced, StoredBatch};
 use crate::admin::request::{Answer, Reply, Request};
 use crate::broker::Broker;
@@ -25,16 +26,26 @@ pub async fn produce(mut request: Request) -> Answer {
     let (gateway, name) = (&request.service.gateway, request.name.clone());
     let mut metadata = gateway.metadata_with(&name).await?;
     if metadata.topic(&name).is_none() && request.service.settings.auto_create_topics_enable {
+        request.caller.require_creation(&name)?;
         let name = name.clone();
         metadata = gateway.call(move |broker| create(broker, name)).await??;
     }
+    Ok(Reply::ok(&store(gateway, metadata, name, records).await?))
+}
+
+pub(super) async fn store(
+    gateway: &Gateway,
+    metadata: Arc<Metadata>,
+    name: String,
+    records: Vec<NewRecord>,
+) -> Result<Produced, ApiError> {
     let topic = find_topic(&metadata, &name)?;
     if topic.is_internal() {
         return Err(ChangeError::Internal.into());
     }
     let batches = make_batches(topic, records)?;
     let append = async move |broker| append(&broker, find_topic(&metadata, &name)?, batches).await;
-    Ok(Reply::ok(&gateway.call(append).await??))
+    gateway.call(append).await?
 }
 
 async fn create(broker: Broker, name: String) -> Result<Arc<Metadata>, ApiError> {

@@ -6,20 +6,26 @@ use hyper::StatusCode;
 
 use super::cluster::placement;
 use super::find_topic;
+use crate::admin::caller::Caller;
 use crate::admin::error::ApiError;
 use crate::admin::model::{
     AlterTopic, CreateTopic, Deleted, Partition, Setting, TopicDetail, TopicSummary,
 };
 use crate::admin::request::{Answer, Reply, Request};
 use crate::broker::Broker;
+use crate::broker::access::{Operation, Resource};
 use crate::broker::remote::PartitionKey;
 use crate::cluster::{NewTopic, Topic};
-use crate::config::{Alteration, Described, Edit, TopicSettings};
+use crate::config::{Alteration, Edit, Explained, TopicSettings};
 
 pub async fn list(request: Request) -> Answer {
-    let survey = async |broker: Broker| {
+    let caller = request.caller;
+    let survey = async move |broker: Broker| {
         let metadata = broker.fresh_metadata().await;
-        let keys: Vec<_> = metadata.topics().flat_map(PartitionKey::all_of).collect();
+        let is_visible =
+            |topic: &&Topic| caller.may(Operation::Describe, Resource::Topic(topic.name()));
+        let topics: Vec<_> = metadata.topics().filter(is_visible).collect();
+        let keys: Vec<_> = topics.iter().copied().flat_map(PartitionKey::all_of).collect();
         let mut extents = broker.extents(&keys).await.into_iter();
         let summarize = |topic: &Topic| {
             let (partitions, mut messages, mut bytes) = (topic.partition_count(), 0, 0);
@@ -32,37 +38,45 @@ pub async fn list(request: Request) -> Answer {
             let (name, internal) = (topic.name().to_owned(), topic.is_internal());
             TopicSummary { name, internal, partitions, messages, bytes, unavailable }
         };
-        metadata.topics().map(summarize).collect::<Vec<_>>()
+        topics.into_iter().map(summarize).collect::<Vec<_>>()
     };
     Ok(Reply::ok(&request.service.gateway.call(survey).await?))
 }
 
 pub async fn create(mut request: Request) -> Answer {
     let CreateTopic { name, partitions, replicas, settings: overrides } = request.parse()?;
+    let caller = request.caller;
+    caller.require_creation(&name)?;
     let topic =
         NewTopic { name: name.clone(), partitions, replicas, overrides, ..NewTopic::default() };
     let create = async move |broker: Broker| {
         broker.create_topics(vec![topic], false).await.remove(0)?;
-        detail(&broker, &name).await
+        detail(&broker, &caller, &name).await
     };
     Ok(Reply::new(StatusCode::CREATED, &request.service.gateway.call(create).await??))
 }
 
 pub async fn describe(request: Request) -> Answer {
-    let name = request.name;
+    let (caller, name) = (request.caller, request.name);
     let describe = async move |broker: Broker| {
         broker.fresh_metadata().await;
-        detail(&broker, &name).await
+        detail(&broker, &caller, &name).await
     };
     Ok(Reply::ok(&request.service.gateway.call(describe).await??))
 }
 
 pub async fn alter(mut request: Request) -> Answer {
     let AlterTopic { partitions, settings } = request.parse()?;
+    let (caller, name) = (request.caller, request.name);
+    if partitions.is_some() {
+        caller.require(Operation::Alter, Resource::Topic(&name))?;
+    }
+    if partitions.is_none() || !settings.is_empty() {
+        caller.require(Operation::AlterConfigs, Resource::Topic(&name))?;
+    }
     let edit =
         |(key, value): (String, Option<String>)| (key, value.map_or(Edit::Delete, Edit::Set));
     let alteration = Alteration { replace: false, edits: settings.into_iter().map(edit).collect() };
-    let name = request.name.clone();
     let alter = async move |broker: Broker| {
         let metadata = broker.fresh_metadata().await;
         let topic = find_topic(&metadata, &name)?;
@@ -76,7 +90,7 @@ pub async fn alter(mut request: Request) -> Answer {
         if let Some(total) = total {
             broker.add_partitions(topic.id(), total, Vec::new(), false).await?;
         }
-        detail(&broker, &name).await
+        detail(&broker, &caller, &name).await
     };
     Ok(Reply::ok(&request.service.gateway.call(alter).await??))
 }
@@ -89,7 +103,7 @@ pub async fn delete(request: Request) -> Answer {
 }
 
 /// This runs on a shard.
-async fn detail(broker: &Broker, name: &str) -> Result<TopicDetail, ApiError> {
+async fn detail(broker: &Broker, caller: &Caller, name: &str) -> Result<TopicDetail, ApiError> {
     let metadata = broker.metadata();
     let topic = find_topic(&metadata, name)?;
     let extents = broker.extents(&PartitionKey::all_of(topic).collect::<Vec<_>>()).await;
@@ -107,13 +121,17 @@ async fn detail(broker: &Broker, name: &str) -> Result<TopicDetail, ApiError> {
             error,
         }
     });
-    let setting = |Described { key, value, source }| Setting {
-        key: key.to_owned(),
-        value,
-        source: source.to_string(),
-        has_effect: TopicSettings::why_ignored(key).is_none(),
+    let setting = |setting: Explained| Setting {
+        key: setting.key().to_owned(),
+        value: setting.effective().value.clone(),
+        source: setting.effective().source.to_string(),
+        has_effect: TopicSettings::why_ignored(setting.key()).is_none(),
+        description: setting.doc,
     };
-    let settings = TopicSettings::describe(broker.settings(), topic.overrides());
+    let settings = match caller.may(Operation::DescribeConfigs, Resource::Topic(name)) {
+        true => TopicSettings::explain(broker.settings(), topic.overrides()),
+        false => Vec::new(),
+    };
     Ok(TopicDetail {
         name: name.to_owned(),
         id: BASE64_URL_SAFE_NO_PAD.encode(topic.id().0.to_be_bytes()),

@@ -1,8 +1,9 @@
 //! The bodies of the routes under `cluster`.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterStatus {
     pub id: String,
     pub version: u16,
@@ -18,7 +19,7 @@ pub struct ClusterStatus {
     pub troubled: Vec<TroubledPartition>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NodeStatus {
     pub id: i32,
     /// Of its peer port.
@@ -38,7 +39,7 @@ pub struct NodeStatus {
     pub voter: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Duty {
     Filling,
@@ -50,7 +51,7 @@ pub enum Duty {
 }
 
 /// Where a partition is.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Placement {
     pub leader: Option<i32>,
     /// The preferred leader is first. During a move, the old nodes follow the new.
@@ -58,7 +59,7 @@ pub struct Placement {
     pub in_sync: Vec<i32>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TroubledPartition {
     pub topic: String,
     pub partition: i32,
@@ -68,7 +69,7 @@ pub struct TroubledPartition {
     pub placement: Placement,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Drain {
     /// Takes a drain or a removal back.
@@ -77,13 +78,13 @@ pub struct Drain {
     pub shrink: bool,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Remove {
     pub shrink: bool,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Promote {
     /// `None` is all.
@@ -93,7 +94,7 @@ pub struct Promote {
     pub accept_loss: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Promoted {
     pub node: i32,
     pub metadata: Option<Action>,
@@ -102,7 +103,7 @@ pub struct Promoted {
     pub pending: usize,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Recover {
     /// It has no default, so that an empty body forces nothing.
@@ -114,7 +115,7 @@ pub struct Recover {
     pub lost_nodes: Option<Vec<i32>>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Recovered {
     pub dry_run: bool,
     /// The node that answered, whose copy of the metadata a forced recovery keeps.
@@ -127,7 +128,7 @@ pub struct Recovered {
     pub pending: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     /// A live master hands over, and nothing is lost.
@@ -140,7 +141,7 @@ pub enum Action {
 }
 
 /// What a promotion or a recovery does with one partition.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Takeover {
     pub topic: String,
     pub partition: i32,

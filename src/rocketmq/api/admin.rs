@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
 use super::Request;
-use super::consumers::{answer, clean_offsets, queue_key, time_before};
+use super::consumers::{answer, clean_offsets, queue_key, sees, time_before};
+use crate::broker::access::{Operation, Resource};
 use crate::broker::remote::PartitionKey;
 use crate::rocketmq::codes::{Refusal, Status};
 use crate::rocketmq::command::Command;
@@ -21,13 +22,9 @@ use crate::rocketmq::{Outcome, RocketMq, json};
 /// The oldest message is found by a read of each queue, so not among more than these.
 const MAX_SURVEYED_QUEUES: usize = 256;
 
-fn built_in(front: &RocketMq, name: &str) -> Option<Listing> {
-    front.built_in_topics().into_iter().find(|(known, _)| known == name).map(|(_, it)| it)
-}
-
 fn changeable<'a>(front: &RocketMq, request: &'a Request) -> Result<&'a str, Refusal> {
     let name = request.command.fields.text("topic")?;
-    match built_in(front, name) {
+    match front.built_in_topic(name) {
         Some(_) => {
             Err(Refusal::new(Status::INVALID_PARAMETER, format!("{name} is a system topic")))
         }
@@ -39,7 +36,17 @@ pub async fn update_topic(front: Rc<RocketMq>, request: Request) -> Outcome {
     let fields = &request.command.fields;
     let (read, write) = (fields.value("readQueueNums")?, fields.value("writeQueueNums")?);
     let queues = queues_with(read, write, fields.value("perm")?);
-    front.shape_topic(changeable(&front, &request)?, queues).await?;
+    let (name, identity) = (changeable(&front, &request)?, &request.session.identity);
+    let old = front.broker.latest_metadata().await?.topic(name).map(|topic| topic.queues());
+    if old.is_none() || !identity.may(Operation::Alter, Resource::Topic(name)) {
+        identity.require_creation(name)?;
+    }
+    // Programs create their topics at every start, which alters nothing.
+    if old.is_some_and(|old| old != queues) {
+        identity.require(Operation::Alter, Resource::Topic(name))?;
+    }
+    front.shape_topic(name, queues).await?;
+    request.record(format_args!("set topic {name:?} to {queues:?}"));
     Ok(Command::success())
 }
 
@@ -48,6 +55,7 @@ pub async fn delete_topic(front: Rc<RocketMq>, request: Request) -> Outcome {
     let (name, metadata) = (changeable(&front, &request)?, front.broker.latest_metadata().await?);
     if let Some(topic) = metadata.topic(name) {
         front.broker.delete_topic(topic.id()).await?;
+        request.record(format_args!("deleted topic {name:?}"));
     }
     Ok(Command::success())
 }
@@ -59,26 +67,27 @@ pub async fn forget(front: Rc<RocketMq>, _: Request) -> Outcome {
     Ok(Command::success())
 }
 
-/// All that RocketMQ's clients can name.
-fn listings(front: &RocketMq) -> BTreeMap<String, Listing> {
+/// All that RocketMQ's clients can name, and this one may see.
+fn listings(front: &RocketMq, request: &Request) -> BTreeMap<String, Listing> {
     let metadata = front.broker.metadata();
     let topics = metadata.topics().filter(|it| !it.is_internal());
     let topics = topics.filter(|it| check_topic_name(it.name()).is_ok());
+    let topics = topics.filter(|it| sees(request, Resource::Topic(it.name())));
     let topics = topics.map(|it| (it.name().to_owned(), Listing::of(it)));
     front.built_in_topics().into_iter().chain(topics).collect()
 }
 
-pub async fn topic_names(front: Rc<RocketMq>, _: Request) -> Outcome {
-    answer(&json!({"topicList": listings(&front).into_keys().collect::<Vec<_>>()}))
+pub async fn topic_names(front: Rc<RocketMq>, request: Request) -> Outcome {
+    answer(&json!({"topicList": listings(&front, &request).into_keys().collect::<Vec<_>>()}))
 }
 
 fn topic_config(name: &str, Listing { read, write, permission }: Listing) -> serde_json::Value {
     json!({"topicName": name, "readQueueNums": read, "writeQueueNums": write, "perm": permission})
 }
 
-pub async fn all_topics(front: Rc<RocketMq>, _: Request) -> Outcome {
+pub async fn all_topics(front: Rc<RocketMq>, request: Request) -> Outcome {
     let row = |(name, listing): (String, _)| (name.clone(), topic_config(&name, listing));
-    let table: Map<_, _> = listings(&front).into_iter().map(row).collect();
+    let table: Map<_, _> = listings(&front, &request).into_iter().map(row).collect();
     answer(&json!({"topicConfigTable": table}))
 }
 
@@ -86,7 +95,7 @@ pub async fn topic(front: Rc<RocketMq>, request: Request) -> Outcome {
     let name = request.command.fields.text("topic")?;
     // These have routes before their first message.
     let is_of_group = [RETRY_PREFIX, DEAD_LETTER_PREFIX].iter().any(|it| name.starts_with(it));
-    let implied = built_in(&front, name).or(is_of_group.then_some(Listing::ONE_QUEUE));
+    let implied = front.built_in_topic(name).or(is_of_group.then_some(Listing::ONE_QUEUE));
     let stored = find_topic(&front.broker.metadata(), name).map(Listing::of);
     answer(&topic_config(name, stored.or_else(|missing| implied.ok_or(missing))?))
 }
@@ -146,6 +155,8 @@ impl Default for GroupConfig {
 
 pub async fn update_group(front: Rc<RocketMq>, request: Request) -> Outcome {
     let config: GroupConfig = json::decode(&request.command.body)?;
+    let name = &config.group_name;
+    request.session.identity.require(Operation::AlterConfigs, Resource::Group(name))?;
     let settings = GroupSettings {
         may_consume: config.consume_enable,
         may_broadcast: config.consume_broadcast_enable,
@@ -154,7 +165,8 @@ pub async fn update_group(front: Rc<RocketMq>, request: Request) -> Outcome {
         retry_queues: config.retry_queue_nums,
         notifies_members: config.notify_consumer_ids_changed_enable,
     };
-    front.set_group_settings(&config.group_name, Some(settings)).await?;
+    front.set_group_settings(name, Some(settings)).await?;
+    request.record(format_args!("set group {name:?} to {settings:?}"));
     Ok(Command::success())
 }
 
@@ -164,11 +176,12 @@ pub async fn group(front: Rc<RocketMq>, request: Request) -> Outcome {
 }
 
 /// Those that were configured, and those that have offsets.
-pub async fn all_groups(front: Rc<RocketMq>, _: Request) -> Outcome {
+pub async fn all_groups(front: Rc<RocketMq>, request: Request) -> Outcome {
     let mut groups = front.broker.metadata().configured_groups().clone();
     for listed in front.broker.list_groups_anywhere().await {
         listed?.into_iter().for_each(|group| _ = groups.entry(group.id).or_default());
     }
+    groups.retain(|name, _| sees(&request, Resource::Group(name)));
     let table: BTreeMap<_, _> =
         groups.iter().map(|(name, it)| (name, GroupConfig::new(name, *it))).collect();
     answer(&json!({"subscriptionGroupTable": table}))
@@ -181,6 +194,7 @@ pub async fn delete_group(front: Rc<RocketMq>, request: Request) -> Outcome {
         clean_offsets(&front, name).await?;
     }
     front.set_group_settings(name, None).await?;
+    request.record(format_args!("deleted group {name:?}"));
     Ok(Command::success())
 }
 

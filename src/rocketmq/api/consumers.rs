@@ -11,11 +11,13 @@ use super::heartbeat::{BROADCASTING, CLUSTERING, PULL, PUSH};
 use super::locks::MessageQueue;
 use super::offsets::find;
 use crate::broker::Position;
+use crate::broker::access::{Operation, Resource};
 use crate::broker::presence::{Census, Client, Sought, Subscription};
 use crate::broker::remote::{FaultKind, GroupReport, PartitionKey};
 use crate::rocketmq::clients::pack;
 use crate::rocketmq::codes::{Refusal, Status};
 use crate::rocketmq::command::{Command, Fields};
+use crate::rocketmq::signature::CREDENTIAL_FIELDS;
 use crate::rocketmq::topics::{RETRY_PREFIX, find_queue, find_topic};
 use crate::rocketmq::{Outcome, RocketMq, json};
 
@@ -23,6 +25,10 @@ const RESET_CLIENT_OFFSETS: i32 = 220;
 
 pub(super) fn answer(body: &Value) -> Outcome {
     Ok(Command::success().with_body(json::encode(body)))
+}
+
+pub(super) fn sees(request: &Request, resource: Resource<'_>) -> bool {
+    request.session.identity.may(Operation::Describe, resource)
 }
 
 pub(super) fn queue_key(front: &RocketMq, topic: &str, key: PartitionKey) -> String {
@@ -70,6 +76,7 @@ pub async fn consumer_connections(front: Rc<RocketMq>, request: Request) -> Outc
         return Err(Refusal::new(Status::CONSUMER_NOT_ONLINE, remark));
     };
     let mut all: Vec<_> = census.sightings.iter().flat_map(|it| &it.terms.subscriptions).collect();
+    all.retain(|it| sees(&request, Resource::Topic(&it.topic)));
     all.sort_by_key(|it| it.version);
     let newest: BTreeMap<_, _> = all.into_iter().map(|it| (&it.topic, it)).collect();
     let table: Map<_, _> =
@@ -94,7 +101,8 @@ pub async fn producer_connections(front: Rc<RocketMq>, request: Request) -> Outc
 }
 
 pub async fn groups_of_topic(front: Rc<RocketMq>, request: Request) -> Outcome {
-    let groups = front.broker.groups_of_topic(request.command.fields.text("topic")?).await?;
+    let mut groups = front.broker.groups_of_topic(request.command.fields.text("topic")?).await?;
+    groups.retain(|group| sees(&request, Resource::Group(group)));
     answer(&json!({"groupList": groups}))
 }
 
@@ -102,7 +110,9 @@ pub async fn groups_of_topic(front: Rc<RocketMq>, request: Request) -> Outcome {
 pub async fn ask_consumer(front: Rc<RocketMq>, request: Request) -> Outcome {
     let Command { code, fields, body, .. } = &request.command;
     let mut question = Command::request(*code).with_body(body.clone());
-    question.fields = fields.clone();
+    for (name, value) in fields.iter().filter(|(name, _)| !CREDENTIAL_FIELDS.contains(name)) {
+        question.fields.push_text(name, value);
+    }
     front.call_client(fields.text("clientId")?, question).await
 }
 
@@ -149,7 +159,8 @@ pub async fn consume_stats(front: Rc<RocketMq>, request: Request) -> Outcome {
     };
     let (metadata, readers) = (broker.metadata(), census.readers());
     let (mut table, mut rate) = (Map::new(), 0.0);
-    for topic in topics.into_iter().filter_map(|name| find_topic(&metadata, name).ok()) {
+    let topics = topics.into_iter().filter(|name| sees(&request, Resource::Topic(name)));
+    for topic in topics.filter_map(|name| find_topic(&metadata, name).ok()) {
         let keys: Vec<_> = PartitionKey::all_of(topic).take(topic.queues().read as usize).collect();
         for (key, extent) in keys.iter().copied().zip(broker.extents(&keys).await) {
             // What has been deleted is not waiting to be read.
@@ -231,6 +242,7 @@ pub async fn reset_offsets(front: Rc<RocketMq>, request: Request) -> Outcome {
         }
     }
     let members = broker.reset_offsets(group, &targets).await?;
+    request.record(format_args!("reset the offsets of group {group:?} in topic {topic:?}"));
     let table =
         targets.iter().map(|(key, offset)| (queue_key(&front, topic, *key), offset.0.into()));
     let body = json::encode(&json!({"offsetTable": table.collect::<Map<_, _>>()}));

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::Request;
 use super::pull::compile;
+use crate::broker::access::{Operation, Resource};
 use crate::broker::groups::{Advance, MAX_ID_BYTES};
 use crate::broker::presence::{Client, Heartbeat, Sought, Subscription, Terms};
 use crate::broker::remote::{Fault, FaultKind};
@@ -20,7 +21,7 @@ use crate::rocketmq::topics::{RETRY_PREFIX, check_group_name};
 use crate::rocketmq::{Outcome, RocketMq, json};
 
 /// Earlier push consumers, and Go's, take a reset of offsets as a request of its own.
-const FIRST_VERSION_5: i32 = 412;
+pub(super) const FIRST_VERSION_5: i32 = 412;
 /// A client sends its heartbeats one after another, so none waits long for its groups to be stored.
 const FOUNDING_PATIENCE: Duration = Duration::from_millis(1500);
 const MAX_GROUPS: usize = 1024;
@@ -143,8 +144,14 @@ impl ConsumerData {
     }
 }
 
-/// Gives the groups that it consumes in, and how many retry queues each has.
-fn register(front: &RocketMq, request: &Request) -> Result<Vec<(String, i32)>, Refusal> {
+struct Registered {
+    /// Those that it consumes in, and how many retry queues each has.
+    groups: Vec<(String, i32)>,
+    /// It is a refusal if the client may not join one of its other groups.
+    answer: Outcome,
+}
+
+fn register(front: &RocketMq, request: &Request) -> Result<Registered, Refusal> {
     let Request { command, session, .. } = request;
     let data: HeartbeatData = json::decode(&command.body)?;
     let (producers, consumers) =
@@ -155,9 +162,15 @@ fn register(front: &RocketMq, request: &Request) -> Result<Vec<(String, i32)>, R
         );
         return Err(Refusal::new(Status::INVALID_PARAMETER, remark));
     }
-    let (mut consuming, mut groups) = (Vec::new(), Vec::new());
+    let (mut consuming, mut groups, mut answer) = (Vec::new(), Vec::new(), Ok(Command::success()));
     for consumer in consumers {
         check_group_name(&consumer.group_name)?;
+        if let Err(refusal) =
+            session.identity.require(Operation::Read, Resource::Group(&consumer.group_name))
+        {
+            answer = Err(refusal);
+            continue;
+        }
         // The client's other groups go on. This one's pulls are told why it does not.
         if let Ok(settings) = front.group_settings(&consumer.group_name) {
             groups.push((consumer.group_name.clone(), settings.retry_queues));
@@ -169,7 +182,7 @@ fn register(front: &RocketMq, request: &Request) -> Result<Vec<(String, i32)>, R
     let producing = producers.into_iter().map(|producer| producer.group_name).collect();
     let changed = front.hear(session, Heartbeat { client, producing, consuming });
     changed.map_err(Fault::from)?.iter().for_each(|group| front.broker.announce(group));
-    Ok(groups)
+    Ok(Registered { groups, answer })
 }
 
 /// Makes the group known to tools, and keeps its offsets from expiring.
@@ -191,9 +204,9 @@ async fn keep_group(front: &RocketMq, group: &str, retry_queues: i32) {
 }
 
 pub async fn heartbeat(front: &Rc<RocketMq>, request: Request, responder: Responder) {
-    let groups = match register(front, &request) {
-        Ok(groups) if groups.is_empty() => return responder.answer(Ok(Command::success())),
-        Ok(groups) => groups,
+    let Registered { groups, answer } = match register(front, &request) {
+        Ok(Registered { groups, answer }) if groups.is_empty() => return responder.answer(answer),
+        Ok(registered) => registered,
         Err(refusal) => return responder.answer(Err(refusal)),
     };
     let (io, keeper, (done, kept)) = (front.broker.io().clone(), front.clone(), promise());
@@ -204,7 +217,7 @@ pub async fn heartbeat(front: &Rc<RocketMq>, request: Request, responder: Respon
     });
     front.broker.io().spawn(async move {
         io.before(io.now() + FOUNDING_PATIENCE, kept).await;
-        responder.answer(Ok(Command::success()));
+        responder.answer(answer);
     });
 }
 

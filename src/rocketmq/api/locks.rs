@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Request;
+use crate::broker::access::{Operation, Resource};
 use crate::broker::groups::LockRequest;
 use crate::broker::remote::PartitionKey;
 use crate::rocketmq::codes::Refusal;
@@ -37,6 +38,11 @@ fn read(
     let (mut body, metadata): (Body, _) =
         (json::decode(&request.command.body)?, front.broker.metadata());
     check_group_name(&body.consumer_group)?;
+    let identity = &request.session.identity;
+    identity.require(Operation::Read, Resource::Group(&body.consumer_group))?;
+    for queue in body.mq_set.iter().flatten() {
+        identity.require(Operation::Read, Resource::Topic(&queue.topic))?;
+    }
     let with_key = |queue: MessageQueue| {
         Some((find_queue(find_topic(&metadata, &queue.topic).ok()?, queue.queue_id).ok()?, queue))
     };

@@ -11,6 +11,7 @@ mod query;
 mod reply;
 mod retry;
 pub mod routes;
+pub mod rules;
 pub mod send;
 mod transactions;
 
@@ -18,10 +19,14 @@ use std::rc::Rc;
 
 use ringmq_io::sync::Permit;
 
+use self::rules::Need::*;
+use self::rules::{Need, misreads_refusal};
 use super::RocketMq;
 use super::codes::{Refusal, Status};
 use super::command::Command;
 use super::session::{Responder, Session};
+use crate::broker::access::Operation::*;
+use crate::config::Auth;
 
 pub struct Request {
     pub command: Command,
@@ -38,16 +43,61 @@ impl Request {
     ) -> Self {
         Self { command, session, admission }
     }
+
+    /// Writes a change that it has made to the audit log.
+    fn record(&self, change: std::fmt::Arguments<'_>) {
+        self.session.identity.caller().record(change);
+    }
 }
 
-/// Declares each request once.
+/// Checks who sent a request, and all that it needs.
+async fn admit(front: &RocketMq, request: &Request) -> Result<(), Refusal> {
+    request.session.identity.authenticate(&request.command).await?;
+    needs(request.command.code).iter().try_for_each(|need| need.check(front, request))
+}
+
+pub(super) async fn begin(front: &Rc<RocketMq>, request: Request, responder: Responder) {
+    if front.broker.settings().auth == Auth::Required
+        && let Err(refusal) = admit(front, &request).await
+    {
+        if !misreads_refusal(&request.command) {
+            responder.answer(Err(refusal));
+        }
+        return;
+    }
+    let (broker, session) = (&front.broker, &request.session);
+    if broker.is_uncounted(&session.connection, session.identity.caller().name()) {
+        let user = session.identity.caller().name().map(str::to_owned);
+        if let Err(reason) = Box::pin(broker.admit_to_quotas(&session.connection, user.as_deref())).await {
+            session.connection.explain_closing(reason);
+            return session.close();
+        }
+    }
+    handle(front, request, responder).await;
+}
+
+/// Declares each request once, with what it needs beyond a login.
 ///
 /// A handler `in_order` is `async fn(&Rc<RocketMq>, Request, Responder)`: the connection's next
 /// request begins when it returns, so it spawns whatever takes long. Any other is
 /// `async fn(Rc<RocketMq>, Request) -> Outcome`, and runs as a task of its own.
 macro_rules! requests {
-    (in_order { $($ordered:literal => $first:path,)* } at_once { $($free:literal => $second:path,)* }) => {
-        pub(super) async fn begin(front: &Rc<RocketMq>, request: Request, responder: Responder) {
+    (
+        in_order { $($ordered:literal [$($first_need:expr),+] => $first:path,)* }
+        at_once { $($free:literal [$($second_need:expr),+] => $second:path,)* }
+    ) => {
+        /// Every request that the node serves.
+        pub const REQUEST_CODES: &[i32] = &[$($ordered,)* $($free,)*];
+
+        fn needs(code: i32) -> &'static [Need] {
+            match code {
+                $($ordered => &[$($first_need),+],)*
+                $($free => &[$($second_need),+],)*
+                _ => &[],
+            }
+        }
+
+        async fn handle(front: &Rc<RocketMq>, request: Request, responder: Responder) {
             match request.command.code {
                 $($ordered => $first(front, request, responder).await,)*
                 $($free => {
@@ -65,55 +115,55 @@ macro_rules! requests {
 
 requests! {
     in_order {
-        14 => offsets::committed_offset,
-        10 => send::send,
-        310 => send::send,
-        320 => send::send,
-        15 => offsets::commit_offset,
-        34 => heartbeat::heartbeat,
-        36 => retry::send_back,
+        14 [Group("consumerGroup", Describe), Topic(Describe)] => offsets::committed_offset,
+        10 [Destination] => send::send,
+        310 [Destination] => send::send,
+        320 [Destination] => send::send,
+        15 [Group("consumerGroup", Read), Topic(Read)] => offsets::commit_offset,
+        34 [InHandler] => heartbeat::heartbeat,
+        36 [Group("group", Read), InHandler] => retry::send_back,
     }
     at_once {
-        37 => transactions::end,
-        11 => pull::pull,
-        29 => offsets::offset_at_time,
-        30 => offsets::max_offset,
-        31 => offsets::min_offset,
-        35 => heartbeat::unregister,
-        38 => heartbeat::members,
-        41 => locks::lock,
-        42 => locks::unlock,
-        46 => heartbeat::check_subscription,
-        203 => consumers::consumer_connections,
-        204 => consumers::producer_connections,
-        208 => consumers::consume_stats,
-        222 => consumers::reset_offsets,
-        300 => consumers::groups_of_topic,
-        307 => consumers::ask_consumer,
-        309 => consumers::ask_consumer,
-        361 => pull::pull,
-        370 => holding::recall,
-        12 => query::by_key,
-        32 => admin::first_time,
-        33 => query::by_id,
-        17 => admin::update_topic,
-        21 => admin::all_topics,
-        26 => admin::node_settings,
-        28 => admin::node_status,
-        200 => admin::update_group,
-        201 => admin::all_groups,
-        202 => admin::topic_status,
-        206 => admin::topic_names,
-        207 => admin::delete_group,
-        215 => admin::delete_topic,
-        216 => admin::forget,
-        102 => admin::forget,
-        351 => admin::topic,
-        352 => admin::group,
-101 => routes::stored_value,
-        105 => routes::route,
-        106 => routes::cluster,
-        324 => reply::reply,
-        325 => reply::reply,
+        37 [InHandler] => transactions::end,
+        11 [Group("consumerGroup", Read), Topic(Read)] => pull::pull,
+        29 [Topic(Describe)] => offsets::offset_at_time,
+        30 [Topic(Describe)] => offsets::max_offset,
+        31 [Topic(Describe)] => offsets::min_offset,
+        35 [Login] => heartbeat::unregister,
+        38 [Group("consumerGroup", Describe)] => heartbeat::members,
+        41 [InHandler] => locks::lock,
+        42 [InHandler] => locks::unlock,
+        46 [Login] => heartbeat::check_subscription,
+        203 [Group("consumerGroup", Describe), Filtered] => consumers::consumer_connections,
+        204 [Cluster(Describe)] => consumers::producer_connections,
+        208 [Group("consumerGroup", Describe), Filtered] => consumers::consume_stats,
+        222 [Group("group", Read), Topic(Read)] => consumers::reset_offsets,
+        300 [Topic(Describe), Filtered] => consumers::groups_of_topic,
+        307 [Group("consumerGroup", Describe)] => consumers::ask_consumer,
+        309 [Group("consumerGroup", Read)] => consumers::ask_consumer,
+        361 [Group("consumerGroup", Read), Topic(Read)] => pull::pull,
+        370 [Topic(Write)] => holding::recall,
+        12 [Topic(Read)] => query::by_key,
+        32 [Topic(Describe)] => admin::first_time,
+        33 [InHandler] => query::by_id,
+        17 [InHandler] => admin::update_topic,
+        21 [Filtered] => admin::all_topics,
+        26 [Cluster(DescribeConfigs)] => admin::node_settings,
+        28 [Cluster(Describe)] => admin::node_status,
+        200 [InHandler] => admin::update_group,
+        201 [Filtered] => admin::all_groups,
+        202 [Topic(Describe)] => admin::topic_status,
+        206 [Filtered] => admin::topic_names,
+        207 [Group("groupName", Delete)] => admin::delete_group,
+        215 [Topic(Delete)] => admin::delete_topic,
+        216 [Login] => admin::forget,
+        102 [Login] => admin::forget,
+        351 [Listing] => admin::topic,
+        352 [Group("group", Describe)] => admin::group,
+        101 [Login] => routes::stored_value,
+        105 [Listing] => routes::route,
+        106 [Login] => routes::cluster,
+        324 [Replies] => reply::reply,
+        325 [Replies] => reply::reply,
     }
 }

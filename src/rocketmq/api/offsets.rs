@@ -7,6 +7,7 @@ use ringmq_record::{Offset, Timestamp};
 use super::Request;
 use super::heartbeat::FROM_TIME;
 use crate::broker::Position;
+use crate::broker::access::{Operation, Resource};
 use crate::broker::groups::Advance;
 use crate::broker::remote::{Fault, PartitionKey};
 use crate::rocketmq::codes::{Refusal, Status};
@@ -27,13 +28,16 @@ fn known_queue(front: &RocketMq, fields: &Fields) -> Result<PartitionKey, Refusa
 }
 
 /// The queue that a request names.
-pub(super) async fn queue_of(front: &RocketMq, fields: &Fields) -> Result<PartitionKey, Refusal> {
+pub(super) async fn queue_of(front: &RocketMq, request: &Request) -> Result<PartitionKey, Refusal> {
+    let fields = &request.command.fields;
     if let Ok(key) = known_queue(front, fields) {
         return Ok(key);
     }
     // A retry topic has a route before it exists, and another node may be ahead of this one.
     let topic = fields.text("topic")?;
-    match topic.strip_prefix(RETRY_PREFIX) {
+    let may_join =
+        |group: &&str| request.session.identity.may(Operation::Read, Resource::Group(group));
+    match topic.strip_prefix(RETRY_PREFIX).filter(may_join) {
         Some(group) => {
             let queues = front.group_settings(group)?.retry_queues.max(1);
             Box::pin(front.ensure_topic(topic, queues)).await?;
@@ -63,7 +67,7 @@ pub(super) async fn find(
 }
 
 async fn answer_with(front: &RocketMq, request: &Request, position: Position) -> Outcome {
-    let key = queue_of(front, &request.command.fields).await?;
+    let key = queue_of(front, request).await?;
     Ok(Command::success().with("offset", find(front, &[key], position).await?[0]))
 }
 
@@ -82,7 +86,7 @@ pub async fn offset_at_time(front: Rc<RocketMq>, request: Request) -> Outcome {
         return answer_with(&front, &request, Position::Time(Timestamp(time))).await;
     }
     // The last message at or before the time.
-    let keys = [queue_of(&front, fields).await?];
+    let keys = [queue_of(&front, &request).await?];
     let later = find(&front, &keys, Position::Time(Timestamp(time.saturating_add(1)))).await?[0];
     let start = find(&front, &keys, Position::Start).await?[0];
     Ok(Command::success().with("offset", start.0.max(later.0 - 1)))
@@ -122,7 +126,7 @@ pub async fn committed_offset(front: &Rc<RocketMq>, request: Request, responder:
         let named = async {
             let group = fields.text("consumerGroup")?;
             check_group_name(group)?;
-            Ok::<_, Refusal>((group, queue_of(&front, fields).await?))
+            Ok::<_, Refusal>((group, queue_of(&front, &request).await?))
         };
         let (group, key) = match named.await {
             Ok(named) => named,
@@ -154,7 +158,7 @@ pub async fn commit_offset(front: &Rc<RocketMq>, request: Request, responder: Re
                 format!("the offset {offset} is negative"),
             ));
         }
-        Ok((group.to_owned(), queue_of(front, fields).await?, offset))
+        Ok((group.to_owned(), queue_of(front, &request).await?, offset))
     };
     let (group, key, offset) = match named.await {
         Ok(named) => named,

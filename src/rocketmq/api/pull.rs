@@ -14,10 +14,13 @@ use super::Request;
 use super::heartbeat::is_sql;
 use super::offsets::queue_of;
 use super::routes::broker_id;
+use crate::broker::access::{Operation, Resource};
 use crate::broker::filter::Filter;
+use crate::broker::monitor::Volume;
 use crate::broker::presence::{Sought, Subscription, Terms};
 use crate::broker::remote::PartitionKey;
 use crate::broker::{PartitionError, Stretch};
+use crate::net::usage::Flow;
 use crate::rocketmq::codes::{Refusal, Status};
 use crate::rocketmq::command::Command;
 use crate::rocketmq::message::{Locator, Message, Position};
@@ -40,6 +43,8 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 const WAITING_BYTES: usize = 4096;
 /// Without memory for a wait, a pull keeps its admission, and so waits only this long.
 const CRAMPED_WAIT: Duration = Duration::from_millis(200);
+/// A pull of a user that is over its quota looks again after this, and is held at least as long.
+const QUOTA_WAIT: Duration = Duration::from_secs(1);
 /// A pull can overtake the heartbeat that has its subscription.
 const HEARTBEAT_PATIENCE: Duration = Duration::from_millis(500);
 const MAX_CACHED_FILTER_BYTES: usize = 64 << 10;
@@ -175,7 +180,7 @@ impl Pull {
         let (flag, from): (i32, _) =
             (fields.value("sysFlag")?, Offset(fields.value("queueOffset")?));
         check_permission(&front, &session, group)?;
-        let key = queue_of(&front, fields).await?;
+        let key = queue_of(&front, request).await?;
         if front.broker.metadata().topic_by_id(key.topic).is_some_and(|it| !it.queues().may_read) {
             return Err(Refusal::new(
                 Status::NO_PERMISSION,
@@ -275,17 +280,29 @@ pub async fn pull(front: Rc<RocketMq>, request: Request) -> Outcome {
             broker.note_pull(line, &pull.group, (key, elsewhere), Some(0));
             return Ok(pull.response(Status::PULL_OFFSET_MOVED, elsewhere, &stretch));
         }
-        let (body, count) = pull.collect(&mut stretch).await?;
+        let has_more = stretch.next < stretch.end;
+        let debt = broker.charge(&pull.session.connection, Flow::Fetch, 0).min(QUOTA_WAIT);
+        let is_throttled = has_more && !debt.is_zero();
+        let (body, count) = match is_throttled {
+            true => Default::default(),
+            false => pull.collect(&mut stretch).await?,
+        };
+        if is_throttled && !has_waited {
+            deadline = deadline.max(broker.io().now() + debt);
+        }
         next = stretch.next;
         let is_over = broker.io().now() >= deadline || pull.session.is_closed();
         // A pull that is already waiting is not woken for messages that it does not want.
         let has_skipped = next > from && (!has_waited || is_over || pull.scanned >= MAX_SCANNED);
         let status = match count {
             1.. => Some(Status::SUCCESS),
-            0 if has_skipped => Some(Status::PULL_RETRY_IMMEDIATELY),
+            0 if has_skipped || (is_throttled && is_over) => Some(Status::PULL_RETRY_IMMEDIATELY),
             0 => is_over.then_some(Status::PULL_NOT_FOUND),
         };
         if let Some(status) = status {
+            broker
+                .count_sent(key.topic, Volume { messages: count as u64, bytes: body.len() as u64 });
+            broker.charge(&pull.session.connection, Flow::Fetch, body.len());
             let response = pull.response(status, next, &stretch).with_body(body);
             broker.note_pull(line, &pull.group, (key, next), Some(count));
             broker.shelve(line, key, stretch);
@@ -299,8 +316,13 @@ pub async fn pull(front: Rc<RocketMq>, request: Request) -> Outcome {
                 None => deadline = deadline.min(broker.io().now() + CRAMPED_WAIT),
             }
         }
-        if next >= stretch.end {
+        if is_throttled {
+            drop(stretch);
+            broker.io().before(deadline.min(broker.io().now() + debt), pull.session.closed()).await;
+        } else if next >= stretch.end {
             pull.wait(stretch, deadline).await;
+            // The permission may have gone meanwhile.
+            pull.session.identity.require(Operation::Read, Resource::Topic(&pull.topic))?;
         } else {
             drop(stretch);
             futures_lite::future::yield_now().await;

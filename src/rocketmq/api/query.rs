@@ -6,6 +6,7 @@ use bytes::{Bytes, BytesMut};
 use ringmq_record::Timestamp;
 
 use super::Request;
+use crate::broker::access::Operation;
 use crate::broker::holding::Held;
 use crate::broker::remote::{KeyQuestion, PartitionKey};
 use crate::broker::{KeyQuery, PartitionError};
@@ -68,6 +69,7 @@ pub async fn by_id(front: Rc<RocketMq>, request: Request) -> Outcome {
         (key, message) = (destination, Message::from_record(record, front.here()));
     }
     let topic = metadata.topic_by_id(key.topic).ok_or(PartitionError::Unknown)?;
+    request.session.identity.require_unnamed(Operation::Read, topic.name())?;
     let mut body = BytesMut::new();
     message.encode(Position { topic: topic.name(), queue: key.index, offset, locator }, &mut body);
     Ok(Command::success().with_body(body))

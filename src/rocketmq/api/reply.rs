@@ -13,7 +13,7 @@ use crate::rocketmq::message::{Message, Properties};
 use crate::rocketmq::session::Session;
 use crate::rocketmq::{Outcome, RocketMq};
 
-const PUSH_REPLY: i32 = 326;
+pub(super) const PUSH_REPLY: i32 = 326;
 const REQUESTER: &str = "REPLY_TO_CLIENT";
 const MAX_NAME_BYTES: usize = 255;
 

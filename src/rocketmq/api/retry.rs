@@ -5,10 +5,12 @@ use std::rc::Rc;
 use ringmq_record::{Offset, Timestamp};
 
 use super::Request;
+use super::rules::misreads_refusal;
+use crate::broker::access::Operation;
 use crate::broker::remote::PartitionKey;
 use crate::rocketmq::RocketMq;
 use crate::rocketmq::codes::{Refusal, Status};
-use crate::rocketmq::command::{Command, Fields};
+use crate::rocketmq::command::Command;
 use crate::rocketmq::locator::Located;
 use crate::rocketmq::message::{Locator, Message, MessageId};
 use crate::rocketmq::session::Responder;
@@ -67,7 +69,8 @@ pub async fn dead_letter(
     Ok((key, front.store(key, vec![message]).await?))
 }
 
-async fn take_back(front: &Rc<RocketMq>, fields: &Fields) -> Result<(), Refusal> {
+async fn take_back(front: &Rc<RocketMq>, request: &Request) -> Result<(), Refusal> {
+    let fields = &request.command.fields;
     let (group, locator) = (fields.text("group")?, Locator(fields.value("offset")?));
     let (level, settings) = (fields.value::<i32>("delayLevel")?, front.group_settings(group)?);
     if settings.retry_queues <= 0 {
@@ -76,10 +79,13 @@ async fn take_back(front: &Rc<RocketMq>, fields: &Fields) -> Result<(), Refusal>
     let max_retries = fields.optional("maxReconsumeTimes")?.unwrap_or(settings.max_retries);
     let failed = front.message_at(locator).await?;
     // Holding partitions have locators too, but what is in them has reached no consumer.
-    if front.broker.metadata().topic_by_id(failed.key.topic).is_some_and(|it| it.is_internal()) {
+    let metadata = front.broker.metadata();
+    let Some(topic) = metadata.topic_by_id(failed.key.topic).filter(|it| !it.is_internal()) else {
         let remark = format!("the message at the offset {} has not been delivered", locator.0);
         return Err(Refusal::new(Status::SYSTEM_ERROR, remark));
-    }
+    };
+    // Or else a group could have any topic copied to its own.
+    request.session.identity.require_unnamed(Operation::Read, topic.name())?;
     let retries = failed.message.reconsume_times;
     let mut message = copy_for_retry(front, failed, locator);
     if level < 0 || retries >= max_retries {
@@ -95,9 +101,9 @@ async fn take_back(front: &Rc<RocketMq>, fields: &Fields) -> Result<(), Refusal>
 pub async fn send_back(front: &Rc<RocketMq>, request: Request, responder: Responder) {
     let (io, front) = (front.broker.io(), front.clone());
     io.spawn(async move {
-        let Command { fields, language, .. } = &request.command;
-        match take_back(&front, fields).await {
-            Err(Refusal { remark, .. }) if *language == "GO" => {
+        let Command { fields, .. } = &request.command;
+        match take_back(&front, &request).await {
+            Err(Refusal { remark, .. }) if misreads_refusal(&request.command) => {
                 let trouble = format!("a message cannot be taken back for a retry: {remark:?}");
                 front.broker.warn_of_group(fields.get("group").unwrap_or_default(), &trouble);
             }

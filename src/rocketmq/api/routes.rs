@@ -77,8 +77,7 @@ fn listing(front: &RocketMq, name: &str) -> Result<Listing, Refusal> {
         if name.starts_with(RETRY_PREFIX) && check_topic_name(name).is_ok() {
             return Ok(Listing::ONE_QUEUE);
         }
-        let built_in = front.built_in_topics().into_iter().find(|(known, _)| known == name);
-        built_in.map(|(_, listing)| listing).ok_or(missing)
+        front.built_in_topic(name).ok_or(missing)
     })
 }
 

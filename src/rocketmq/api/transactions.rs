@@ -8,16 +8,18 @@ use ringmq_record::{Offset, Timestamp};
 
 use super::Request;
 use super::holding::number;
+use crate::broker::access::Operation;
 use crate::broker::holding::{Decision, Held, Inquiry};
+use crate::broker::locator::widen;
 use crate::broker::remote::{FaultKind, PartitionKey};
 use crate::broker::{self, PartitionError};
 use crate::rocketmq::codes::{Refusal, Status};
 use crate::rocketmq::command::Command;
-use crate::rocketmq::locator::widen;
+use crate::rocketmq::login::Identity;
 use crate::rocketmq::message::{Locator, Message, MessageId, Position, UNIQUE_KEY};
 use crate::rocketmq::{Outcome, RocketMq};
 
-const CHECK_TRANSACTION_STATE: i32 = 39;
+pub(super) const CHECK_TRANSACTION_STATE: i32 = 39;
 
 const IS_HALF: &str = "TRAN_MSG";
 const GROUP: &str = "PGROUP";
@@ -110,8 +112,23 @@ impl RocketMq {
         self.tell_producer(message.properties.get(GROUP)?, check).await.then_some(())
     }
 
+    /// Anybody can name any producer group, so a decision needs the permission that sending did.
+    async fn may_decide(&self, identity: &Identity, held: Held) -> Result<bool, Refusal> {
+        if identity.caller().is_unrestricted() {
+            return Ok(true);
+        }
+        let destination = match self.broker.held_message(held).await {
+            Err(fault) if fault.kind == FaultKind::OutOfRange => return Ok(false),
+            outcome => outcome?.0,
+        };
+        let metadata = self.broker.metadata();
+        let topic = metadata.topic_by_id(destination.topic).ok_or(PartitionError::Unknown)?;
+        identity.require_unnamed(Operation::Write, topic.name()).map(|()| true)
+    }
+
     async fn decide(
         &self,
+        identity: &Identity,
         locator: Locator,
         group: &str,
         decision: Decision,
@@ -123,11 +140,13 @@ impl RocketMq {
         }
         let (partition, low) = self.resolve(locator)?;
         let decide = async |offset: Offset| {
-            broker.decide(Held { partition, offset }, group, decision).await.map_err(|fault| {
-                match fault.kind {
-                    FaultKind::NotAllowed => Refusal::new(Status::SYSTEM_ERROR, fault),
-                    _ => fault.into(),
-                }
+            let held = Held { partition, offset };
+            if !self.may_decide(identity, held).await? {
+                return Ok(false);
+            }
+            broker.decide(held, group, decision).await.map_err(|fault| match fault.kind {
+                FaultKind::NotAllowed => Refusal::new(Status::SYSTEM_ERROR, fault),
+                _ => fault.into(),
             })
         };
         if decide(low).await? {
@@ -152,7 +171,10 @@ pub async fn end(front: Rc<RocketMq>, request: Request) -> Outcome {
         }
     };
     let locator = Locator(fields.value("commitLogOffset")?);
-    if front.decide(locator, fields.text("producerGroup")?, decision).await? {
+    if front
+        .decide(&request.session.identity, locator, fields.text("producerGroup")?, decision)
+        .await?
+    {
         return Ok(Command::success());
     }
     let remark = format!("no transaction is open at {}: the first decision stands", locator.0);

@@ -158,7 +158,7 @@ async fn accept(front: &Rc<RocketMq>, request: &Request) -> Result<Accepted, Ref
 
     let mut metadata = front.broker.metadata();
     if metadata.topic(header.topic).is_none() {
-        Box::pin(create_topic(front, &header)).await?;
+        Box::pin(create_topic(front, request, &header)).await?;
         metadata = front.broker.metadata();
     }
     let topic = find_topic(&metadata, header.topic)?;
@@ -242,7 +242,11 @@ fn complete(front: &RocketMq, topic: &Topic, properties: &mut Properties) -> Res
     properties.check().map_err(illegal)
 }
 
-async fn create_topic(front: &RocketMq, header: &SendHeader<'_>) -> Result<(), Refusal> {
+async fn create_topic(
+    front: &RocketMq,
+    request: &Request,
+    header: &SendHeader<'_>,
+) -> Result<(), Refusal> {
     let (settings, name) = (front.broker.settings(), header.topic);
     check_topic_name(name)?;
     let refused = |why| {
@@ -256,7 +260,10 @@ async fn create_topic(front: &RocketMq, header: &SendHeader<'_>) -> Result<(), R
         _ if !settings.auto_create_topics_enable => {
             return refused("auto.create.topics.enable is off");
         }
-        TEMPLATE_TOPIC => header.template_queues.clamp(1, settings.rocketmq_default_queues),
+        TEMPLATE_TOPIC => {
+            request.session.identity.require_creation(name)?;
+            header.template_queues.clamp(1, settings.rocketmq_default_queues)
+        }
         _ => return refused("the producer's createTopicKey is not TBW102"),
     };
     front.ensure_topic(name, queues).await.map(drop)

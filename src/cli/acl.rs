@@ -1,0 +1,349 @@
+//! `ringmq acl`.
+
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use super::session::{Consent, Outcome, Session};
+use super::terminal::{self, counted, titled_table};
+use crate::admin::model::{Acl, Acls, MAX_CHANGED_ACLS, User};
+use crate::broker::access::{CLUSTER_NAME, Operation, Pattern, Permission, ResourceKind};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  ringmq acl allow shop producer --topic orders
+  ringmq acl allow billing consumer --topic 'orders*' --group billing
+  ringmq acl deny '*' all --topic secrets
+  ringmq acl list billing";
+
+const RIGHTS: &str = "\
+Roles:
+  producer  write and create on each --topic, and write on each --transactional-id
+  consumer  read on each --topic and --group
+  monitor   describe on the cluster, which is enough for metrics and alerts
+  viewer    describe and describe-configs on what is named, or else on everything; no messages
+  admin     all on what is named, or else on everything
+
+Operations: read, write, create, delete, alter, describe, describe-configs, alter-configs, all.
+Read, write, delete and alter each include describe. A name that ends in * is a prefix.";
+
+#[derive(clap::Subcommand)]
+pub enum AclCommand {
+    /// List the ACLs
+    #[command(
+        alias = "ls",
+        after_help = "\
+Examples:
+  ringmq acl list
+  ringmq acl list billing --json
+  ringmq acl list --topic orders"
+    )]
+    List {
+        /// Only those that apply to this user
+        user: Option<String>,
+        #[command(flatten)]
+        resources: Resources,
+    },
+    /// Let a user do something
+    #[command(after_help = format!("\
+Examples:
+  ringmq acl allow shop producer --topic orders
+  ringmq acl allow prometheus monitor --host 10.0.0.7
+  ringmq acl allow alice read,delete --group 'test-*'\n\n{RIGHTS}"))]
+    Allow(Grant),
+    /// Forbid a user something, whatever other ACLs allow
+    #[command(after_help = format!("Examples:\n  ringmq acl deny alice read --topic salaries\n\n{RIGHTS}"))]
+    Deny(Grant),
+    /// Remove a user's ACLs, or those of them that the same words would add
+    #[command(alias = "rm", after_help = format!("\
+Examples:
+  ringmq acl remove shop producer --topic orders
+  ringmq acl remove alice --only deny
+  ringmq acl remove alice --dry-run\n\n{RIGHTS}"))]
+    Remove(Removal),
+}
+
+#[derive(clap::Args)]
+pub struct Grant {
+    /// A user's name, or * for everyone who has logged in
+    user: String,
+    /// Roles or operations
+    #[arg(required = true, value_name = "RIGHT,...", value_delimiter = ',')]
+    rights: Vec<Right>,
+    #[command(flatten)]
+    resources: Resources,
+    /// Only from these client addresses
+    #[arg(long, value_name = "IP,...", value_delimiter = ',')]
+    host: Vec<IpAddr>,
+}
+
+#[derive(clap::Args)]
+pub struct Removal {
+    user: String,
+    /// Roles or operations [default: any]
+    #[arg(value_name = "RIGHT,...", value_delimiter = ',')]
+    rights: Vec<Right>,
+    #[command(flatten)]
+    resources: Resources,
+    /// Only those for these client addresses
+    #[arg(long, value_name = "IP,...", value_delimiter = ',')]
+    host: Vec<IpAddr>,
+    /// Only those that allow, or that deny
+    #[arg(long, value_name = "allow|deny", value_parser = parse_word::<Permission>)]
+    only: Option<Permission>,
+    /// Show them, and remove nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+#[derive(clap::Args)]
+pub struct Resources {
+    /// Topics; 'orders*' is a prefix, and '*' is all
+    #[arg(long, short, value_name = "NAME,...", value_delimiter = ',')]
+    topic: Vec<String>,
+    /// Consumer groups, with their RocketMQ retry and dead-letter topics
+    #[arg(long, short, value_name = "NAME,...", value_delimiter = ',')]
+    group: Vec<String>,
+    /// Kafka's transactional ids
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    transactional_id: Vec<String>,
+    /// The cluster itself
+    #[arg(long)]
+    cluster: bool,
+}
+
+#[derive(Clone, PartialEq)]
+struct Named {
+    kind: ResourceKind,
+    pattern: Pattern,
+    name: String,
+}
+
+impl Named {
+    fn new(kind: ResourceKind, typed: &str) -> Self {
+        let (pattern, name) = match typed.strip_suffix('*') {
+            Some(prefix) if !prefix.is_empty() => (Pattern::Prefixed, prefix),
+            _ => (Pattern::Literal, typed),
+        };
+        Self { kind, pattern, name: name.to_owned() }
+    }
+
+    fn all_of(kind: ResourceKind) -> Self {
+        Self::new(kind, if kind == ResourceKind::Cluster { CLUSTER_NAME } else { "*" })
+    }
+
+    fn is_that_of(&self, acl: &Acl) -> bool {
+        (self.kind, self.pattern, &self.name) == (acl.resource, acl.pattern, &acl.name)
+    }
+
+    /// Whether the ACL applies to anything of this name.
+    fn meets(&self, acl: &Acl) -> bool {
+        let covers = |pattern, name: &str, other: &str| match pattern {
+            Pattern::Literal => name == "*" || name == other,
+            Pattern::Prefixed => other.starts_with(name),
+        };
+        self.kind == acl.resource
+            && (covers(acl.pattern, &acl.name, &self.name)
+                || covers(self.pattern, &self.name, &acl.name))
+    }
+}
+
+impl Resources {
+    fn named(&self) -> Vec<Named> {
+        let kinds = [
+            (ResourceKind::Topic, &self.topic),
+            (ResourceKind::Group, &self.group),
+            (ResourceKind::TransactionalId, &self.transactional_id),
+        ];
+        let named = kinds.into_iter();
+        let named =
+            named.flat_map(|(kind, names)| names.iter().map(move |it| Named::new(kind, it)));
+        named.chain(self.cluster.then(|| Named::all_of(ResourceKind::Cluster))).collect()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Right {
+    Producer,
+    Consumer,
+    Monitor,
+    Viewer,
+    Admin,
+    Operation(Operation),
+}
+
+fn parse_word<T: FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: T::Err| error.to_string())
+}
+
+impl FromStr for Right {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(match &*text.trim().to_lowercase() {
+            "producer" => Self::Producer,
+            "consumer" => Self::Consumer,
+            "monitor" => Self::Monitor,
+            "viewer" => Self::Viewer,
+            "admin" => Self::Admin,
+            word => Self::Operation(parse_word(word).map_err(|error| {
+                format!("{error}; or a role: producer, consumer, monitor, viewer, admin")
+            })?),
+        })
+    }
+}
+
+impl Right {
+    fn operations(self, kind: ResourceKind) -> Vec<Operation> {
+        use {Operation as Op, ResourceKind as Kind};
+        match (self, kind) {
+            (Self::Producer, Kind::Topic) => vec![Op::Write, Op::Create],
+            (Self::Producer, Kind::TransactionalId) => vec![Op::Write],
+            (Self::Consumer, Kind::Topic | Kind::Group) => vec![Op::Read],
+            (Self::Monitor, Kind::Cluster) | (Self::Viewer, Kind::TransactionalId) => {
+                vec![Op::Describe]
+            }
+            (Self::Viewer, _) => vec![Op::Describe, Op::DescribeConfigs],
+            (Self::Admin, _) => vec![Op::All],
+            (Self::Operation(operation), _) => vec![operation],
+            (Self::Producer | Self::Consumer | Self::Monitor, _) => Vec::new(),
+        }
+    }
+
+    /// What it is a right on, given what was named.
+    fn resources(self, named: &[Named]) -> Result<Vec<Named>, &'static str> {
+        let has = |kind| named.iter().any(|it| it.kind == kind);
+        match self {
+            Self::Producer if !has(ResourceKind::Topic) => Err("a producer needs --topic"),
+            Self::Consumer if !has(ResourceKind::Topic) || !has(ResourceKind::Group) => {
+                Err("a consumer needs --topic and --group; without a group, use `read`")
+            }
+            Self::Operation(_) if named.is_empty() => {
+                Err("an operation needs --topic, --group, --transactional-id or --cluster")
+            }
+            Self::Monitor => Ok(vec![Named::all_of(ResourceKind::Cluster)]),
+            _ if named.is_empty() => {
+                Ok(ResourceKind::ALL.iter().copied().map(Named::all_of).collect())
+            }
+            _ => Ok(named.to_vec()),
+        }
+    }
+}
+
+impl Grant {
+    fn acls(&self, permission: Permission) -> Outcome<Vec<Acl>> {
+        let (named, mut acls) = (self.resources.named(), Vec::new());
+        let hosts = self.host.iter().copied().map(Some);
+        let hosts: Vec<_> = hosts.chain(self.host.is_empty().then_some(None)).collect();
+        for right in &self.rights {
+            for Named { kind: resource, pattern, name } in right.resources(&named)? {
+                for operation in right.operations(resource) {
+                    for &host in &hosts {
+                        let (user, name) = (self.user.clone(), name.clone());
+                        let acl =
+                            Acl { user, permission, operation, resource, name, pattern, host };
+                        acls.extend(Some(acl).filter(|acl| !acls.contains(acl)));
+                    }
+                }
+            }
+        }
+        match named.iter().find(|it| !acls.iter().any(|acl| it.is_that_of(acl))) {
+            Some(unused) => Err(format!("--{} has no meaning for these roles", unused.kind).into()),
+            None => Ok(acls),
+        }
+    }
+
+    fn run(self, mut session: Session, permission: Permission) -> Outcome {
+        let body = Acls { acls: self.acls(permission)? };
+        let added: Acls = session.client.post("acls", &body)?;
+        session.show(&added.acls, |acls| table(acls))?;
+        // The change has been made, and may have taken away the right to this list.
+        let users: Option<Vec<User>> = session.client.get("users").ok();
+        let user = &self.user;
+        match users.map(|users| users.into_iter().find(|it| it.name == *user)) {
+            Some(None) if user != "*" => terminal::note(&format!(
+                "There is no user {user} yet. Until there is, only a certificate can have this name."
+            )),
+            Some(Some(User { is_super_user: true, .. })) => {
+                terminal::note(&format!("No ACL applies to {user}, who is in super.users."));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Removal {
+    fn matches(&self, named: &[Named], acl: &Acl) -> bool {
+        let grants = |right: &Right| right.operations(acl.resource).contains(&acl.operation);
+        acl.user == self.user
+            && (self.rights.is_empty() || self.rights.iter().any(grants))
+            && (named.is_empty() || named.iter().any(|it| it.is_that_of(acl)))
+            && (self.host.is_empty() || acl.host.is_some_and(|host| self.host.contains(&host)))
+            && self.only.is_none_or(|only| only == acl.permission)
+    }
+
+    fn run(self, mut session: Session) -> Outcome {
+        let (mut acls, named): (Vec<Acl>, _) =
+            (session.client.get("acls")?, self.resources.named());
+        acls.retain(|acl| self.matches(&named, acl));
+        if acls.is_empty() {
+            return Err(format!("no ACL of {} matches; see `ringmq acl list`", self.user).into());
+        }
+        if self.dry_run {
+            let note = "This was a dry run: nothing has changed.\n";
+            return session.show(&acls, |acls| table(acls) + note);
+        }
+        let count = counted(acls.len() as i64, "ACL");
+        self.consent.ask(&format!("Remove {count} of {}?", self.user))?;
+        // If it fails part of the way, it must have opened nothing.
+        acls.sort_by_key(|acl| acl.permission == Permission::Deny);
+        let mut removed = Vec::new();
+        for part in acls.chunks(MAX_CHANGED_ACLS) {
+            let body = Acls { acls: part.to_vec() };
+            removed.extend(session.client.post::<Acls>("acls/remove", &body)?.acls);
+        }
+        let count = counted(removed.len() as i64, "ACL");
+        session.show(&removed, |acls| format!("{}Removed {count}.\n", table(acls)))
+    }
+}
+
+impl AclCommand {
+    pub fn run(self, mut session: Session) -> Outcome {
+        match self {
+            Self::List { user, resources } => {
+                let (mut acls, named): (Vec<Acl>, _) =
+                    (session.client.get("acls")?, resources.named());
+                acls.retain(|acl| {
+                    user.as_ref().is_none_or(|user| acl.user == *user || acl.user == "*")
+                        && (named.is_empty() || named.iter().any(|it| it.meets(acl)))
+                });
+                session.show(&acls, |acls| table(acls))
+            }
+            Self::Allow(grant) => grant.run(session, Permission::Allow),
+            Self::Deny(grant) => grant.run(session, Permission::Deny),
+            Self::Remove(removal) => removal.run(session),
+        }
+    }
+}
+
+fn table(acls: &[Acl]) -> String {
+    let row = |Acl { user, permission, operation, resource, name, pattern, host }: &Acl| {
+        let name = match pattern {
+            _ if *resource == ResourceKind::Cluster => "-".to_owned(),
+            Pattern::Prefixed => format!("{name}*"),
+            // Kafka's tools can make these, which must not pass for prefixes.
+            Pattern::Literal if name.len() > 1 && name.ends_with('*') => format!("{name:?}"),
+            Pattern::Literal => name.clone(),
+        };
+        let host = host.map_or("*".to_owned(), |host| host.to_string());
+        let words = [permission.name(), operation.name(), resource.name()].map(String::from);
+        let [permission, operation, resource] = words;
+        [user.clone(), permission, operation, resource, name, host]
+    };
+    titled_table(
+        ["USER", "PERMISSION", "OPERATION", "RESOURCE", "NAME", "HOST"],
+        acls.iter().map(row),
+    )
+}
