@@ -9,11 +9,11 @@ use futures_lite::future;
 use futures_util::future::select_all;
 use ringmq_io::sync::Permit;
 use ringmq_log::{Batches, Read};
-use ringmq_record::{NodeId, Offset, ReplicaId};
+use ringmq_record::{Aborts, NodeId, Offset, ReplicaId};
 use ringmq_replica::{Leader, Status, Watch};
 
 use super::routing::Outcome;
-use super::{Broker, PartitionError, Target};
+use super::{Broker, Isolation, PartitionError, Target};
 use crate::cluster::Place;
 
 /// When memory for responses is short, fetches shrink to this before they wait for it.
@@ -47,18 +47,29 @@ pub type Vicinity = Arc<[NodeId]>;
 #[derive(Debug)]
 pub struct Fetched {
     pub status: Status,
+    /// How far the reader's isolation lets it read.
+    pub end: Offset,
     pub batches: Batches,
+    /// Known only to a reader of what is committed.
+    pub aborts: Aborts,
     /// The node to read from instead. Then there are no batches.
     pub elsewhere: Option<NodeId>,
 }
 
 impl Fetched {
-    fn nothing(status: Status, from: Offset, elsewhere: Option<NodeId>) -> Self {
-        Self { status, batches: Batches { next: from, ..Batches::default() }, elsewhere }
+    fn nothing(status: Status, asked: PartitionFetch, elsewhere: Option<NodeId>) -> Self {
+        let batches = Batches { next: asked.from, ..Batches::default() };
+        let end = asked.target.isolation.end_of(status);
+        Self { status, end, batches, aborts: Aborts::default(), elsewhere }
+    }
+
+    /// Without markers and what was aborted, for readers that know of neither.
+    pub fn into_parts(self) -> Vec<bytes::Bytes> {
+        self.aborts.strip(self.batches.parts)
     }
 
     fn has_more(&self) -> bool {
-        self.elsewhere.is_none() && self.batches.next < self.status.end
+        self.elsewhere.is_none() && self.batches.next < self.end
     }
 
     /// Whether waiting cannot help. A reader that is ahead of a follower gives it time to catch up.
@@ -271,7 +282,7 @@ impl Broker {
             }
             _ => return None,
         };
-        Some(Fetched::nothing(status, from, Some(node)))
+        Some(Fetched::nothing(status, partition, Some(node)))
     }
 
     /// A follower that both this leader and the metadata, which it goes by, have as in sync.
@@ -318,13 +329,20 @@ impl Broker {
             return Err(PartitionError::OutOfRange(from));
         }
         let max_bytes = max_bytes.min(limit);
-        if from >= status.end || max_bytes == 0 && !whole_first_batch {
-            return Ok(Fetched::nothing(status, from, None));
+        let nothing = Fetched::nothing(status, partition, None);
+        if from >= nothing.end || max_bytes == 0 && !whole_first_batch {
+            return Ok(nothing);
         }
-        let replica = target.place.replica;
-        let read = Read { replica, from, end: status.end, max_bytes, whole_first_batch };
-        let batches = Box::pin(self.store(target.place).log().read(read)).await;
-        let batches = batches.map_err(|error| self.explain(target, error))?;
-        Ok(Fetched { status, batches, elsewhere: None })
+        let (store, replica) = (self.store(target.place), target.place.replica);
+        let read = Read { replica, from, end: nothing.end, max_bytes, whole_first_batch };
+        let reading = Box::pin(async {
+            let batches = store.log().read(read).await?;
+            let aborts = match target.isolation {
+                Isolation::Uncommitted => Aborts::default(),
+                Isolation::Committed => store.aborts(replica, from..batches.next).await?,
+            };
+            Ok(Fetched { batches, aborts, ..nothing })
+        });
+        reading.await.map_err(|error| self.explain(target, error))
     }
 }

@@ -92,7 +92,8 @@ impl Broker {
 
     async fn search(&self, target: Target, position: Position) -> Outcome<Option<Found>> {
         let (store, replica) = (self.store(target.place), target.place.replica);
-        let Status { start, end, .. } = self.status(target)?;
+        let status = self.status(target)?;
+        let (start, end) = (status.start, target.isolation.end_of(status));
         let time = match position {
             Position::Start | Position::End => None,
             Position::Time(time) => Some(time),

@@ -6,13 +6,14 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
 use ringmq_log::Urgency;
-use ringmq_record::{BatchError, Check, Checked, CheckedBatch, Rules, Term};
+use ringmq_record::{BatchError, Check, Checked, CheckedBatch, ProducerStamp, Role, Rules, Term};
 use ringmq_replica::{Acks, Appended, Demands};
 
 use super::Broker;
+use super::monitor::Volume;
 use super::remote::PartitionKey;
 use super::routing::Outcome;
-use crate::cluster::{Place, Topic};
+use crate::cluster::{Place, Topic, TopicId};
 use crate::config::{Flush, TimestampType};
 
 /// Of the batches in one request.
@@ -20,8 +21,9 @@ const HOLDS_AT_ONCE: usize = 16;
 
 /// A checked batch on its way to a partition.
 pub struct PartitionBatch {
-    place: Place,
-    batch: CheckedBatch,
+    topic: TopicId,
+    pub(super) place: Place,
+    pub(super) batch: CheckedBatch,
     urgency: Urgency,
     /// The node's own records may use the room that the watermark keeps.
     is_internal: bool,
@@ -80,9 +82,16 @@ impl Broker {
         if batch.producer().is_some_and(|stamp| stamp.id.is_reserved()) {
             return Err(BatchError::Invalid("its producer id is one of the node's own").into());
         }
-        let urgency = if settings.flush == Flush::Sync { Urgency::Sync } else { Urgency::Deferred };
+        let is_transactional = batch.role() != Role::Plain;
+        if is_transactional && batch.asks_delay() {
+            return Err(BatchError::Invalid("a transaction cannot have delayed records").into());
+        }
+        // A power cut must not take part of a committed transaction.
+        let syncs = settings.flush == Flush::Sync || is_transactional;
+        let urgency = if syncs { Urgency::Sync } else { Urgency::Deferred };
         let delayed_for = batch.asks_delay().then(|| key_of(topic, place)).flatten();
         Ok(PartitionBatch {
+            topic: topic.id(),
             place,
             batch,
             urgency,
@@ -122,6 +131,15 @@ impl Broker {
         stream::iter(batches).map(hold).buffered(HOLDS_AT_ONCE).collect().await
     }
 
+    /// Notes that a batch was refused on its way, so that its producer's next does not overtake it.
+    pub(super) async fn turn_away(&self, place: Place, producer: ProducerStamp) {
+        let note = move |broker: &Broker| {
+            broker.store(place).turn_away(place.replica, producer);
+            std::future::ready(())
+        };
+        self.begin_on(self.owner(place), note).await.await;
+    }
+
     /// Queues each batch behind those that this shard sent its partition before. The returned
     /// future gives the outcomes once the batches are as durable as their topics demand.
     pub async fn produce(
@@ -138,12 +156,18 @@ impl Broker {
             batches = Box::pin(self.hold_all_delayed(batches, durability)).await;
         }
         let append_all = move |broker: &Broker, batches: Vec<PartitionBatch>| {
-            let append = |PartitionBatch { place, batch, urgency, has_room, .. }| {
-                broker.store(place).append(
-                    place.replica,
-                    batch,
-                    Demands { acks, urgency, patience, term, has_room },
-                )
+            let append = |it: PartitionBatch| {
+                let PartitionBatch { topic, place, batch, urgency, has_room, .. } = it;
+                let (store, demands) =
+                    (broker.store(place), Demands { acks, urgency, patience, term, has_room });
+                let (messages, bytes) = (batch.record_count().into(), batch.bytes().len() as u64);
+                let last_entry = store.log().last_ticket();
+                let appended = store.append(place.replica, batch, demands);
+                // A retry succeeds without a new entry.
+                if appended.is_ok() && !it.is_internal && store.log().last_ticket() != last_entry {
+                    broker.count_received(topic, Volume { messages, bytes });
+                }
+                appended
             };
             let appends: Vec<_> = batches.into_iter().map(append).collect();
             async move {

@@ -36,13 +36,14 @@ const FORWARDED_POLL: Duration = Duration::from_millis(500);
 /// Records from some offset on, and what their partition held when they were read.
 pub struct Stretch {
     pub start: Offset,
+    /// Of what is committed.
     pub end: Offset,
     /// Where its reader goes on from.
     pub next: Offset,
     /// Whether the leader has confirmed that the offset asked for is not in the partition.
     pub is_outside: bool,
-    /// The replica here, if that is what was read.
-    place: Option<Place>,
+    /// The replica here and its high watermark, if that is what was read.
+    place: Option<(Place, Offset)>,
     excerpt: Option<Excerpt>,
     parts: VecDeque<Bytes>,
     /// The offset after the parts.
@@ -117,11 +118,10 @@ impl Stretch {
                 continue;
             }
             let header = BatchHeader::parse(part)?;
-            let (length, last, is_control) =
-                (header.total_bytes(), header.last_offset(), header.is_control());
+            let (length, last) = (header.total_bytes(), header.last_offset());
             let batch = part.slice(..length);
             part.advance(length);
-            if !is_control && last >= self.next {
+            if last >= self.next {
                 self.excerpt = match Excerpt::whole(&batch)? {
                     Some(excerpt) => Some(excerpt),
                     None => Some(Box::pin(self.inflate(broker, &batch, last)).await?),
@@ -195,7 +195,8 @@ impl Broker {
     /// Whatever goes wrong here, the leader has the last word.
     async fn read_stretch_here(&self, key: PartitionKey, from: Offset) -> Option<Stretch> {
         let place = locate(self.metadata().topic_by_id(key.topic)?, key.index).ok()?;
-        let partition = PartitionFetch { target: Target::of(place), from, max_bytes: READ_BYTES };
+        let partition =
+            PartitionFetch { target: Target::committed(place), from, max_bytes: READ_BYTES };
         let fetch = Fetch {
             partitions: vec![Ok(partition)],
             min_bytes: 1,
@@ -204,20 +205,21 @@ impl Broker {
         };
         let anywhere = Some(Vicinity::default());
         let (mut outcomes, memory) = Box::pin(self.fetch_near(&fetch, anywhere, pending())).await;
-        let Fetched { status, batches, elsewhere } = outcomes.pop()?.ok()?;
-        elsewhere.is_none().then(|| Stretch {
-            place: Some(place),
-            parts: batches.parts.into(),
-            limit: batches.next,
-            ..Stretch::new(from, status.start, status.end, memory)
+        let fetched = outcomes.pop()?.ok().filter(|it| it.elsewhere.is_none())?;
+        let Fetched { status, end, .. } = fetched;
+        Some(Stretch {
+            place: Some((place, status.end)),
+            limit: fetched.batches.next,
+            parts: fetched.into_parts().into(),
+            ..Stretch::new(from, status.start, end, memory)
         })
     }
 
     /// Waits until there may be more than `stretch` has seen. The caller sets the time limit.
     pub async fn until_longer(&self, key: PartitionKey, stretch: Stretch) {
-        let (place, end, next) = (stretch.place, stretch.end, stretch.next);
+        let (place, next) = (stretch.place, stretch.next);
         drop(stretch);
-        if let Some(place) = place {
+        if let Some((place, end)) = place {
             let wait = move |broker: &Broker| {
                 let watch = Watch::new(1);
                 broker.store(place).watch(place.replica, end, &watch);

@@ -21,6 +21,7 @@ const XERIAL_BLOCK_BYTES: usize = 32 * 1024;
 pub struct BatchBuilder {
     codec: Codec,
     producer: Option<ProducerStamp>,
+    is_transactional: bool,
     record_count: i32,
     base_timestamp: Timestamp,
     max_timestamp: Timestamp,
@@ -33,6 +34,7 @@ impl BatchBuilder {
         Self {
             codec,
             producer: None,
+            is_transactional: false,
             record_count: 0,
             base_timestamp: Timestamp::NONE,
             max_timestamp: Timestamp::NONE,
@@ -43,6 +45,12 @@ impl BatchBuilder {
     /// Marks the batch as an idempotent producer's.
     pub fn producer(&mut self, stamp: ProducerStamp) -> &mut Self {
         self.producer = Some(stamp);
+        self
+    }
+
+    /// Marks the batch as part of its producer's open transaction.
+    pub fn transactional(&mut self) -> &mut Self {
+        self.is_transactional = true;
         self
     }
 
@@ -98,11 +106,25 @@ impl BatchBuilder {
     /// # Panics
     /// If the batch reaches 2 GiB, which the format cannot express.
     pub fn finish(&mut self) -> Bytes {
-        let Self { codec, producer, record_count, base_timestamp, max_timestamp, batch } =
-            mem::replace(self, Self::new(self.codec));
+        let Self {
+            codec,
+            producer,
+            is_transactional,
+            record_count,
+            base_timestamp,
+            max_timestamp,
+            batch,
+        } = mem::replace(self, Self::new(self.codec));
         let mut batch = compress(codec, batch).expect("compressing into memory cannot fail");
-        NewHeader { codec, record_count, base_timestamp, max_timestamp, producer }
-            .write(&mut batch);
+        NewHeader {
+            codec,
+            record_count,
+            base_timestamp,
+            max_timestamp,
+            producer,
+            is_transactional,
+        }
+        .write(&mut batch);
         batch.into()
     }
 }

@@ -8,7 +8,10 @@ use bytes::Bytes;
 use crate::format::{Origin, stamp_time};
 use crate::scan::{Progress, Scan};
 use crate::walk::{Outline, Walker};
-use crate::{BatchError, BatchHeader, Codec, Inflated, ProducerStamp, Record, Timestamp};
+use crate::{
+    BatchError, BatchHeader, Codec, Inflated, ProducerStamp, Record, Role, Timestamp,
+    TransactionNumber,
+};
 
 /// What the topic and the request allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +55,7 @@ pub struct CheckedBatch {
     record_count: u32,
     max_timestamp: Timestamp,
     producer: Option<ProducerStamp>,
+    role: Role,
     asks_delay: bool,
 }
 
@@ -87,6 +91,15 @@ impl CheckedBatch {
 
     pub fn producer(&self) -> Option<ProducerStamp> {
         self.producer
+    }
+
+    /// A transactional batch has the number 0, which no partition takes, until it is given one.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    pub fn join(&mut self, transaction: TransactionNumber) {
+        self.role = Role::Member(transaction);
     }
 
     /// Whether a record has a header that asks for a delay.
@@ -148,11 +161,17 @@ impl Check {
 
         let (record_count, max_timestamp, producer) =
             (header.record_count(), header.max_timestamp(), header.producer());
+        let role = if header.is_transactional() {
+            Role::Member(TransactionNumber(0))
+        } else {
+            Role::Plain
+        };
         let claim = |bytes: Bytes| CheckedBatch {
             bytes,
             record_count,
             max_timestamp,
             producer,
+            role,
             asks_delay: false,
         };
         let mut audit = Audit::new(&header, rules);
@@ -213,8 +232,8 @@ fn check_header(header: &BatchHeader<'_>, rules: &Rules) -> Result<(), BatchErro
     if header.producer().is_some_and(|stamp| stamp.first_sequence.0 < 0 || stamp.epoch.0 < 0) {
         return Err(BatchError::Invalid("it has a producer id but a negative sequence or epoch"));
     }
-    if header.is_transactional() {
-        return Err(BatchError::Transactional);
+    if header.is_transactional() && header.producer().is_none() {
+        return Err(BatchError::Invalid("it is transactional, but has no producer id"));
     }
     if header.is_log_append_time() {
         return Err(BatchError::ClaimsLogAppendTime);

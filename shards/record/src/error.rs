@@ -35,7 +35,4 @@ pub enum BatchError {
     /// `UNSUPPORTED_COMPRESSION_TYPE`.
     #[error("zstd needs Produce version 7 or later")]
     ZstdNotAllowed,
-    /// `INVALID_TXN_STATE`, as for any write outside an open transaction.
-    #[error("the record batch is transactional, and no transaction is open")]
-    Transactional,
 }

@@ -234,6 +234,7 @@ pub(crate) struct NewHeader {
     pub base_timestamp: Timestamp,
     pub max_timestamp: Timestamp,
     pub producer: Option<ProducerStamp>,
+    pub is_transactional: bool,
 }
 
 impl NewHeader {
@@ -246,7 +247,7 @@ impl NewHeader {
         set(batch, at::LENGTH, length.to_be_bytes());
         set(batch, at::LEADER_EPOCH, (-1_i32).to_be_bytes());
         batch[at::MAGIC] = MAGIC;
-        batch[FLAGS] = self.codec as u8;
+        batch[FLAGS] = self.codec as u8 | if self.is_transactional { TRANSACTIONAL } else { 0 };
         set(batch, at::LAST_OFFSET_DELTA, (self.record_count - 1).max(0).to_be_bytes());
         set(batch, at::BASE_TIMESTAMP, self.base_timestamp.0.to_be_bytes());
         set(batch, at::PRODUCER_ID, id.to_be_bytes());
@@ -255,6 +256,11 @@ impl NewHeader {
         set(batch, at::RECORD_COUNT, self.record_count.to_be_bytes());
         stamp_time(batch, self.max_timestamp, false);
     }
+}
+
+pub(crate) fn flag_as_marker(batch: &mut [u8]) {
+    batch[FLAGS] |= TRANSACTIONAL | CONTROL;
+    renew_crc(batch);
 }
 
 /// Corrects the header of a batch from which records were removed.
@@ -271,6 +277,10 @@ pub(crate) fn stamp_time(batch: &mut [u8], max_timestamp: Timestamp, log_append_
         batch[FLAGS] |= LOG_APPEND_TIME;
     }
     set(batch, at::MAX_TIMESTAMP, max_timestamp.0.to_be_bytes());
+    renew_crc(batch);
+}
+
+fn renew_crc(batch: &mut [u8]) {
     let crc = crc32c(&batch[at::ATTRIBUTES..]);
     set(batch, at::CRC, crc.to_be_bytes());
 }

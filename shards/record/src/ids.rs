@@ -78,6 +78,11 @@ number! {
     Sequence(i32)
 }
 
+number! {
+    /// One transaction of a producer id. Each has a higher number than the last, and none has 0.
+    TransactionNumber(u64)
+}
+
 impl Offset {
     /// The offset `records` further on.
     pub fn after(self, records: u32) -> Self {

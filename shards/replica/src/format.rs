@@ -3,8 +3,8 @@
 use ringmq_log::Location;
 use ringmq_log::format::{EntryHeader, Extent};
 use ringmq_record::{
-    NodeId, Offset, ProducerEpoch, ProducerId, RaftIndex, ReplicaId, Sequence, SiteId, Term,
-    Timestamp,
+    Aborted, NodeId, Offset, ProducerEpoch, ProducerId, RaftIndex, ReplicaId, Sequence, SiteId,
+    Term, Timestamp, TransactionNumber,
 };
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -55,6 +55,23 @@ pub(crate) struct Applied {
     pub terms: Vec<(Term, Offset)>,
     /// Whether a producer that is unknown may yet have written here.
     pub forgot_producers: bool,
+    pub aborts: AbortIndex,
+}
+
+/// The aborted transactions that end at or above the start, in the order of their markers.
+#[derive(Clone, Default, Archive, Serialize, Deserialize)]
+pub(crate) struct AbortIndex {
+    pub pages: Vec<AbortPage>,
+    /// Those that are on no page yet.
+    pub latest: Vec<Aborted>,
+}
+
+/// A marker that lists aborted transactions.
+#[derive(Clone, Copy, Archive, Serialize, Deserialize)]
+pub(crate) struct AbortPage {
+    /// The least offset of any of them.
+    pub first: Offset,
+    pub at: Offset,
 }
 
 /// The committed batches that one replica has, from its start on.
@@ -97,7 +114,7 @@ pub struct Membership {
 pub(crate) const REMEMBERED_BATCHES: usize = 5;
 
 /// One idempotent producer in one partition.
-#[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Archive, Serialize, Deserialize)]
 pub(crate) struct Producer {
     pub epoch: ProducerEpoch,
     /// Newest first; only `remembered` are in use.
@@ -105,6 +122,11 @@ pub(crate) struct Producer {
     pub remembered: u8,
     /// By the leader's clock, as clients' timestamps can be anything.
     pub last_seen: Timestamp,
+    /// Where its last batch or marker begins.
+    pub last_offset: Offset,
+    /// Its last transaction here, and where that begins unless it has ended.
+    pub transaction: TransactionNumber,
+    pub open_since: Option<Offset>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Archive, Serialize, Deserialize)]

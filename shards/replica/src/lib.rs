@@ -1,6 +1,7 @@
 //! Partitions as Raft groups over a shared commit log: offsets, terms, idempotent producers and
 //! replication. `docs/replication.md` describes how groups elect, sleep, catch up and change.
 
+mod aborts;
 mod cleaner;
 mod deleted;
 mod entries;
@@ -25,7 +26,9 @@ use std::time::Duration;
 
 use ringmq_io::sync::Promised;
 use ringmq_log::Urgency;
-use ringmq_record::{Offset, ProducerEpoch, RaftIndex, ReplicaId, Sequence, Term, Timestamp};
+use ringmq_record::{
+    Offset, ProducerEpoch, ProducerLife, RaftIndex, ReplicaId, Sequence, Term, Timestamp,
+};
 use rkyv::{Archive, Deserialize, Serialize};
 
 pub use self::cleaner::{Activity, Cleaner, CleanerConfig, CompactionPolicy, Policy, ScrubConfig};
@@ -66,10 +69,22 @@ pub struct Status {
     pub start: Offset,
     /// The high watermark: all below it is committed.
     pub end: Offset,
+    /// The last stable offset: no transaction is open below it.
+    pub stable_end: Offset,
     /// The end of what has been accepted.
     pub log_end: Offset,
     /// About what its live batches take on disk.
     pub bytes: u64,
+}
+
+/// What a partition remembers of a producer.
+#[derive(Clone, Copy, Debug)]
+pub struct ActiveProducer {
+    pub life: ProducerLife,
+    /// `None` if it has written nothing in this epoch.
+    pub last_sequence: Option<Sequence>,
+    pub last_seen: Timestamp,
+    pub open_since: Option<Offset>,
 }
 
 /// Orders what a group's leaders have said of it.
@@ -89,6 +104,14 @@ pub struct Standing {
     pub in_sync: Vec<ReplicaId>,
     /// The plan whose membership the group has, if it is the latest that the leader knows.
     pub reached: Option<Plan>,
+}
+
+/// How far a leader's followers are behind it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shortfall {
+    pub out_of_sync: usize,
+    /// The most entries that one of those in sync lacks.
+    pub entries: u64,
 }
 
 /// How much a replica holds, started or not. The greatest of a group loses least if it alone goes on.
@@ -162,6 +185,8 @@ pub enum AppendError {
     StaleEpoch { sent: ProducerEpoch, current: ProducerEpoch },
     #[error("the batch has sequence {sent}, and the partition expects {expected}")]
     OutOfOrder { sent: Sequence, expected: Sequence },
+    #[error("the batch is not part of its producer's open transaction")]
+    OutsideTransaction,
 }
 
 /// The wait for an accepted entry. Dropping it does not withdraw the entry.

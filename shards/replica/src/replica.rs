@@ -231,7 +231,7 @@ impl Replica {
     /// Applies the durable entries up to `committed`, and says whether the membership changed.
     pub fn apply_up_to(&mut self, committed: RaftIndex, log: &Log) -> Result<bool, Undecodable> {
         let entries = self.entries.clone();
-        let (mut bytes, mut regrouped) = (0, false);
+        let (mut bytes, mut regrouped, held_from) = (0, false, self.state.producers.first_open());
         for slot in entries.borrow().after(self.state.applied.index) {
             let Some(location) = slot.location.filter(|_| slot.header.index <= committed) else {
                 break;
@@ -247,7 +247,10 @@ impl Replica {
             }
         }
         if bytes > 0 {
-            self.watches.count(bytes);
+            // A marker may release any amount.
+            let is_released =
+                held_from.is_some_and(|from| self.state.producers.first_open() != Some(from));
+            self.watches.count(if is_released { usize::MAX } else { bytes });
         }
         Ok(regrouped)
     }

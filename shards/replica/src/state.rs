@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ringmq_log::format::archive::{Stored, Undecodable};
 use ringmq_log::format::{Body, EntryHeader};
-use ringmq_record::{Offset, Term};
+use ringmq_record::{Offset, Role, Term};
 
 use crate::format::{Applied, Membership, Snapshot};
 use crate::message::EntryId;
@@ -58,6 +58,11 @@ impl State {
         self.applied.start..self.applied.end
     }
 
+    /// No transaction is open below this.
+    pub fn stable_end(&self) -> Offset {
+        self.producers.first_open().map_or(self.applied.end, |first| first.max(self.applied.start))
+    }
+
     /// The term of the last applied entry.
     pub fn term(&self) -> Term {
         self.applied.terms.last().map_or(Term(0), |(term, _)| *term)
@@ -78,8 +83,13 @@ impl State {
         match (header.body, payload, &mut self.machine) {
             (Body::Batch(batch), ..) => {
                 self.applied.end = batch.extent.end.max(self.applied.start);
+                if let Role::Abort { lists_until, .. } = batch.role {
+                    self.applied.aborts.page_out(lists_until, batch.extent.first);
+                }
                 if let Some(stamp) = batch.producer {
-                    self.producers.apply(stamp, batch.extent, header.time);
+                    let aborted =
+                        self.producers.apply(stamp, (batch.extent, batch.role), header.time);
+                    self.applied.aborts.latest.extend(aborted);
                 }
             }
             (Body::Trim(start), ..) => self.trim(start),
@@ -92,7 +102,8 @@ impl State {
 
     /// Raises the start to one that is durable.
     pub fn trim(&mut self, start: Offset) {
-        let Applied { start: current, end, terms, .. } = &mut self.applied;
+        let Applied { start: current, end, terms, aborts, .. } = &mut self.applied;
+        aborts.trim(start);
         // The end is below it where entries were lost, or this replica is behind.
         (*current, *end) = (start.max(*current), start.max(*end));
         let ended = terms.partition_point(|(_, first)| first <= current).saturating_sub(1);

@@ -59,7 +59,7 @@ impl Keeper {
     pub(super) fn send_courier(self: &Rc<Self>, lane: LaneId) {
         if !self.couriers.borrow().contains_key(&lane) {
             self.couriers.borrow_mut().insert(lane, None);
-            self.spawn(self.clone().empty_lane(lane));
+            self.tenure.spawn(self.clone().empty_lane(lane));
         }
     }
 
@@ -114,7 +114,7 @@ impl Keeper {
         if shipment.offsets.is_empty() {
             return Ok(false);
         }
-        self.journal.until_committed(self.journal.status()?.log_end).await?;
+        self.tenure.until_committed(self.tenure.status()?.log_end).await?;
         let holding = &broker.0.holding;
         let budget = if was_failing { &holding.failing_shipments } else { &holding.shipments };
         let _room = budget.acquire(2 * shipment.bytes).await;

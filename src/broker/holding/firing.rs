@@ -67,7 +67,7 @@ impl Keeper {
         };
         let is_behind = self.next_firing().is_some_and(|due| due < self.broker.now());
         let keeper = self.clone();
-        self.spawn(async move {
+        self.tenure.spawn(async move {
             if completion.await.is_ok() {
                 lanes.into_iter().for_each(|lane| keeper.send_courier(lane));
             } else {

@@ -101,11 +101,7 @@ impl Broker {
             && let Err(PartitionError::Append(AppendError::Undecided | AppendError::DiskFull)) =
                 outcome
         {
-            let turn_away = move |broker: &Broker| {
-                broker.store(place).turn_away(place.replica, stamp);
-                std::future::ready(())
-            };
-            self.begin_on(self.owner(place), turn_away).await.await;
+            self.turn_away(place, stamp).await;
         }
         outcome
     }

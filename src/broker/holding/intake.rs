@@ -48,7 +48,7 @@ impl Keeper {
         self.checkpoint_if_due()?;
         let lane = self.lane_to(destination)?;
         let mut rest = &deposits[self.count_held(lane, producer, &deposits)?..];
-        let (first, mut last_write) = (self.journal.status()?.log_end, None);
+        let (first, mut last_write) = (self.tenure.status()?.log_end, None);
         while !rest.is_empty() {
             let mut bytes = 0;
             let fitting = rest.iter().take_while(|deposit| {
@@ -69,14 +69,14 @@ impl Keeper {
         }
         match last_write {
             Some(completion) => completion.await.map_err(PartitionError::from)?,
-            None => self.journal.confirm().await?,
+            None => self.tenure.confirm().await?,
         }
         Ok(first)
     }
 
     async fn until_there_is_room(&self, halves: usize) -> Result<(), Fault> {
         let (io, watermark, limits) = (self.broker.io(), &self.broker.0.watermark, self.limits);
-        let log = self.journal.place().log;
+        let log = self.tenure.place.log;
         if watermark.is_reached(log) && !watermark.admits(log).await {
             return Err(PartitionError::from(AppendError::DiskFull).into());
         }
@@ -150,7 +150,7 @@ impl Keeper {
         look: impl FnOnce(PartitionKey, Message<'_>) -> T,
     ) -> Result<T, Fault> {
         let absent = || Fault::new(FaultKind::OutOfRange, "no such message is held");
-        if !(Offset(0)..self.journal.status()?.end).contains(&offset) {
+        if !(Offset(0)..self.tenure.status()?.end).contains(&offset) {
             return Err(absent());
         }
         let value = self.journal.values(&[offset]).await?.pop().flatten().ok_or_else(absent)?;

@@ -2,21 +2,17 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use ringmq_log::{Read, Unreadable, Urgency};
-use ringmq_record::{
-    BatchBuilder, Candidate, CheckedBatch, Codec, Inflated, Offset, Rules, Term, Timestamp,
-};
-use ringmq_replica::{Completion, Demands, Status, Store};
+use ringmq_record::{BatchBuilder, Candidate, Codec, Offset, Timestamp};
+use ringmq_replica::{Completion, Status};
 
 use super::format::{CHECKPOINT_KEY, Entry, key_at};
-use crate::broker::PartitionError;
 use crate::broker::routing::Outcome;
-use crate::cluster::Place;
+use crate::broker::tenure::Tenure;
 
-const READ_BYTES: usize = 64 << 10;
 const READS_AT_ONCE: usize = 16;
 /// Wanted records this close together are fetched by one read.
 const NEARBY_OFFSETS: i64 = 16;
@@ -64,98 +60,40 @@ impl Draft {
 }
 
 pub struct Journal {
-    store: Store,
-    place: Place,
-    pub term: Term,
+    tenure: Rc<Tenure>,
     /// About how much the next leader would have to replay.
     pub tail_bytes: Cell<usize>,
 }
 
 impl Journal {
-    pub fn new(store: Store, place: Place, term: Term) -> Self {
-        Self { store, place, term, tail_bytes: Cell::new(0) }
-    }
-
-    pub fn place(&self) -> Place {
-        self.place
-    }
-
-    pub fn status(&self) -> Outcome<Status> {
-        let status = self.store.status(self.place.replica);
-        status.filter(|it| it.is_elected && it.term == self.term).ok_or(PartitionError::NotLeader)
+    pub fn new(tenure: Rc<Tenure>) -> Self {
+        Self { tenure, tail_bytes: Cell::new(0) }
     }
 
     /// `events` have been appended since the last checkpoint.
     pub fn draft(&self, events: u32) -> Outcome<Draft> {
         Ok(Draft {
             batch: BatchBuilder::new(Codec::None),
-            now: Timestamp(self.store.io().unix_millis()),
+            now: self.tenure.now(),
             next_event: events,
             value: Vec::new(),
-            next: self.status()?.log_end,
+            next: self.tenure.status()?.log_end,
             bytes: 0,
         })
     }
 
-    /// A batch that is accepted either commits, or the term ends. So the leader may build on it at
-    /// once, but must not let anything outside depend on it before it has committed.
+    /// See [`Tenure::append`].
     pub fn append(&self, mut draft: Draft) -> Outcome<Completion> {
-        let batch = CheckedBatch::check(draft.batch.finish(), &Rules::lenient(draft.now))?;
-        let bytes = batch.bytes().len();
-        let demands = Demands { term: Some(self.term), ..Urgency::Sync.into() };
-        let (_, completion) = self.store.append(self.place.replica, batch, demands)?;
+        let batch = draft.batch.finish();
+        let bytes = batch.len();
+        let (_, completion) = self.tenure.append(batch)?;
         self.tail_bytes.set(self.tail_bytes.get() + bytes);
         Ok(completion)
     }
 
-    /// Waits until the records below `end` are committed.
-    pub async fn until_committed(&self, end: Offset) -> Outcome<()> {
-        while self.status()?.end < end {
-            self.store.settled(self.place.replica).await?;
-        }
-        Ok(())
-    }
-
-    /// Waits until all so far is committed, and no other node can have taken over before the call.
-    pub async fn confirm(&self) -> Outcome<()> {
-        self.store.settled(self.place.replica).await?;
-        self.status().map(drop)
-    }
-
-    /// Visits some records from the start of `offsets`, and gives the offset to go on from.
-    async fn visit_some(
-        &self,
-        offsets: Range<Offset>,
-        mut visit: impl FnMut(Candidate<'_>),
-    ) -> Outcome<Offset> {
-        let (replica, from, end) = (self.place.replica, offsets.start, offsets.end);
-        let read = Read { replica, from, end, max_bytes: READ_BYTES, whole_first_batch: true };
-        let batches = self.store.log().read_each(read).await?;
-        for stored in &batches {
-            Inflated::new(&stored.batch, 0)?.visit(|record, _| {
-                if offsets.contains(&record.offset) {
-                    visit(record);
-                }
-            })?;
-        }
-        Ok(batches.last().ok_or(Unreadable(from))?.extent.end)
-    }
-
-    pub async fn visit(
-        &self,
-        mut offsets: Range<Offset>,
-        mut visit: impl FnMut(Candidate<'_>),
-    ) -> Outcome<()> {
-        while !offsets.is_empty() {
-            offsets.start = self.visit_some(offsets.clone(), &mut visit).await?;
-            self.store.io().share_time().await;
-        }
-        Ok(())
-    }
-
     /// The records that make up the ledger: from the last checkpoint, or else from the start.
     pub async fn find_tail(&self) -> Outcome<Range<Offset>> {
-        let Status { start, end, .. } = self.status()?;
+        let Status { start, end, .. } = self.tenure.status()?;
         let (mut searched, mut width, mut found) = (end, FIRST_SEARCH_OFFSETS, None);
         while found.is_none() && searched > start {
             let from = Offset(searched.0 - width).max(start);
@@ -164,7 +102,7 @@ impl Journal {
                     found = Some(record.offset);
                 }
             };
-            self.visit(from..searched, note).await?;
+            self.tenure.visit(from..searched, note).await?;
             (searched, width) = (from, 2 * width);
         }
         Ok(found.unwrap_or(start)..end)
@@ -174,7 +112,9 @@ impl Journal {
     pub async fn values(&self, offsets: &[Offset]) -> Outcome<Vec<Option<Bytes>>> {
         let mut wanted: Vec<_> = offsets.iter().copied().zip(0..).collect();
         wanted.sort_unstable();
-        self.until_committed(wanted.last().map_or(Offset(0), |(last, _)| last.after(1))).await?;
+        self.tenure
+            .until_committed(wanted.last().map_or(Offset(0), |(last, _)| last.after(1)))
+            .await?;
         let stretches = wanted.chunk_by(|left, right| right.0.0 - left.0.0 <= NEARBY_OFFSETS);
         let reads = stream::iter(stretches).map(|stretch| self.read_stretch(stretch));
         let (mut reads, mut values) = (reads.buffered(READS_AT_ONCE), vec![None; offsets.len()]);
@@ -193,7 +133,7 @@ impl Journal {
                 let value = at.zip(record.value);
                 found.extend(value.map(|(at, it)| (wanted[at].1, Bytes::copy_from_slice(it))));
             };
-            let next = self.visit_some(first.0..last.0.after(1), keep).await?;
+            let next = self.tenure.visit_some(first.0..last.0.after(1), keep).await?;
             wanted = &wanted[wanted.partition_point(|(offset, _)| *offset < next)..];
         }
         Ok(found)

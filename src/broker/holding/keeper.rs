@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_lite::future::or;
 use ringmq_io::Moment;
 use ringmq_io::sync::Signal;
 use ringmq_log::Unreadable;
@@ -18,7 +17,9 @@ use super::ledger::Ledger;
 use super::limits::Limits;
 use crate::broker::Broker;
 use crate::broker::remote::{Fault, PartitionKey};
+use crate::broker::roster::{Officer, Roster};
 use crate::broker::routing::Outcome;
+use crate::broker::tenure::Tenure;
 use crate::cluster::HOLDING_TOPIC;
 
 /// After a failure that may pass.
@@ -30,6 +31,7 @@ const TOMBSTONES_PER_BATCH: usize = 4096;
 pub struct Keeper {
     pub broker: Broker,
     pub index: i32,
+    pub tenure: Rc<Tenure>,
     pub journal: Journal,
     pub limits: Limits,
     pub ledger: RefCell<Ledger>,
@@ -40,16 +42,21 @@ pub struct Keeper {
     /// Notified when the ledger or the couriers change.
     pub changed: Signal,
     checkpoint_bytes: Cell<usize>,
-    is_dismissed: Cell<bool>,
-    dismissed: Signal,
 }
 
-impl Keeper {
+impl Officer for Keeper {
+    const TOPIC: &str = HOLDING_TOPIC;
+
+    fn roster(broker: &Broker) -> &Roster<Self> {
+        &broker.0.holding.roster
+    }
+
     /// Reads the ledger, and begins to release what is due.
-    pub async fn load(broker: Broker, index: i32, journal: Journal) -> Outcome<Rc<Self>> {
+    async fn load(broker: Broker, index: i32, tenure: Rc<Tenure>) -> Outcome<Rc<Self>> {
+        let journal = Journal::new(tenure.clone());
         let (mut ledger, mut damage, mut bytes) = (Ledger::default(), None, 0);
         let tail = journal.find_tail().await?;
-        let replaying = journal.visit(tail, |record| {
+        let replaying = tenure.visit(tail, |record| {
             let Some(value) = record.value else { return };
             bytes += value.len();
             match Entry::decode(value) {
@@ -59,9 +66,9 @@ impl Keeper {
         });
         replaying.await?;
         damage.map_or(Ok(()), Err)?;
-        journal.status()?;
+        tenure.status()?;
         journal.tail_bytes.set(bytes);
-        let (couriers, changed, checkpoint_bytes, is_dismissed, dismissed) = Default::default();
+        let (couriers, changed, checkpoint_bytes) = Default::default();
         let keeper = Rc::new(Self {
             limits: Limits::new(broker.memory().limits.holding),
             next_check: Cell::new(Some(Timestamp(0))),
@@ -72,27 +79,16 @@ impl Keeper {
             couriers,
             changed,
             checkpoint_bytes,
-            is_dismissed,
-            dismissed,
+            tenure,
         });
-        keeper.spawn(keeper.clone().fire_forever());
-        keeper.spawn(keeper.clone().merge_forever());
-        keeper.spawn(keeper.clone().check_forever());
+        keeper.tenure.spawn(keeper.clone().fire_forever());
+        keeper.tenure.spawn(keeper.clone().merge_forever());
+        keeper.tenure.spawn(keeper.clone().check_forever());
         Ok(keeper)
     }
+}
 
-    /// Runs a task until the term ends.
-    pub fn spawn(self: &Rc<Self>, task: impl Future<Output = ()> + 'static) {
-        let keeper = self.clone();
-        let dismissal = async move { keeper.dismissed.until(|| keeper.is_dismissed.get()).await };
-        self.broker.io().spawn(or(dismissal, task));
-    }
-
-    pub fn dismiss(&self) {
-        self.is_dismissed.set(true);
-        self.dismissed.notify();
-    }
-
+impl Keeper {
     /// Waits until the wall clock may have reached the time that `next` gives, or that changes.
     pub async fn sleep_until(&self, next: impl Fn() -> Option<Timestamp>) {
         let (io, time) = (self.broker.io(), next());
@@ -105,7 +101,7 @@ impl Keeper {
     /// Logs a failure, unless the term is over, and waits before the next attempt.
     pub async fn pause_after(&self, what: &str, error: impl Into<Fault>) {
         let fault = error.into();
-        if self.journal.status().is_ok() && !fault.is_about_leadership() {
+        if self.tenure.status().is_ok() && !fault.is_about_leadership() {
             let index = self.index;
             let complaint = format!("partition {index} of {HOLDING_TOPIC} cannot {what}: {fault}");
             self.broker.0.peers.complain(complaint);

@@ -1,6 +1,7 @@
 //! Messages that wait for a time or a decision before they reach their partition. Each partition of
 //! the holding topic has a [`Keeper`] where it is led. `docs/delays.md` describes the design.
 
+mod count;
 mod courier;
 mod firing;
 mod format;
@@ -12,6 +13,7 @@ mod ledger;
 mod limits;
 mod merge;
 mod roster;
+mod survey;
 mod timers;
 mod transactions;
 
@@ -19,9 +21,11 @@ use std::pin::Pin;
 
 use ringmq_record::{BatchBuilder, Codec, Offset, Record, Timestamp};
 
+pub use self::count::Holdings;
 pub(super) use self::format::Owner;
 pub(super) use self::intake::Consignment;
 pub(super) use self::roster::Holding;
+pub use self::survey::{Awaiting, Pending, Survey, SurveyTerms, Ticket};
 pub use self::transactions::{Decision, Inquiry, UNDECIDED_TOPIC};
 use self::{format::Half, intake::Deposit};
 use super::remote::{Fault, PartitionKey};

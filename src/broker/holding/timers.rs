@@ -79,6 +79,15 @@ impl Timers {
         self.runs.iter().map(|open| &open.run)
     }
 
+    /// About how many timers the runs have: a page that has not been read counts as full.
+    pub fn paged(&self, page_timers: usize) -> usize {
+        let count = |OpenRun { run, head }: &OpenRun| {
+            let pages: usize = run.spans.iter().map(|span| span.pages as usize).sum();
+            pages.saturating_sub(usize::from(!head.is_empty())) * page_timers + head.len()
+        };
+        self.runs.iter().map(count).sum()
+    }
+
     /// The fresh timers are now in `run`.
     pub fn replace_fresh(&mut self, run: Run) {
         self.fresh.clear();

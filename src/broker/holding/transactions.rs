@@ -13,7 +13,7 @@ use super::format::{Event, Owner, Timer, Transaction};
 use super::keeper::Keeper;
 use crate::broker::remote::{Fault, FaultKind, PartitionKey};
 use crate::broker::{Broker, PartitionError};
-use crate::cluster::{ChangeError, HOLDING_TOPIC, NewTopic};
+use crate::cluster::{HOLDING_TOPIC, NewTopic};
 
 /// Where a half message goes that is still undecided after its last check.
 pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
@@ -49,7 +49,7 @@ impl Keeper {
         self.checkpoint_if_due()?;
         let open = self.ledger.borrow().transactions.get(&offset).copied();
         let completion = match (open, decision) {
-            (None, _) => return Ok(self.journal.confirm().await.map(|()| false)?),
+            (None, _) => return Ok(self.tenure.confirm().await.map(|()| false)?),
             (Some(open), _) if open.half.owner != owner => {
                 let message = "the half message belongs to another producer group";
                 return Err(Fault::new(FaultKind::NotAllowed, message));
@@ -167,18 +167,5 @@ impl Broker {
         let metadata = self.metadata();
         let topic = metadata.topic(UNDECIDED_TOPIC).ok_or(PartitionError::NotLeader)?.id();
         Ok(PartitionKey { topic, index: 0 })
-    }
-
-    pub(super) async fn create_unless_known(&self, topic: NewTopic) -> Result<(), Fault> {
-        if self.metadata().topic(&topic.name).is_some() {
-            return Ok(());
-        }
-        let name = topic.name.clone();
-        match Box::pin(self.create_topics(vec![topic], false)).await.remove(0) {
-            Ok(_) | Err(ChangeError::Exists(_)) => Ok(()),
-            Err(error) => {
-                Err(Fault::new(FaultKind::Unavailable, format!("cannot create {name}: {error}")))
-            }
-        }
     }
 }

@@ -55,6 +55,7 @@ impl From<AppendError> for FaultKind {
             AppendError::TooFewCopies { .. } | AppendError::Swamped => Self::Unavailable,
             AppendError::Undecided | AppendError::TooFewCopiesAfterAppend => Self::Undecided,
             AppendError::TooManyProducers
+            | AppendError::OutsideTransaction
             | AppendError::StaleEpoch { .. }
             | AppendError::OutOfOrder { .. } => Self::Other,
         }
@@ -65,7 +66,7 @@ impl From<PartitionError> for Fault {
     fn from(error: PartitionError) -> Self {
         let kind = match error {
             PartitionError::Unknown | PartitionError::UnknownTopicId => FaultKind::UnknownTopic,
-            PartitionError::Internal => FaultKind::NotAllowed,
+            PartitionError::Internal | PartitionError::Denied(_) => FaultKind::NotAllowed,
             PartitionError::NotLeader => FaultKind::NotLeader,
             PartitionError::AnswerTooLarge(_)
             | PartitionError::Batch(BatchError::TooLarge { .. }) => FaultKind::TooLarge,
@@ -73,7 +74,9 @@ impl From<PartitionError> for Fault {
             PartitionError::Unreadable(_) => FaultKind::Unreadable,
             PartitionError::Batch(_) => FaultKind::InvalidRecord,
             PartitionError::Append(error) => error.into(),
-            PartitionError::OldTerm | PartitionError::FutureTerm => FaultKind::Other,
+            PartitionError::OldTerm
+            | PartitionError::FutureTerm
+            | PartitionError::Transaction(_) => FaultKind::Other,
         };
         match kind {
             // "This node" would be taken for the one that the client talks to.

@@ -8,7 +8,8 @@ use rkyv::{Archive, Deserialize, Serialize};
 use super::leaders::{FAILOVER_PATIENCE, pick};
 use super::{Effect, Errand, Fault, FaultKind, Outcome, PartitionKey, Service};
 use crate::broker::groups::{
-    CommittedOffset, GroupError, GroupSummary, MemberDescription, NewOffset, partition_of,
+    CommittedOffset, GroupError, GroupSummary, MemberDescription, NewOffset, Overrides,
+    OverridesEdit, partition_of,
 };
 use crate::broker::{Broker, PartitionError};
 use crate::cluster::OFFSETS_TOPIC;
@@ -16,6 +17,7 @@ use crate::cluster::OFFSETS_TOPIC;
 #[derive(Debug, Archive, Serialize, Deserialize)]
 pub struct GroupListing {
     pub id: String,
+    pub kind: String,
     /// Kafka's name for it.
     pub state: String,
     pub protocol_type: String,
@@ -24,6 +26,7 @@ pub struct GroupListing {
 
 #[derive(Debug, Archive, Serialize, Deserialize)]
 pub struct GroupReport {
+    pub kind: String,
     pub state: String,
     pub protocol_type: String,
     pub protocol: Option<String>,
@@ -38,6 +41,8 @@ pub struct MemberReport {
     pub client_id: String,
     pub host: String,
     pub assignment: Vec<u8>,
+    /// In place of `assignment`, if the node has assigned them.
+    pub partitions: Option<BTreeMap<String, Vec<i32>>>,
 }
 
 #[derive(Clone, Debug, Archive, Serialize, Deserialize)]
@@ -64,10 +69,10 @@ impl Errand for List {
         };
         let after = broker.leading_statuses(&self.0).await;
         let mut lists = BTreeMap::<i32, Vec<_>>::new();
-        for GroupSummary { id, state, protocol_type, members } in groups {
+        for GroupSummary { id, kind, state, protocol_type, members } in groups {
             let (id, protocol_type) = (id.to_string(), protocol_type.to_string());
-            let listing =
-                GroupListing { id, state: state.name().to_owned(), protocol_type, members };
+            let (kind, state) = (kind.name().to_owned(), state.name().to_owned());
+            let listing = GroupListing { id, kind, state, protocol_type, members };
             lists.entry(partition_of(&listing.id, count)).or_default().push(listing);
         }
         // Only a partition that was led all the while is sure to have had its groups listed.
@@ -91,10 +96,13 @@ impl Errand for Describe {
     const EFFECT: Effect = Effect::None;
 
     async fn run(self, broker: &Broker) -> Self::Answer {
-        let member = |MemberDescription {
-                          id, instance_id, client_id, host, assignment, ..
-                      }| {
-            MemberReport { id, instance_id, client_id, host, assignment: assignment.to_vec() }
+        let member = |member: MemberDescription| MemberReport {
+            id: member.id,
+            instance_id: member.instance_id,
+            client_id: member.client_id,
+            host: member.host,
+            assignment: member.assignment.to_vec(),
+            partitions: member.partitions,
         };
         let offset = |CommittedOffset { topic, partition, offset, .. }| GroupOffset {
             topic: topic.to_string(),
@@ -106,6 +114,7 @@ impl Errand for Describe {
             let offsets = broker.committed_offsets(&self.0).await?;
             let group = broker.describe_stored_group(&self.0).await?;
             Ok(GroupReport {
+                kind: group.kind.name().to_owned(),
                 state: group.state.name().to_owned(),
                 protocol_type: group.protocol_type.to_string(),
                 protocol: group.protocol,
@@ -154,13 +163,23 @@ impl Errand for Delete {
     }
 }
 
+#[derive(Archive, Serialize, Deserialize)]
+pub(super) struct Configure(String, OverridesEdit);
+
+impl Errand for Configure {
+    type Answer = Vec<Outcome<Overrides>>;
+    const SERVICE: Service = Service::ConfigureGroup;
+    const EFFECT: Effect = Effect::Repeatable;
+
+    async fn run(self, broker: &Broker) -> Self::Answer {
+        vec![broker.edit_group_overrides(&self.0, self.1).await.map_err(Fault::from)]
+    }
+}
+
 impl Broker {
     /// None while no group has ever existed.
     pub(super) async fn group_partitions(&self) -> Vec<PartitionKey> {
-        if self.metadata().topic(OFFSETS_TOPIC).is_none() {
-            self.fresh_metadata().await;
-        }
-        self.metadata().topic(OFFSETS_TOPIC).into_iter().flat_map(PartitionKey::all_of).collect()
+        self.internal_partitions(OFFSETS_TOPIC).await
     }
 
     pub(super) async fn ask_coordinator<T, E: Errand<Answer = Vec<Outcome<T>>>>(
@@ -195,6 +214,23 @@ impl Broker {
     pub async fn commit_anywhere(&self, group: &str, offsets: &[GroupOffset]) -> Outcome<()> {
         self.create_offsets_topic().await?;
         self.ask_coordinator(group, || Commit(group.to_owned(), offsets.to_vec())).await
+    }
+
+    pub async fn group_overrides_anywhere(&self, group: &str) -> Outcome<Overrides> {
+        match self.ask_coordinator(group, || Configure(group.to_owned(), Default::default())).await
+        {
+            Err(fault) if fault.kind == FaultKind::UnknownGroup => Ok(Overrides::default()),
+            found => found,
+        }
+    }
+
+    pub async fn edit_group_overrides_anywhere(
+        &self,
+        group: &str,
+        edit: OverridesEdit,
+    ) -> Outcome<Overrides> {
+        self.create_offsets_topic().await?;
+        self.ask_coordinator(group, || Configure(group.to_owned(), edit)).await
     }
 
     pub async fn delete_group_anywhere(&self, group: &str) -> Outcome<()> {

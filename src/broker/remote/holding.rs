@@ -7,9 +7,9 @@ use ringmq_record::{Offset, Record, Sequence, Timestamp};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::blob::Blob;
-use super::leaders::FAILOVER_PATIENCE;
+use super::leaders::{FAILOVER_PATIENCE, pick};
 use super::{Effect, Errand, Fault, FaultKind, Outcome, PartitionKey, Service};
-use crate::broker::holding::{Consignment, Decision, Held, Owner};
+use crate::broker::holding::{Consignment, Decision, Held, Owner, Survey, SurveyTerms};
 use crate::broker::{Broker, PartitionError};
 use crate::cluster::TopicId;
 
@@ -39,6 +39,23 @@ impl Errand for Show {
 
     async fn run(self, broker: &Broker) -> Self::Answer {
         vec![broker.with_keeper(self.0, async move |keeper| keeper.show(self.1).await).await]
+    }
+}
+
+#[derive(Archive, Serialize, Deserialize)]
+pub(super) struct List(Vec<PartitionKey>, SurveyTerms);
+
+impl Errand for List {
+    type Answer = Vec<Outcome<Survey>>;
+    const SERVICE: Service = Service::SurveyHeld;
+    const EFFECT: Effect = Effect::None;
+
+    async fn run(self, broker: &Broker) -> Self::Answer {
+        let (Self(partitions, terms), mut surveys) = (self, Vec::new());
+        for key in partitions {
+            surveys.push(broker.with_keeper(key, async move |it| it.survey(terms).await).await);
+        }
+        surveys
     }
 }
 
@@ -104,15 +121,6 @@ impl Fault {
 }
 
 impl Broker {
-    async fn ask_leader<T, E: Errand<Answer = Vec<Outcome<T>>> + Clone>(
-        &self,
-        partition: PartitionKey,
-        patience: Duration,
-        errand: E,
-    ) -> Outcome<T> {
-        self.ask_leaders(&[partition], patience, |_, _| errand.clone()).await.remove(0)
-    }
-
     pub(in crate::broker) async fn consign_to(
         &self,
         partition: PartitionKey,
@@ -128,6 +136,15 @@ impl Broker {
         batch: Bytes,
     ) -> Outcome<Sequence> {
         self.ask_leader(destination, SHORT_PATIENCE, Deliver(destination, Blob(batch))).await
+    }
+
+    pub(in crate::broker) async fn survey_anywhere(
+        &self,
+        partitions: &[PartitionKey],
+        terms: SurveyTerms,
+    ) -> Vec<Outcome<Survey>> {
+        let list = |places: &[usize], _| List(pick(partitions, places), terms);
+        self.ask_leaders(partitions, FAILOVER_PATIENCE, list).await
     }
 
     /// A held message and its destination. One that is finished is found until it is compacted.

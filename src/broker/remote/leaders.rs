@@ -35,10 +35,10 @@ impl PartitionKey {
         metadata.topic_by_id(self.topic)?.partition(self.index)
     }
 
-    /// The replica here. The sender may know of a partition sooner than this node.
+    /// The replica here, for reading what is committed. The sender may know of a partition sooner than this node.
     pub(super) fn target(self, metadata: &Metadata) -> Result<Target, PartitionError> {
         let topic = metadata.topic_by_id(self.topic).ok_or(PartitionError::NotLeader)?;
-        locate(topic, self.index).map(Target::of).or(Err(PartitionError::NotLeader))
+        locate(topic, self.index).map(Target::committed).or(Err(PartitionError::NotLeader))
     }
 }
 
@@ -56,6 +56,23 @@ pub(super) fn faults<T, U>(
 }
 
 impl Broker {
+    pub(super) async fn ask_leader<T, E: Errand<Answer = Vec<Outcome<T>>> + Clone>(
+        &self,
+        partition: PartitionKey,
+        patience: Duration,
+        errand: E,
+    ) -> Outcome<T> {
+        self.ask_leaders(&[partition], patience, |_, _| errand.clone()).await.remove(0)
+    }
+
+    /// None until that topic has been needed.
+    pub(super) async fn internal_partitions(&self, topic: &str) -> Vec<PartitionKey> {
+        if self.metadata().topic(topic).is_none() {
+            self.fresh_metadata().await;
+        }
+        self.metadata().topic(topic).into_iter().flat_map(PartitionKey::all_of).collect()
+    }
+
     /// Groups `places` among `keys` by the node to try in a `round`, and leaves out those that have
     /// none. Without a controller, the metadata misses elections, so odd rounds try the replicas in
     /// turn.

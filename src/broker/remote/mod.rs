@@ -10,11 +10,13 @@ mod groups;
 mod holding;
 mod keys;
 mod leaders;
+mod monitor;
 mod offsets;
 mod presence;
 mod progress;
 mod read;
 mod relay;
+mod transactions;
 
 use std::future::pending;
 use std::time::Duration;
@@ -29,6 +31,7 @@ pub use self::fault::{Fault, FaultKind};
 pub use self::groups::{GroupListing, GroupOffset, GroupReport, MemberReport};
 pub use self::keys::{KeyMatch, KeyQuestion};
 pub use self::leaders::PartitionKey;
+pub use self::monitor::Arrears;
 pub use self::offsets::Extent;
 pub use self::read::Portion;
 pub use self::relay::{Cargo, Relay};
@@ -56,12 +59,16 @@ pub(super) enum Service {
     Commit = 10,
     DeleteGroup = 11,
     TakeStock = 12,
+    ConfigureGroup = 18,
     Gauge = 50,
+    FindArrears = 51,
+    ListAlerts = 52,
     Hold = 40,
     ShowHeld = 41,
     Recall = 42,
     Decide = 43,
     Deliver = 44,
+    SurveyHeld = 45,
     LookForClients = 30,
     NotifyClients = 31,
     DeliverToClient = 32,
@@ -71,6 +78,11 @@ pub(super) enum Service {
     FindReaders = 36,
     Peek = 37,
     Forward = 20,
+    Enrol = 70,
+    Mark = 71,
+    MarkGroup = 72,
+    ListTransactions = 73,
+    AbortTransaction = 74,
 }
 
 /// What an errand does, and so what may be done when its outcome is unknown.
@@ -139,15 +151,18 @@ impl Broker {
                 }
             )+};
         }
-        serve_among!(super::traffic::Gauge);
+        serve_among!(super::traffic::Gauge, monitor::FindArrears, monitor::ListAlerts);
         serve_among!(offsets::Measure, offsets::Find, offsets::Trim);
         serve_among!(presence::Look, presence::Notify, presence::Deliver, read::Peek);
         serve_among!(progress::Store, progress::Resume, progress::Lock, progress::Readers);
         serve_among!(append::Forward);
+        serve_among!(transactions::Join, transactions::Mark, transactions::MarkGroup);
+        serve_among!(transactions::List, transactions::Abort);
         serve_among!(holding::Hold, holding::Show, holding::Recall, holding::Decide);
-        serve_among!(holding::Deliver);
+        serve_among!(holding::Deliver, holding::List);
         serve_among!(read::Read, read::Watch, append::Append, keys::FindKey);
         serve_among!(groups::List, groups::Describe, groups::Commit, groups::Delete, TakeStock);
+        serve_among!(groups::Configure);
         None
     }
 

@@ -18,6 +18,8 @@ const SURVEY_PATIENCE: Duration = Duration::from_millis(500);
 pub struct Extent {
     pub start: Offset,
     pub end: Offset,
+    /// No transaction is open below this.
+    pub stable_end: Offset,
     /// Of one replica.
     pub bytes: u64,
 }
@@ -31,7 +33,8 @@ impl Errand for Measure {
     const EFFECT: Effect = Effect::None;
 
     async fn run(self, broker: &Broker) -> Self::Answer {
-        let extent = |Status { start, end, bytes, .. }| Extent { start, end, bytes };
+        let extent =
+            |Status { start, end, stable_end, bytes, .. }| Extent { start, end, stable_end, bytes };
         faults(broker.leading_statuses(&self.0).await, extent)
     }
 }

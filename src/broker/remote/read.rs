@@ -19,7 +19,7 @@ const WAITING_BYTES_PER_PARTITION: usize = 160;
 
 type Cursor = (PartitionKey, Offset);
 
-/// Whole batches of one partition.
+/// Whole batches of one partition, without markers and what was aborted.
 #[derive(Debug, Archive, Serialize, Deserialize)]
 pub struct Portion {
     parts: Vec<Blob>,
@@ -30,6 +30,13 @@ pub struct Portion {
 impl Portion {
     pub fn parts(&self) -> impl Iterator<Item = &Bytes> {
         self.parts.iter().map(|part| &part.0)
+    }
+}
+
+impl From<Fetched> for Portion {
+    fn from(fetched: Fetched) -> Self {
+        let next = fetched.batches.next;
+        Self { parts: fetched.into_parts().into_iter().map(Blob).collect(), next }
     }
 }
 
@@ -54,10 +61,7 @@ impl Errand for Read {
 
     async fn run(self, broker: &Broker) -> Self::Answer {
         let fetch = plan(broker, &self.cursors, self.max_bytes, Duration::ZERO);
-        faults(broker.fetch(&fetch, pending()).await.0, |Fetched { batches, .. }| Portion {
-            parts: batches.parts.into_iter().map(Blob).collect(),
-            next: batches.next,
-        })
+        faults(broker.fetch(&fetch, pending()).await.0, Portion::from)
     }
 }
 
@@ -86,12 +90,16 @@ impl Errand for Peek {
         let outcomes = broker.fetch(&fetch, pending()).await.0;
         if let [Err(PartitionError::OutOfRange(_))] = outcomes[..] {
             let statuses = broker.leading_statuses(&[self.cursor.0]).await;
-            return faults(statuses, |it| Glimpse { start: it.start, end: it.end, portion: None });
+            return faults(statuses, |it| Glimpse {
+                start: it.start,
+                end: it.stable_end,
+                portion: None,
+            });
         }
-        faults(outcomes, |Fetched { status, batches, .. }| {
-            let parts = batches.parts.into_iter().map(Blob).collect();
-            let portion = Some(Portion { parts, next: batches.next });
-            Glimpse { start: status.start, end: status.end, portion }
+        faults(outcomes, |it| Glimpse {
+            start: it.status.start,
+            end: it.end,
+            portion: Some(it.into()),
         })
     }
 }

@@ -10,8 +10,8 @@
 
 use ringmq_record::varint::{put_i64, put_u64, take_i64, take_u64};
 use ringmq_record::{
-    Offset, ProducerEpoch, ProducerId, ProducerStamp, RaftIndex, ReplicaId, Sequence, Term,
-    Timestamp, crc32c,
+    Offset, ProducerEpoch, ProducerId, ProducerStamp, RaftIndex, ReplicaId, Role, Sequence, Term,
+    Timestamp, TransactionNumber, crc32c,
 };
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -19,8 +19,8 @@ use super::{Extent, Generation};
 
 const FIXED_BYTES: usize = 9;
 const SALT_BYTES: usize = 12;
-/// The fixed part, the kind, a 32-bit length, nine 64-bit fields, an epoch and a sequence.
-pub(crate) const MAX_HEADER_BYTES: usize = FIXED_BYTES + 1 + 5 + 9 * 10 + 3 + 5;
+/// The fixed part, the kind, a 32-bit length, eleven 64-bit fields, an epoch and a sequence.
+pub(crate) const MAX_HEADER_BYTES: usize = FIXED_BYTES + 1 + 5 + 11 * 10 + 3 + 5;
 
 const WRITE: u8 = 1;
 const CLOSING_WRITE: u8 = 2;
@@ -37,6 +37,9 @@ const CARRIED: u8 = 12;
 const FLOOR: u8 = 13;
 const INSTALL: u8 = 14;
 const FORCE: u8 = 15;
+const TRANSACTIONAL_BATCH: u8 = 16;
+const COMMIT_MARKER: u8 = 17;
+const ABORT_MARKER: u8 = 18;
 
 /// All that replay needs to know about an entry, so that it can do without a damaged batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -105,11 +108,13 @@ impl Body {
     }
 }
 
-/// A record batch's offsets and producer.
+/// A record batch's offsets, producer and transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub struct BatchInfo {
     pub extent: Extent,
     pub producer: Option<ProducerStamp>,
+    /// Plain without a producer.
+    pub role: Role,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -257,7 +262,12 @@ fn put_fields(out: &mut Vec<u8>, frame: &Frame, payload_bytes: usize) {
             Body::Vote(_) => VOTE,
             Body::Command => COMMAND,
             Body::Batch(BatchInfo { producer: None, .. }) => BATCH,
-            Body::Batch(_) => STAMPED_BATCH,
+            Body::Batch(BatchInfo { role, .. }) => match role {
+                Role::Plain => STAMPED_BATCH,
+                Role::Member(_) => TRANSACTIONAL_BATCH,
+                Role::Commit(_) => COMMIT_MARKER,
+                Role::Abort { .. } => ABORT_MARKER,
+            },
             Body::Trim(_) => TRIM,
             Body::Copy(_) => COPY,
             Body::Members => MEMBERS,
@@ -287,15 +297,37 @@ fn put_fields(out: &mut Vec<u8>, frame: &Frame, payload_bytes: usize) {
             put_i64(out, horizon.0);
         }
         Body::Copy(extent) | Body::Carried(extent) => put_extent(out, extent, header.time),
-        Body::Batch(BatchInfo { extent, producer }) => {
+        Body::Batch(BatchInfo { extent, producer, role }) => {
             put_extent(out, extent, header.time);
             if let Some(stamp) = producer {
                 put_i64(out, stamp.id.0);
                 put_i64(out, stamp.epoch.0.into());
                 put_i64(out, stamp.first_sequence.0.into());
+                put_role(out, role);
             }
         }
     }
+}
+
+fn put_role(out: &mut Vec<u8>, role: Role) {
+    match role {
+        Role::Plain => {}
+        Role::Member(number) | Role::Commit(number) => put_u64(out, number.0),
+        Role::Abort { number, lists_until } => {
+            put_u64(out, number.0);
+            put_i64(out, lists_until.0);
+        }
+    }
+}
+
+fn take_role(kind: u8, rest: &mut &[u8]) -> Option<Role> {
+    let mut number = || take_u64(rest).map(TransactionNumber);
+    Some(match kind {
+        TRANSACTIONAL_BATCH => Role::Member(number()?),
+        COMMIT_MARKER => Role::Commit(number()?),
+        ABORT_MARKER => Role::Abort { number: number()?, lists_until: Offset(take_i64(rest)?) },
+        _ => Role::Plain,
+    })
 }
 
 fn put_extent(out: &mut Vec<u8>, extent: Extent, time: Timestamp) {
@@ -319,7 +351,7 @@ fn take_fields(fields: &[u8]) -> Option<(Frame, usize)> {
             Frame::Write { durable: take_u64(rest)?.try_into().ok()?, closing: kind != WRITE }
         }
         ECHO => Frame::Echo,
-        NOOP..=FORCE => Frame::Entry(take_entry(kind, rest)?),
+        NOOP..=ABORT_MARKER => Frame::Entry(take_entry(kind, rest)?),
         _ => return None,
     };
     rest.is_empty().then_some((frame, payload_bytes))
@@ -345,14 +377,14 @@ fn take_entry(kind: u8, rest: &mut &[u8]) -> Option<EntryHeader> {
         _ => {
             let extent = take_extent(rest, time)?;
             let producer = match kind {
-                STAMPED_BATCH => Some(ProducerStamp {
+                BATCH => None,
+                _ => Some(ProducerStamp {
                     id: ProducerId(take_i64(rest)?),
                     epoch: ProducerEpoch(take_i64(rest)?.try_into().ok()?),
                     first_sequence: Sequence(take_i64(rest)?.try_into().ok()?),
                 }),
-                _ => None,
             };
-            Body::Batch(BatchInfo { extent, producer })
+            Body::Batch(BatchInfo { extent, producer, role: take_role(kind, rest)? })
         }
     };
     Some(EntryHeader { replica, term, index, committed, time, body })
@@ -370,13 +402,15 @@ mod tests {
             epoch: ProducerEpoch(i16::MAX),
             first_sequence: Sequence(i32::MAX),
         });
+        let role =
+            Role::Abort { number: TransactionNumber(u64::MAX), lists_until: Offset(i64::MAX) };
         Frame::Entry(EntryHeader {
             replica: ReplicaId(u64::MAX),
             term: Term(u64::MAX),
             index: RaftIndex(u64::MAX),
             committed: RaftIndex(0),
             time: Timestamp(i64::MAX),
-            body: Body::Batch(BatchInfo { extent, producer }),
+            body: Body::Batch(BatchInfo { extent, producer, role }),
         })
     }
 

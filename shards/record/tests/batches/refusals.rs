@@ -31,7 +31,10 @@ fn attributes_and_producers() {
     let batch = batch_of(Codec::None, b"value");
     let flagged = |flags| overwritten(&batch, FLAGS_AT, &[flags]);
     assert_eq!(check(&flagged(0x08)), Err(BatchError::ClaimsLogAppendTime));
-    assert_eq!(check(&flagged(0x10)), Err(BatchError::Transactional));
+    assert_eq!(
+        check(&flagged(0x10)),
+        Err(BatchError::Invalid("it is transactional, but has no producer id"))
+    );
     assert_invalid(&flagged(0x30), "control");
     for (epoch, sequence) in [(-1, 0), (0, -1)] {
         let stamp = ProducerStamp {

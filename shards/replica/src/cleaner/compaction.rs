@@ -1,12 +1,15 @@
 //! Key compaction. A pass notes the last offset of as many new keys as fit in memory, and then
 //! writes the replica again, up to there, without the records that they supersede.
+//!
+//! It stops short of open transactions, and drops aborted batches and commit markers. An abort
+//! marker stays as long as a tombstone, since a reader may just have been given its batches.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use ringmq_log::format::{Compaction, Extent};
 use ringmq_log::{Copier, Loaded, Read, ReplicaUsage, StorageError, Unreadable};
-use ringmq_record::{Candidate, Inflated, Offset, ReplicaId, Timestamp};
+use ringmq_record::{BatchHeader, Candidate, Inflated, Offset, ReplicaId, Timestamp, Verdict};
 
 use super::key_map::KeyMap;
 use super::{Cleaner, CompactionPolicy};
@@ -38,6 +41,16 @@ impl Output {
     async fn commit(&mut self) -> Result<(), StorageError> {
         self.copier.commit(&[], &std::mem::take(&mut self.progress)).await
     }
+}
+
+/// What a stored batch is to compaction.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Records,
+    Aborted,
+    Marker(Verdict),
+    /// An abort marker that lists earlier ones. Replicas that have not compacted rely on it.
+    Page,
 }
 
 /// One pass over one replica.
@@ -139,12 +152,13 @@ impl Cleaner {
     ) -> Result<Option<Pass>, Unreadable> {
         let (log, now) = (self.store.log(), self.store.now());
         let known = self.store.with(id, |replica| {
-            (replica.kept_start(), replica.cleaning.compaction_goal, replica.shared_end())
+            let offsets = replica.kept_start()..replica.state.stable_end();
+            (offsets, replica.cleaning.compaction_goal, replica.shared_end())
         });
-        let Some((start, goal, shared_end)) = known else { return Ok(None) };
+        let Some((stable, goal, shared_end)) = known else { return Ok(None) };
         let done = log.compaction(id).unwrap_or_default();
-        let mut pass =
-            Pass { id, policy, offsets: start..usage.sealed_end.max(done.end), done, shared_end };
+        let offsets = stable.start..usage.sealed_end.min(stable.end).max(done.end);
+        let mut pass = Pass { id, policy, offsets, done, shared_end };
         let has_expired = pass.expired_tombstones(now).is_some();
         let is_dirty =
             |bytes: u64| bytes as f64 >= policy.min_dirty_ratio * usage.sealed_bytes as f64;
@@ -180,10 +194,25 @@ impl Cleaner {
         &self,
         id: ReplicaId,
         offsets: Range<Offset>,
-    ) -> Result<Vec<Loaded>, Unreadable> {
+    ) -> Result<Vec<(Loaded, Kind)>, Unreadable> {
         let (from, end) = (offsets.start, offsets.end);
         let read = Read { replica: id, from, end, max_bytes: CHUNK_BYTES, whole_first_batch: true };
-        self.store.log().read_each(read).await
+        let batches = self.store.log().read_each(read).await?;
+        // Records below the start may still be here, but nobody reads them.
+        let start = self.store.with(id, |it| it.state.applied.start).unwrap_or(from);
+        let end = batches.last().map_or(from, |last| last.extent.end);
+        let aborts = self.store.aborts(id, from.max(start)..end).await?;
+        let kind_of = |stored: &Loaded| {
+            let Ok(header) = BatchHeader::parse(&stored.batch) else { return Kind::Records };
+            match header.marker() {
+                Some((verdict, listed)) if listed.is_empty() => Kind::Marker(verdict),
+                Some(_) => Kind::Page,
+                None if aborts.hides(&header) => Kind::Aborted,
+                None => Kind::Records,
+            }
+        };
+        let kinds: Vec<_> = batches.iter().map(kind_of).collect();
+        Ok(batches.into_iter().zip(kinds).collect())
     }
 
     /// `None` for a batch that is too large to look into.
@@ -203,7 +232,12 @@ impl Cleaner {
             KeyMap::new(self.store.io(), new.start, count, self.config.key_map_bytes).await;
         let mut next = new.start;
         while next < new.end {
-            for stored in self.read_chunk(pass.id, next..new.end).await? {
+            for (stored, kind) in self.read_chunk(pass.id, next..new.end).await? {
+                if kind != Kind::Records {
+                    self.pace.spend(stored.batch.len()).await;
+                    next = stored.extent.end;
+                    continue;
+                }
                 let mut all_fit = true;
                 let visited = self.inflate(&stored).await.is_some_and(|batch| {
                     let note = |record: Candidate<'_>, _: &[u8]| {
@@ -233,7 +267,7 @@ impl Cleaner {
         let expired = pass.expired_tombstones(now).unwrap_or(Offset(i64::MIN));
         let (id, new, offsets) = (pass.id, pass.new_offsets(), pass.offsets.clone());
         pass.done.horizon = pass.done.horizon.max(expired);
-        let mut has_new_tombstones = false;
+        let (mut has_new_tombstones, mut has_new_aborts) = (false, false);
         let mut keep = |record: Candidate<'_>| {
             let Some(key) = record.key else { return true };
             let stays = keys.last_offset(key).is_none_or(|last| last <= record.offset)
@@ -246,10 +280,22 @@ impl Cleaner {
         // Offsets from `uncovered` to `next` have been emptied: the next batch to stay takes them in.
         let (mut uncovered, mut next) = (offsets.start, offsets.start);
         while next < offsets.end {
-            for stored in self.read_chunk(id, next..offsets.end).await? {
+            for (stored, kind) in self.read_chunk(id, next..offsets.end).await? {
                 next = stored.extent.end;
-                let retained =
-                    self.inflate(&stored).await.and_then(|batch| batch.retain(&mut keep).ok());
+                has_new_aborts |= kind == Kind::Marker(Verdict::Abort) && next > new.start;
+                let is_needless = match kind {
+                    Kind::Records | Kind::Page => false,
+                    Kind::Aborted | Kind::Marker(Verdict::Commit) => true,
+                    Kind::Marker(Verdict::Abort) => next <= pass.done.horizon,
+                };
+                if is_needless && next < offsets.end {
+                    self.pace.spend(stored.batch.len()).await;
+                    continue;
+                }
+                let retained = self.inflate(&stored).await.and_then(|batch| match kind {
+                    Kind::Records => batch.retain(&mut keep).ok(),
+                    _ => batch.retain(|_| kind != Kind::Aborted).ok(),
+                });
                 // An old batch too, if the budget was larger when it was new.
                 if retained.is_none() {
                     pass.leave_uncompacted(stored.extent.first);
@@ -284,7 +330,7 @@ impl Cleaner {
         let mut done = pass.done;
         done.end = offsets.end;
         done.tombstones.retain(|(end, _)| *end > expired.max(offsets.start));
-        if has_new_tombstones {
+        if has_new_tombstones || has_new_aborts {
             done.tombstones.truncate(TOMBSTONE_TIMES - 1);
             done.tombstones.push((offsets.end, self.store.now()));
         }

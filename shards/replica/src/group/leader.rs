@@ -19,7 +19,7 @@ use crate::membership::Step;
 use crate::message::{Condition, Content, Round};
 use crate::planted::Bug;
 use crate::replica::Replica;
-use crate::{AppendError, Completion, Goal, Revision, Standing};
+use crate::{AppendError, Completion, Goal, Revision, Shortfall, Standing};
 
 /// Appends are refused for at most this long while a successor catches up and is elected.
 const HANDOVER_PATIENCE: Duration = Duration::from_millis(800);
@@ -42,6 +42,8 @@ struct Waiter {
     index: RaftIndex,
     need: Need,
     deadline: Option<Moment>,
+    /// When a write began to wait for followers.
+    replicating_since: Option<Moment>,
     done: Promise<Result<(), AppendError>>,
 }
 
@@ -53,6 +55,8 @@ struct Handover {
 
 #[derive(Default)]
 pub(super) struct Leadership {
+    /// The markers of this term list the aborts below this.
+    pub listed_until: Offset,
     pub followers: Vec<Follower>,
     /// Each in the order of its indexes, and bounded by the requests that were admitted.
     writes: VecDeque<Waiter>,
@@ -93,7 +97,7 @@ impl Replica {
         self.group.as_ref()?.leadership.as_ref()
     }
 
-    fn leadership_mut(&mut self) -> Option<&mut Leadership> {
+    pub(super) fn leadership_mut(&mut self) -> Option<&mut Leadership> {
         self.group.as_mut()?.leadership.as_mut()
     }
 
@@ -105,7 +109,11 @@ impl Replica {
                 if let Body::Batch(batch) = slot.header.body
                     && let Some(stamp) = batch.producer
                 {
-                    self.state.producers.propose(stamp, batch.extent, slot.header.time);
+                    self.state.producers.propose(
+                        stamp,
+                        (batch.extent, batch.role),
+                        slot.header.time,
+                    );
                 }
             }
         }
@@ -181,6 +189,16 @@ impl Replica {
         Some(matched.chain([(self.id, self.entries.borrow().last())]).collect())
     }
 
+    pub fn shortfall(&self) -> Option<Shortfall> {
+        let (raft, followers) = (&self.group.as_ref()?.raft, &self.leadership()?.followers);
+        let in_sync = followers.iter().filter(|follower| follower.is_in_sync);
+        let least = in_sync.clone().map(|it| progress(raft, it.peer.replica).matched).min();
+        Some(Shortfall {
+            out_of_sync: followers.len() - in_sync.count(),
+            entries: least.map_or(0, |least| self.entries.borrow().last().0.saturating_sub(least)),
+        })
+    }
+
     pub fn set_goal(&mut self, goal: Goal, cx: &mut Context) {
         if goal != self.goal {
             self.goal = goal;
@@ -212,13 +230,15 @@ impl Replica {
             return Completion::failed(AppendError::NotLeader);
         };
         let deadline = patience.filter(|_| leadership.has_followers()).map(|it| cx.io.now() + it);
+        let is_replicated = leadership.has_followers() && !matches!(need, Need::Round(_));
+        let replicating_since = is_replicated.then(|| cx.io.turn_began());
         let (done, waiting) = promise();
         let queue = match need {
             Need::Round(_) => &mut leadership.reads,
             _ => &mut leadership.writes,
         };
         let place = queue.partition_point(|waiter| waiter.index <= index);
-        queue.insert(place, Waiter { index, need, deadline, done });
+        queue.insert(place, Waiter { index, need, deadline, replicating_since, done });
         if leadership.has_followers() {
             self.wake(cx);
         }
@@ -290,6 +310,9 @@ impl Replica {
                     self.leadership_mut().map(queue).expect("it still leads").push_front(waiter);
                     break;
                 };
+                if let Some(since) = waiter.replicating_since {
+                    cx.agenda.replication.record(cx.io.turn_began().since(since));
+                }
                 waiter.done.keep(verdict);
             }
         }

@@ -68,6 +68,8 @@ pub(crate) struct Agenda {
     pub news: std::collections::BTreeSet<ReplicaId>,
     /// Counts the replicas that were elected or stopped leading.
     pub leadership_changes: u64,
+    /// How long writes have waited for followers.
+    pub replication: ringmq_io::Histogram,
 }
 
 /// All that a step may see and change outside its replica.
@@ -183,6 +185,7 @@ impl Replica {
             led_term: self.led_term.max(self.state.term()),
             start: applied.start,
             end: applied.end,
+            stable_end: self.state.stable_end(),
             log_end: self.log_end(),
             bytes: if applied.start < self.holdings.end { self.cleaning.bytes } else { 0 },
         })

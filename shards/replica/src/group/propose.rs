@@ -3,7 +3,9 @@
 use bytes::Bytes;
 use ringmq_log::format::{BatchInfo, Body, EntryHeader, Extent};
 use ringmq_log::{Ticket, Urgency};
-use ringmq_record::{CheckedBatch, Offset, ProducerStamp, RaftIndex, Timestamp};
+use ringmq_record::{
+    CheckedBatch, Marker, Offset, ProducerStamp, RaftIndex, Role, Timestamp, Verdict,
+};
 
 use super::Context;
 use super::leader::{Leadership, Need};
@@ -126,6 +128,8 @@ impl Replica {
                 Accepted::Replicated(completion),
             ));
         }
+        let role = batch.role();
+        producer.map_or(Ok(()), |stamp| self.state.producers.check_role(stamp, role))?;
         let on_disk = room.on_disk && cx.log.admits(batch.bytes().len());
         let on_disk = on_disk.then_some(()).ok_or(AppendError::DiskFull);
         let in_memory = |has_room: bool, error| has_room.then_some(()).ok_or(error);
@@ -145,14 +149,14 @@ impl Replica {
         let first = self.log_end();
         let extent = Extent { first, end: first.after(records), max_time };
         if let Some(stamp) = producer {
-            self.state.producers.propose(stamp, extent, now);
+            self.state.producers.propose(stamp, (extent, role), now);
         }
         // Followers answer only for what they have synced, so `flush=async` cannot spare that wait.
         // A producer that outruns its followers is slowed by waiting for them too.
         let is_throttled = cx.entry_bytes > cx.config.entry_bytes / 2;
         let is_local = !has_followers || demands.acks == Acks::Leader && !is_throttled;
         let urgency = if is_local { demands.urgency } else { Urgency::Sync };
-        let body = Body::Batch(BatchInfo { extent, producer });
+        let body = Body::Batch(BatchInfo { extent, producer, role });
         let index = self.propose_entry(body, batch.into_bytes(), urgency, cx);
         let accepted = match urgency {
             Urgency::Deferred => Accepted::Written(self.last_ticket),
@@ -160,6 +164,49 @@ impl Replica {
             Urgency::Sync => Accepted::Replicated(self.wait(index, need, demands.patience, cx)),
         };
         Ok((Appended { base_offset: first, max_time, start }, accepted))
+    }
+
+    pub fn end_transaction(
+        &mut self,
+        marker: Marker,
+        cx: &mut Context,
+    ) -> Result<Completion, AppendError> {
+        self.meet_demands(Urgency::Sync.into(), None, cx.wall())?;
+        if self.state.producers.lacks(marker) {
+            self.append_marker(marker, cx)?;
+        }
+        let last = self.entries.borrow().last();
+        Ok(self.wait(last, Need::Copies, Some(crate::store::PATIENCE), cx))
+    }
+
+    fn append_marker(&mut self, marker: Marker, cx: &mut Context) -> Result<(), AppendError> {
+        let (now, first, number) = (cx.wall(), self.log_end(), marker.number);
+        let listed = match marker.verdict {
+            Verdict::Commit => &[],
+            Verdict::Abort => self
+                .state
+                .applied
+                .aborts
+                .next_page(self.accepting()?.listed_until, cx.config.aborts_per_page),
+        };
+        let lists_until = listed.last().map_or(Offset(0), |last| last.marker.after(1));
+        let batch = marker.batch(now, listed);
+        if !cx.log.admits(batch.len()) {
+            return Err(AppendError::DiskFull);
+        }
+        if let Some(leadership) = self.leadership_mut() {
+            leadership.listed_until = leadership.listed_until.max(lists_until);
+        }
+        let role = match marker.verdict {
+            Verdict::Commit => Role::Commit(number),
+            Verdict::Abort => Role::Abort { number, lists_until },
+        };
+        let (extent, stamp) =
+            (Extent { first, end: first.after(1), max_time: now }, marker.stamp());
+        self.state.producers.propose(stamp, (extent, role), now);
+        let body = Body::Batch(BatchInfo { extent, producer: Some(stamp), role });
+        self.propose_entry(body, batch, Urgency::Sync, cx);
+        Ok(())
     }
 
     pub fn propose(&mut self, command: Bytes, cx: &mut Context) -> Result<Completion, AppendError> {

@@ -103,11 +103,11 @@ impl Store {
             return Ok(false);
         };
         let from = keys.index.resume(replica, status.start);
-        if from >= status.end || keys.io.now() < damaged_until {
+        if from >= status.stable_end || keys.io.now() < damaged_until {
             return Ok(false);
         }
-        match self.index_read(replica, from, status.end, &decoder).await {
-            Ok(outcome) => outcome.map(|next| next < status.end),
+        match self.index_read(replica, from, status.stable_end, &decoder).await {
+            Ok(outcome) => outcome.map(|next| next < status.stable_end),
             // The index stops short of damage, which queries then meet as they scan.
             Err(_) => {
                 if let Some(followed) = keys.followed.borrow_mut().get_mut(&replica) {

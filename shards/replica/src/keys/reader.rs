@@ -21,7 +21,7 @@ const TURN_NANOS: usize = 500_000;
 const RECORD_NANOS: usize = 64;
 const READ_NANOS: usize = 5_000;
 
-/// The keyed records of a few batches.
+/// The keyed records of a few batches, but for markers and what was aborted.
 pub(super) struct KeyReader<'a> {
     /// The offsets that are visited. They may begin later than was asked, at the replica's start.
     pub offsets: Range<Offset>,
@@ -48,7 +48,8 @@ impl Store {
     ) -> Result<KeyReader<'a>, KeyError> {
         let read = async |Range { start: from, end }| {
             let read = Read { replica, from, end, max_bytes, whole_first_batch: true };
-            let batches = self.log().read(read).await?;
+            let mut batches = self.log().read(read).await?;
+            batches.parts = self.aborts(replica, from..batches.next).await?.strip(batches.parts);
             if batches.next > from { Ok((from, batches)) } else { Err(Unreadable(from)) }
         };
         let (offsets, bytes, parts) = match self.above_start(replica, range.clone(), read).await? {

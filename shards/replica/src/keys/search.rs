@@ -54,7 +54,7 @@ impl Store {
         let _turn = self.keys().searches.acquire(1).await;
         let stored = |&replica: &ReplicaId| {
             let status = self.status(replica).ok_or(KeyError::UnknownReplica)?;
-            Ok((replica, status.start..status.end))
+            Ok((replica, status.start..status.stable_end))
         };
         let mut stored: Vec<_> = replicas.iter().map(stored).collect::<Result<_, KeyError>>()?;
         stored.sort_unstable_by_key(|(replica, _)| *replica);

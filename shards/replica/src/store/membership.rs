@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use ringmq_io::Histogram;
 use ringmq_log::format::Body;
 use ringmq_log::format::archive::Stored;
 use ringmq_record::{RaftIndex, ReplicaId, Term};
@@ -10,7 +11,7 @@ use ringmq_record::{RaftIndex, ReplicaId, Term};
 use super::Store;
 use crate::format::Vote;
 use crate::replica::Replica;
-use crate::{Goal, Membership, Reach, Revision, Standing};
+use crate::{Goal, Membership, Reach, Revision, Shortfall, Standing};
 
 const LEAVING_CHECK: Duration = Duration::from_millis(10);
 
@@ -89,6 +90,16 @@ impl Store {
     /// The last entry that each member of a group has, if the replica leads it.
     pub fn progress(&self, id: ReplicaId) -> Option<Vec<(ReplicaId, RaftIndex)>> {
         self.with(id, |replica| replica.progress())?
+    }
+
+    /// `None` unless the replica leads.
+    pub fn shortfall(&self, id: ReplicaId) -> Option<Shortfall> {
+        self.with(id, |replica| replica.shortfall())?
+    }
+
+    /// How long writes have waited for followers, since the store was opened.
+    pub fn replication_times(&self) -> Histogram {
+        self.0.agenda.borrow().replication.clone()
     }
 
     /// Tells a leader which of its standings the cluster has recorded.

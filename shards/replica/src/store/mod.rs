@@ -3,6 +3,7 @@
 mod checkpoint;
 mod membership;
 mod peers;
+mod transactions;
 mod transfer;
 
 use std::cell::{Cell, RefCell};
@@ -205,6 +206,11 @@ impl Store {
 
     pub(crate) fn removals(&self) -> u64 {
         self.0.removals.get()
+    }
+
+    /// The pairs of idempotent producer and partition that it remembers.
+    pub fn producer_count(&self) -> usize {
+        self.0.producers.get()
     }
 
     /// Every replica, started or not.

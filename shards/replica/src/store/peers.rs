@@ -41,6 +41,8 @@ pub struct ReplicationConfig {
     pub queue_bytes: usize,
     /// How fast replicas that are moved here are copied.
     pub transfer_bytes_per_second: usize,
+    /// An abort marker lists the earlier ones once there are this many.
+    pub aborts_per_page: usize,
 }
 
 impl ReplicationConfig {
@@ -54,6 +56,7 @@ impl ReplicationConfig {
             entry_bytes: pool_bytes / 8,
             queue_bytes: pool_bytes / 12,
             transfer_bytes_per_second: 64 << 20,
+            aborts_per_page: 128,
         }
     }
 }
