@@ -76,7 +76,7 @@ impl Watermark {
 }
 
 /// What is left free at the watermark.
-fn reserve(settings: &Settings, space: Space) -> u64 {
+pub fn reserve(settings: &Settings, space: Space) -> u64 {
     let by_share = space.total / 100 * u64::from(100 - settings.disk_watermark_percent);
     by_share.min(settings.disk_watermark_free_bytes as u64)
 }

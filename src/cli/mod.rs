@@ -111,7 +111,7 @@ enum RemoteCommand {
         #[command(flatten)]
         options: Options,
     },
-/// Inspect the cluster, drain and remove nodes, and recover from losing them
+    /// Inspect the cluster, drain and remove nodes, and recover from losing them
     #[command(after_help = cluster::EXAMPLES)]
     Cluster {
         #[command(subcommand)]
@@ -142,7 +142,7 @@ enum RemoteCommand {
         #[command(flatten)]
         options: Options,
     },
-/// Send each line of standard input as a message
+    /// Send each line of standard input as a message
     Produce {
         #[command(flatten)]
         command: produce::Produce,
@@ -172,7 +172,7 @@ impl RemoteCommand {
             Self::Topic { command, options } => command.run(session(options)?),
             Self::Group { command, options } => command.run(session(options)?),
             Self::Transaction { command, options } => command.run(session(options)?),
-Self::Cluster { command, options } => command.run(session(options)?),
+            Self::Cluster { command, options } => command.run(session(options)?),
             Self::Alerts { command, options } => command.run(session(options)?),
             Self::User { command, options } => command.run(session(options)?),
             Self::Acl { command, options } => command.run(session(options)?),

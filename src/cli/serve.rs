@@ -1,9 +1,9 @@
 //! `ringmq serve`: gathers the settings and starts a node.
 
+use std::env;
 use std::error::Error;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::{env, io};
 
 use super::terminal;
 use crate::config::{Argument, Described, Settings, show_size};
@@ -11,16 +11,26 @@ use crate::config::{Argument, Described, Settings, show_size};
 const EXAMPLES: &str = "\
 Examples:
   ringmq serve --data-dir /var/lib/ringmq --cores 0,2-5 --memory 2GiB
-  ringmq serve --host 0.0.0.0 --advertise mq.example.com
-  ringmq serve --host 10.0.0.1 --peers 10.0.0.1,10.0.0.2,10.0.0.3
+  ringmq serve --host 0.0.0.0 --advertise mq.example.com --set auth=required
+  ringmq serve --set tls.cert=mq.pem --set tls.key=mq.key
+  ringmq serve --host 10.0.0.1 --peers 10.0.0.1,10.0.0.2,10.0.0.3 --config security.toml
   ringmq serve --config ringmq.toml --set num.partitions=6 --check
 
 `ringmq settings` lists every setting. Each is also a variable, such as RINGMQ_NUM_PARTITIONS.";
 
-// Values stay text here, so that a flag is read exactly as its setting is anywhere else.
 #[derive(clap::Args, Default)]
 #[command(after_help = EXAMPLES, args_override_self = true, allow_negative_numbers = true)]
 pub struct Serve {
+    #[command(flatten)]
+    flags: SettingFlags,
+    /// Print the effective settings with their sources, and exit
+    #[arg(long)]
+    check: bool,
+}
+
+// Values stay text here, so that a flag is read exactly as its setting is anywhere else.
+#[derive(clap::Args, Default)]
+pub struct SettingFlags {
     /// Where the node keeps its data; created if missing [default: ./data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<String>,
@@ -48,32 +58,24 @@ pub struct Serve {
     /// Any setting; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_assignment)]
     set: Vec<Argument>,
-    /// Print the effective settings with their sources, and exit
-    #[arg(long)]
-    check: bool,
 }
 
 impl Serve {
     pub fn run(self) -> Result<(), Box<dyn Error>> {
-        let settings = self.settings(env::vars_os())?;
+        let settings = self.flags.settings(env::vars_os())?;
         let ignored = settings.sources.note_on_ignored();
         if self.check {
             ignored.iter().for_each(|note| terminal::note(note));
             return Ok(terminal::print(&settings_table(&settings))?);
         }
-        tracing_subscriber::fmt()
-            .with_writer(io::stderr)
-            .with_ansi(false)
-            .with_target(false)
-            .with_max_level(settings.log_level)
-            // Reporting a failed write to standard error there would panic.
-            .log_internal_errors(false)
-            .init();
+        super::logging::start(&settings);
         ignored.iter().for_each(|note| tracing::warn!("{note}"));
         Ok(crate::node::serve(settings)?)
     }
+}
 
-    fn settings(
+impl SettingFlags {
+    pub fn settings(
         &self,
         environment: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> Result<Settings, Box<dyn Error>> {
@@ -120,7 +122,7 @@ mod tests {
     fn settings(flags: &str) -> Result<Settings, Box<dyn Error>> {
         let words = ["ringmq", "serve"].into_iter().chain(flags.split_whitespace());
         match CommandLine::try_parse_from(words)?.command {
-            Some(Command::Serve(serve)) => serve.settings([]),
+            Some(Command::Serve(serve)) => serve.flags.settings([]),
             _ => panic!("not the serve command"),
         }
     }

@@ -11,6 +11,7 @@ use rustix::process::{Resource, getrlimit};
 use super::StartError;
 use super::disks::Disks;
 use crate::config::{Settings, ShardBudget, ZeroCopy, show_size};
+use crate::net::tls::Certificates;
 use crate::net::{ConnectionLimits, ShardId};
 
 /// Descriptors for the HTTP listener's connections, and for each shard's rings.
@@ -30,10 +31,15 @@ pub(super) struct Plan {
     pub budget: ShardBudget,
     pub register_buffers: bool,
     pub connections: ConnectionLimits,
+    pub certificates: Arc<Certificates>,
 }
 
 impl Plan {
-    pub fn new(settings: Settings, disks: &Disks) -> Result<Self, StartError> {
+    pub fn new(
+        settings: Settings,
+        certificates: Arc<Certificates>,
+        disks: &Disks,
+    ) -> Result<Self, StartError> {
         let memory = settings.memory_budget();
         let cores = place_shards(&settings, memory)?;
         let shards = cores.len();
@@ -42,14 +48,13 @@ impl Plan {
         let register_buffers = ring::prepare_process(budget.pool * shards);
 
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let needed =
-            (OTHER_DESCRIPTORS + shards * DESCRIPTORS_PER_SHARD + logs * MAX_OPEN_FILES) as u64;
+        let needed = own_descriptors(shards, logs);
         let spare = limit.checked_sub(needed).filter(|&spare| spare >= shards as u64);
         let spare = spare.ok_or(StartError::TooFewDescriptors { limit, needed })? as usize;
         let count = match settings.max_connections {
             Some(count) => (count as usize).div_ceil(shards),
             // Clients must leave some descriptors for the links to other nodes.
-            None => budget.connections.min((spare - spare / 8) / shards).max(1),
+            None => budget.max_connections(&settings).min((spare - spare / 8) / shards).max(1),
         };
         let connections = ConnectionLimits {
             count,
@@ -78,6 +83,7 @@ impl Plan {
             budget,
             register_buffers,
             connections,
+            certificates,
         })
     }
 
@@ -118,7 +124,12 @@ pub fn store_config(settings: &Settings, budget: ShardBudget, logs: usize) -> St
     }
 }
 
-fn place_shards(settings: &Settings, memory: usize) -> Result<Vec<usize>, StartError> {
+/// The most that a node opens besides its connections.
+pub(super) fn own_descriptors(shards: usize, logs: usize) -> u64 {
+    (OTHER_DESCRIPTORS + shards * DESCRIPTORS_PER_SHARD + logs * MAX_OPEN_FILES) as u64
+}
+
+pub(super) fn place_shards(settings: &Settings, memory: usize) -> Result<Vec<usize>, StartError> {
     let allowed = ring::allowed_cores().map_err(StartError::Process)?;
     let cores = settings.cores.as_ref().unwrap_or(&allowed);
     if let Some(&core) = cores.iter().find(|core| !allowed.contains(core)) {

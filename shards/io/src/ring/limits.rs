@@ -58,15 +58,20 @@ pub fn prepare_process(pool_bytes: usize) -> bool {
         // The limits in force are read again wherever they matter.
         let _ = setrlimit(resource, limit);
     }
-    let exempt =
-        capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
-    match getrlimit(Resource::Memlock).current {
-        Some(limit) if !exempt && limit <= pool_bytes as u64 => {
+    match lockable_bytes() {
+        Some(limit) if limit <= pool_bytes as u64 => {
             report_unregistered(&format_args!("the limit is {} KiB", limit / 1024));
             false
         }
         _ => true,
     }
+}
+
+/// The limit on locked memory, unless there is none or this process is exempt.
+pub fn lockable_bytes() -> Option<u64> {
+    let exempt =
+        capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+    getrlimit(Resource::Memlock).current.filter(|_| !exempt)
 }
 
 pub(super) fn report_unregistered(cause: &dyn std::fmt::Display) {

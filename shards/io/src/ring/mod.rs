@@ -10,7 +10,7 @@ mod statistics;
 mod thread;
 
 pub use doorbell::Doorbell;
-pub use limits::{SetupError, allowed_cores, prepare_process};
+pub use limits::{SetupError, allowed_cores, lockable_bytes, prepare_process};
 pub use socket::{Listener, Socket, ZeroCopy};
 pub use statistics::{Counter, Statistics};
 pub use thread::{Core, CoreOptions, run};
