@@ -124,6 +124,10 @@ impl TopicSettings {
         merge(node, overrides)?.check_compaction_lags("")
     }
 
+    pub fn has(key: &str) -> bool {
+        DECLARATIONS.iter().any(|declaration| declaration.key == key) || inert::find(key).is_some()
+    }
+
     /// Why a setting that topics accept has no effect, if it has none.
     pub fn why_ignored(key: &str) -> Option<&'static str> {
         inert::find(key).filter(|inert| inert.values.is_some()).map(|inert| inert.reason)

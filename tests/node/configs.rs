@@ -204,6 +204,16 @@ fn the_older_api_replaces_all_overrides() {
 }
 
 #[test]
+fn deleting_an_unknown_setting_does_not_stop_the_other_edits() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    let topic = client.new_topic(1);
+    let edits = [("of.a.later.kafka", DELETE, ""), ("retention.ms", SET, "1234")];
+    assert_code!(edit(&mut client, &topic, &edits), None);
+    expect(&mut client, &topic, "retention.ms", "1234", FROM_TOPIC);
+}
+
+#[test]
 fn a_refused_or_only_validated_edit_changes_nothing() {
     let broker = Broker::start();
     let mut client = broker.client();

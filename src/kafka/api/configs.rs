@@ -20,8 +20,9 @@ use ringmq_record::NodeId;
 
 use super::refusal::{Refusal, code_and_message, latest, named_topic, without_repeats};
 use super::throttle::{self, Throttle};
-use super::{Response, put_length, text};
-use crate::broker::MetadataView;
+use super::{Response, groups, put_length, text};
+use crate::broker::access::{self, Resource};
+use crate::broker::{MetadataView, PartitionError};
 use crate::config::{Alteration, Described, Edit, Explained, Kind, Source, TopicSettings};
 use crate::kafka::Kafka;
 use crate::kafka::errors::Hangup;
@@ -59,7 +60,7 @@ pub(super) fn source_code(source: &Source) -> i8 {
     }
 }
 
-fn type_code(kind: Kind) -> i8 {
+pub(super) fn type_code(kind: Kind) -> i8 {
     match kind {
         Kind::Boolean => 1,
         Kind::Text => 2,
@@ -67,6 +68,16 @@ fn type_code(kind: Kind) -> i8 {
         Kind::Long => 5,
         Kind::Double => 6,
         Kind::List => 7,
+        Kind::Password => 9,
+    }
+}
+
+/// What a caller needs permission on, for a resource's settings.
+pub fn owner_of_settings(resource_type: i8, name: &str) -> Resource<'_> {
+    match resource_type {
+        TOPIC => Resource::Topic(name),
+        GROUP => Resource::Group(name),
+        _ => Resource::Cluster,
     }
 }
 
@@ -87,8 +98,15 @@ pub async fn describe_configs(kafka: &Kafka, mut request: Request) -> Result<Res
         let mut result = DescribeConfigsResult::default()
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name.clone());
-        let outcome = if out.len() + BYTES_PER_DESCRIPTION <= limit {
-            describe(kafka, &body, resource).map(|configs| result.configs = configs)
+        let owner = owner_of_settings(resource.resource_type, &resource.resource_name);
+        let outcome = if let Err(denied) = kafka.check(access::Operation::DescribeConfigs, owner) {
+            Err(PartitionError::from(denied).into())
+        } else if out.len() + BYTES_PER_DESCRIPTION <= limit {
+            let described = match resource.resource_type {
+                GROUP => describe_group(kafka, &body, resource).await,
+                _ => describe(kafka, &body, resource),
+            };
+            described.map(|configs| result.configs = configs)
         } else {
             let reason = "the response would not fit in memory; ask for fewer at a time";
             Err(Refusal::new(ResponseError::PolicyViolation, reason))
@@ -140,14 +158,17 @@ fn describe(
             .with_value(Some(layer.value.into()))
     };
     let entry = |setting: Explained| {
+        let is_secret = setting.kind == Kind::Password;
         let entry = DescribeConfigsResourceResult::default()
             .with_name(setting.key().into())
-            .with_value(Some(text(&setting.effective().value)))
+            .with_value((!is_secret).then(|| text(&setting.effective().value)))
+            .with_is_sensitive(is_secret)
             .with_config_source(source_code(&setting.effective().source))
             .with_read_only(read_only)
             .with_config_type(type_code(setting.kind))
             .with_documentation(request.include_documentation.then(|| setting.doc.into()));
-        let synonyms = setting.layers.into_iter().filter(|_| request.include_synonyms);
+        let synonyms =
+            setting.layers.into_iter().filter(|_| request.include_synonyms && !is_secret);
         entry.with_synonyms(synonyms.map(synonym).collect())
     };
     let mut entries: Vec<_> =
@@ -163,9 +184,24 @@ fn describe(
     Ok(entries)
 }
 
+async fn describe_group(
+    kafka: &Kafka,
+    request: &DescribeConfigsRequest,
+    resource: &DescribeConfigsResource,
+) -> Result<Vec<DescribeConfigsResourceResult>, Refusal> {
+    let mut entries = groups::settings::describe(kafka, &resource.resource_name).await?;
+    let keys = resource.configuration_keys.as_deref().unwrap_or_default();
+    entries.retain(|entry| keys.is_empty() || keys.contains(&entry.name));
+    for entry in &mut entries {
+        entry.synonyms.retain(|_| request.include_synonyms);
+        entry.documentation.take_if(|_| !request.include_documentation);
+    }
+    Ok(entries)
+}
+
 fn has_no_settings(resource_type: i8) -> Refusal {
     let reason =
-        format!("only topics and brokers have settings, not resource type {resource_type}");
+        format!("only topics, groups and brokers have settings, not resource type {resource_type}");
     Refusal(ResponseError::InvalidRequest, reason)
 }
 
@@ -279,15 +315,35 @@ async fn alter(
     resource_type: i8,
     name: &str,
     edits: Result<Vec<(String, Edit)>, Refusal>,
-    Manner { replace, check_only }: Manner,
+    manner: Manner,
 ) -> Result<(), Refusal> {
     let (edits, metadata) = (edits?, metadata?);
+    let verb = if manner.replace { "replaced" } else { "changed" };
+    let (kind, shown) = (owner_of_settings(resource_type, name).kind(), format!("{edits:?}"));
+    apply(kafka, &metadata, resource_type, name, edits, manner).await?;
+    if !manner.check_only {
+        kafka.caller().record(format_args!("{verb} the settings of {kind} {name:?}: {shown}"));
+    }
+    Ok(())
+}
+
+async fn apply(
+    kafka: &Kafka,
+    metadata: &MetadataView,
+    resource_type: i8,
+    name: &str,
+    edits: Vec<(String, Edit)>,
+    Manner { replace, check_only }: Manner,
+) -> Result<(), Refusal> {
     let is_node = |name: &str| name.parse().is_ok_and(|id| metadata.node(NodeId(id)).is_some());
     match resource_type {
         TOPIC => {
-            let id = named_topic(&metadata, name)?.id();
+            let (id, mut edits) = (named_topic(metadata, name)?.id(), edits);
+            // MirrorMaker deletes every key that has its default on the other side, new ones too.
+            edits.retain(|(key, edit)| *edit != Edit::Delete || TopicSettings::has(key));
             Ok(kafka.broker.alter_topic(id, Alteration { replace, edits }, check_only).await?)
         }
+        GROUP => groups::settings::alter(kafka, name, edits, replace, check_only).await,
         BROKER if name.is_empty() || is_node(name) => {
             let rate = match throttle::read(&edits, replace)? {
                 Throttle::Keep => metadata.move_rate(),
