@@ -10,15 +10,18 @@ use std::{io, net, thread};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio::{runtime, task, time};
 
-use super::gateway::{Gateway, JOB_TIME};
-use super::memory::Memory;
+use super::caller::Peer;
+use super::gateway::JOB_TIME;
 use super::request::{BODY_TIME, Service};
-use super::{NodeView, routes};
+use super::tls::Handshakes;
+use super::{NodeView, dispatch};
 use crate::config::Settings;
+use crate::net::tls::{Certificates, name_in};
 
 /// The pause after a failed accept, which would otherwise spin while descriptors are short.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -56,8 +59,9 @@ pub fn start(
     listener: net::TcpListener,
     node: Arc<dyn NodeView>,
     settings: Arc<Settings>,
+    certificates: Arc<Certificates>,
 ) -> io::Result<AdminServer> {
-    start_within(LIMITS, listener, node, settings)
+    start_within(LIMITS, listener, node, settings, certificates)
 }
 
 pub(super) fn start_within(
@@ -65,6 +69,7 @@ pub(super) fn start_within(
     listener: net::TcpListener,
     node: Arc<dyn NodeView>,
     settings: Arc<Settings>,
+    certificates: Arc<Certificates>,
 ) -> io::Result<AdminServer> {
     listener.set_nonblocking(true)?;
     let runtime = runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
@@ -72,8 +77,9 @@ pub(super) fn start_within(
         let _context = runtime.enter();
         TcpListener::from_std(listener)?
     };
-    let service = Service { gateway: Gateway::new(node), memory: Memory::new(&settings), settings };
-    runtime.spawn(accept(listener, Arc::new(service), limits));
+    let handshakes = Arc::new(Handshakes::new(certificates, settings.tls_handshake_timeout));
+    let service = Service::new(node, settings);
+    runtime.spawn(accept(listener, handshakes, Arc::new(service), limits));
     let (stop, stopped) = oneshot::channel();
     let thread = thread::Builder::new().name("admin-http".to_owned()).spawn(move || {
         runtime.block_on(stopped).ok();
@@ -90,7 +96,12 @@ impl Drop for AdminServer {
     }
 }
 
-async fn accept(listener: TcpListener, service: Arc<Service>, limits: Limits) {
+async fn accept(
+    listener: TcpListener,
+    handshakes: Arc<Handshakes>,
+    service: Arc<Service>,
+    limits: Limits,
+) {
     let mut connections: VecDeque<task::JoinHandle<()>> = VecDeque::new();
     loop {
         let stream = match listener.accept().await {
@@ -108,16 +119,44 @@ async fn accept(listener: TcpListener, service: Arc<Service>, limits: Limits) {
             oldest.abort();
             oldest.await.ok();
         }
-        connections.push_back(task::spawn(converse(stream, service.clone(), limits)));
+        connections.push_back(task::spawn(open(
+            stream,
+            handshakes.clone(),
+            service.clone(),
+            limits,
+        )));
         // Lets a request that has already arrived be answered before a flood can displace it.
         task::yield_now().await;
     }
 }
 
-async fn converse(stream: TcpStream, service: Arc<Service>, limits: Limits) {
+async fn open(
+    stream: TcpStream,
+    handshakes: Arc<Handshakes>,
+    service: Arc<Service>,
+    limits: Limits,
+) {
     stream.set_nodelay(true).ok();
+    let Ok(address) = stream.peer_addr() else { return };
+    let Some(config) = handshakes.config() else {
+        let peer = Peer { address, is_encrypted: false, certified: None };
+        return converse(stream, peer, service, limits).await;
+    };
+    if let Some(stream) = handshakes.accept(stream, address.ip(), config).await {
+        let own = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let peer = Peer { address, is_encrypted: true, certified: own.and_then(name_in) };
+        converse(stream, peer, service, limits).await;
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    peer: Peer,
+    service: Arc<Service>,
+    limits: Limits,
+) {
     let service = service_fn(move |request| {
-        let response = routes::respond(service.clone(), request);
+        let response = dispatch::respond(service.clone(), peer.clone(), request);
         async { Ok::<_, Infallible>(response.await) }
     });
     let connection = http1::Builder::new()

@@ -11,11 +11,12 @@ const DEFAULT_PORT: u16 = 9644;
 pub struct Address {
     pub host: String,
     pub port: u16,
+    pub is_https: bool,
 }
 
 impl Default for Address {
     fn default() -> Self {
-        Self { host: DEFAULT_HOST.to_owned(), port: DEFAULT_PORT }
+        Self { host: DEFAULT_HOST.to_owned(), port: DEFAULT_PORT, is_https: false }
     }
 }
 
@@ -23,8 +24,11 @@ impl FromStr for Address {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = text.trim();
-        let text = text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/');
+        let (text, is_https) = (text.trim(), text.trim().starts_with("https://"));
+        let text = text
+            .strip_prefix(if is_https { "https://" } else { "http://" })
+            .unwrap_or(text)
+            .trim_end_matches('/');
         if text.is_empty() || text.contains(['/', ',', '@', ' ']) {
             return Err("expected one HOST or HOST:PORT, such as localhost:9644");
         }
@@ -36,15 +40,15 @@ impl FromStr for Address {
             _ => (text, DEFAULT_PORT),
         };
         let host = if host.is_empty() { DEFAULT_HOST } else { host.trim_matches(['[', ']']) };
-        Ok(Self { host: host.to_owned(), port })
+        Ok(Self { host: host.to_owned(), port, is_https })
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self { host, port } if host.contains(':') => write!(formatter, "[{host}]:{port}"),
-            Self { host, port } => write!(formatter, "{host}:{port}"),
+            Self { host, port, .. } if host.contains(':') => write!(formatter, "[{host}]:{port}"),
+            Self { host, port, .. } => write!(formatter, "{host}:{port}"),
         }
     }
 }
@@ -59,13 +63,14 @@ mod tests {
             ("localhost", "localhost:9644"),
             (":1234", "127.0.0.1:1234"),
             ("http://localhost:80/", "localhost:80"),
+            ("https://mq.example", "mq.example:9644"),
             ("::1", "[::1]:9644"),
             ("[::1]", "[::1]:9644"),
             ("[::1]:7", "[::1]:7"),
         ] {
             assert_eq!(typed.parse::<Address>().unwrap().to_string(), meant);
         }
-        for typed in ["", "a:b", "a:0", "a:70000", "a,b", "https://a"] {
+        for typed in ["", "a:b", "a:0", "a:70000", "a,b", "ftp://a"] {
             assert!(typed.parse::<Address>().is_err(), "{typed}");
         }
     }

@@ -10,6 +10,8 @@ const MIN_SHARD_BYTES: usize = 24 * MIB;
 
 /// A connection's receive buffer and task.
 const CONNECTION_BYTES: usize = 10 * KIB;
+/// The same with the state of TLS, and a record that has not arrived whole.
+const TLS_CONNECTION_BYTES: usize = 36 * KIB;
 /// A partition's replica, Raft group, metadata and part of a checkpoint.
 const PARTITION_BYTES: usize = 4 * KIB;
 /// This much of the memory above 1 GiB is for partitions alone, so that 1.5 GiB holds 100,000.
@@ -26,6 +28,8 @@ pub struct ShardBudget {
     pub large_requests: usize,
     /// Responses, until they are sent.
     pub responses: usize,
+    /// Wide buffers for TLS, also from the pool.
+    pub tls: usize,
     /// Small requests, and the decoded form of all.
     pub requests: usize,
     /// Fetches that wait for records.
@@ -38,7 +42,10 @@ pub struct ShardBudget {
     pub groups: usize,
     /// What the leaders of delayed and half messages size their tables by.
     pub holding: usize,
-    pub connections: usize,
+    /// Transactional ids, and the partitions in their transactions.
+    pub transactions: usize,
+    /// What connections have of their own.
+    pub connection_bytes: usize,
     pub partitions: usize,
     pub producers: usize,
 }
@@ -63,16 +70,24 @@ impl ShardBudget {
             pool,
             large_requests: pool / 5,
             responses: pool / 7,
+            tls: pool / 16,
             requests: 5 * percent,
             waiting_fetches: 3 * percent,
             fetch_sessions: 2 * percent,
             decoder: (6 * percent).max(10 * MIB),
             groups: 5 * percent,
             holding: 6 * percent,
-            connections: 10 * percent / CONNECTION_BYTES,
+            transactions: percent,
+            connection_bytes: 10 * percent,
             partitions: (12 * percent + for_partitions / shards) / PARTITION_BYTES,
-            producers: 4 * percent / PRODUCER_BYTES,
+            producers: 3 * percent / PRODUCER_BYTES,
         }
+    }
+
+    pub fn max_connections(&self, settings: &Settings) -> usize {
+        let each =
+            if settings.has_tls_on_shards() { TLS_CONNECTION_BYTES } else { CONNECTION_BYTES };
+        self.connection_bytes / each
     }
 
     pub fn max_request_bytes(&self, settings: &Settings) -> usize {

@@ -3,6 +3,7 @@
 //! Each is declared once, in `node.rs` or `topic.rs`. Parsing, variables, defaults and the
 //! reference page all follow from that declaration.
 
+mod access;
 mod address;
 mod budget;
 mod cleanup;
@@ -11,6 +12,7 @@ mod edit;
 mod error;
 mod file;
 mod format;
+mod hosts;
 mod inert;
 mod levels;
 mod load;
@@ -22,21 +24,24 @@ mod properties;
 mod reference;
 mod rocketmq;
 mod source;
+mod tls;
 mod topic;
 mod units;
 
 #[cfg(test)]
 mod tests;
 
+pub use access::{Auth, Secret};
 pub use address::{Endpoint, HostAndPort, Version, Versions};
 pub use budget::ShardBudget;
 pub use cleanup::{CleanupPolicy, Ratio};
 pub use edit::{Alteration, Edit};
 pub use error::SettingError;
-pub use format::{Flush, Kind, TimestampType, ZeroCopy};
-pub use load::Argument;
+pub use format::{Flush, Kind, LogFormat, TimestampType, ZeroCopy};
+pub use load::{Argument, PASSWORD_VARIABLE, USER_VARIABLE};
 pub use node::Settings;
 pub use reference::reference_page;
 pub use source::{Described, Explained, Source, Sources};
+pub use tls::{ClientListener, PairFiles, PeerAuth, TlsMode};
 pub use topic::TopicSettings;
 pub use units::{parse_duration, parse_size, show_duration, show_size};

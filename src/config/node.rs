@@ -8,6 +8,7 @@ use ringmq_record::NodeId;
 use ringmq_replica::Acks;
 use tracing::Level;
 
+use super::access::{Auth, Password, Secret, UserList};
 use super::address::{
     Endpoint, HostAndPort, PeerList, RackName, Reachable, VersionRange, Versions,
 };
@@ -16,13 +17,15 @@ use super::directories::DirectoryList;
 use super::error::SettingError;
 use super::format::{
     Address, BOOLEAN, Choice, Cores, Count, Directory, Flush, Format, HostName, KAFKA_MAX, Kind,
-    NodeNumber, Or, PORT, Size, Time, TimestampType, UNLIMITED, ZeroCopy,
+    LogFormat, NodeNumber, Or, PORT, Size, Time, TimestampType, UNLIMITED, ZeroCopy,
 };
+use super::hosts::HostNames;
 use super::levels::Levels;
 use super::memory;
 use super::minutes::Minutes;
 use super::names::{NameServers, PlainName};
 use super::source::{Described, Explained, Source, Sources};
+use super::tls::{FILE, MODE, OWN_FILE, PeerAuth, TlsMode};
 use super::units::{GIB, KIB, MIB, TIB};
 
 /// One setting, with its type erased.
@@ -78,6 +81,8 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 const MINUTE: Duration = Duration::from_secs(60);
 const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
+const ALERT_PERCENT: Or<Count<u32>> = Or("off", Count(0..=100));
+
 node_settings! {
     /// Where the node keeps its data. Created if missing, and locked against a second process.
     "data.dir" data_dir: PathBuf = "./data", Directory;
@@ -115,13 +120,30 @@ node_settings! {
     /// An entry without a port has this node's `peer.port`.
     "peers" peers: Option<Vec<HostAndPort>> = "none", Or("none", PeerList);
 
-    /// The port for other nodes, which must be the only ones that can reach it. 0 is any free port.
+    /// The port for other nodes. 0 is any free port.
     "peer.port" peer_port: Option<u16> = "9645", PORT;
 
     /// Where other nodes reach this one. `auto` is `host`, or `advertise` if that is a wildcard.
     "peer.advertise" peer_advertise: Option<HostAndPort> = "auto", Or("auto", Reachable);
 
-    /// A node that has been silent for this long is taken for dead, and others take over from it.
+    /// How nodes know each other. `auto` is `tls` if `peer.tls.ca` is set. Without that, a peer port
+    /// beyond loopback needs `off`, and whoever reaches it then controls the cluster.
+    "peer.auth" peer_auth: Option<PeerAuth> = "auto",
+        Or("auto", Choice(&[("tls", PeerAuth::Tls), ("off", PeerAuth::Off)]));
+
+    /// A PEM file of the CAs that sign nodes' certificates. It turns on mutual TLS between nodes.
+    "peer.tls.ca" peer_tls_ca: Option<PathBuf> = "none", FILE;
+
+    /// The certificate that this node shows to other nodes. `auto` is `tls.cert`.
+    "peer.tls.cert" peer_tls_cert: Option<PathBuf> = "auto", OWN_FILE;
+
+    /// The key of `peer.tls.cert`.
+    "peer.tls.key" peer_tls_key: Option<PathBuf> = "auto", OWN_FILE;
+
+    /// The DNS name that every node's certificate has, and no client's may have. It need not resolve.
+    "peer.tls.name" peer_tls_name: String = "ringmq-node", HostName;
+
+/// A node that has been silent for this long is taken for dead, and others take over from it.
     /// One whose process has ended is noticed at once.
     "peer.timeout.ms" peer_timeout: Duration = "1s", Time(Duration::from_millis(400)..=MINUTE);
 
@@ -180,7 +202,87 @@ node_settings! {
 /// The port for `/health` and the JSON API. 0 is any free port.
     "http.port" http_port: Option<u16> = "9644", PORT;
 
-    /// When a producer is answered: `sync` once its records are on stable storage, `async` once
+    /// Further names under which HTTP clients may reach the node, as through a proxy. Addresses,
+    /// `localhost` and `advertise` always work.
+    "http.hosts" http_hosts: Option<Vec<String>> = "none", Or("none", HostNames);
+
+    /// How long a login to the console lasts.
+    "http.session.ms" http_session: Duration = "12h", Time(Duration::from_secs(1)..=YEAR);
+
+    /// Whether clients must log in, and may then do only what ACLs allow. It has to be given if
+    /// `host` is not a loopback address. Give every node the same.
+    "auth" auth: Auth = "off", Choice(&[("off", Auth::Off), ("required", Auth::Required)]);
+
+    /// The password with which the user `admin` is created, if the cluster has never had that user
+    /// or has no users. Give it as a variable: other users of the machine can read a command line.
+    "admin.password" admin_password: Option<Secret> = "none", Or("none", Password);
+
+    /// Makes `admin.password` replace a password that has been lost, at each start.
+    "admin.password.reset" admin_password_reset: bool = "false", BOOLEAN;
+
+    /// The users to whom ACLs do not apply. Give every node the same.
+    "super.users" super_users: Vec<String> = "User:admin", UserList;
+
+    /// How long the answer to a failed login takes.
+    "connection.failed.authentication.delay.ms" connection_failed_authentication_delay: Duration =
+        "100ms", Time(Duration::ZERO..=Duration::from_secs(5));
+
+    /// A connection that has to log in is closed if it has not done so within this time.
+    "connections.max.login.ms" connections_max_login: Duration = "10s", Time(MILLISECOND..=YEAR);
+
+    /// How long a SASL login lasts. Kafka's clients renew it on the same connection, and one that
+    /// does not is closed at its next request. 0 is for ever.
+    "connections.max.reauth.ms" connections_max_reauth: Duration = "0ms",
+        Time(Duration::ZERO..=YEAR);
+
+    /// A PEM file with this node's certificate, and then any intermediate ones. It turns on TLS for
+    /// Kafka, RocketMQ and HTTP.
+    "tls.cert" tls_cert: Option<PathBuf> = "none", FILE;
+
+    /// A PEM file with the key of `tls.cert`, not encrypted.
+    "tls.key" tls_key: Option<PathBuf> = "none", FILE;
+
+    /// A PEM file of the CAs that sign clients' certificates. It turns on mutual TLS.
+    "tls.client.ca" tls_client_ca: Option<PathBuf> = "none", FILE;
+
+    /// With `tls.client.ca`, whether a client must show a certificate.
+    "tls.client.auth" tls_client_auth: TlsMode = "required",
+        Choice(&[("required", TlsMode::Mutual), ("optional", TlsMode::Optional)]);
+
+    /// The time that a connection has for its TLS handshake.
+    "tls.handshake.timeout.ms" tls_handshake_timeout: Duration = "10s", Time(MILLISECOND..=MINUTE);
+
+    /// How often the files of certificates, keys and CAs are checked for changes. SIGHUP reads them
+    /// at once.
+    "tls.reload.interval.ms" tls_reload_interval: Option<Duration> = "10s",
+        Or("off", Time(Duration::from_millis(10)..=YEAR));
+
+    /// TLS on `kafka.port`: `on` asks for no client certificate, `optional` checks one that is shown,
+    /// and `mutual` demands one. `auto` follows from the `tls` settings.
+    "kafka.tls" kafka_tls: Option<TlsMode> = "auto", MODE;
+
+    /// The same for `kafka.external.port`.
+    "kafka.external.tls" kafka_external_tls: Option<TlsMode> = "auto", MODE;
+
+    /// The certificate of `kafka.external.port`. `auto` is `tls.cert`.
+    "kafka.external.cert" kafka_external_cert: Option<PathBuf> = "auto", OWN_FILE;
+
+    /// The key of `kafka.external.cert`.
+    "kafka.external.key" kafka_external_key: Option<PathBuf> = "auto", OWN_FILE;
+
+    /// As `kafka.tls`, for both of RocketMQ's ports.
+    "rocketmq.tls" rocketmq_tls: Option<TlsMode> = "auto", MODE;
+
+    /// As `kafka.tls`, for `http.port`.
+    "http.tls" http_tls: Option<TlsMode> = "auto", MODE;
+
+    /// The certificate of `http.port`. `auto` is `tls.cert`.
+    "http.cert" http_cert: Option<PathBuf> = "auto", OWN_FILE;
+
+    /// The key of `http.cert`.
+    "http.key" http_key: Option<PathBuf> = "auto", OWN_FILE;
+
+/// When a producer is answered: `sync` once its records are on stable storage, `async` once
     /// they are written. Those survive a killed process, but a power cut can lose the latest.
     "flush" flush: Flush = "sync", Choice(&[("sync", Flush::Sync), ("async", Flush::Async)]);
 
@@ -325,7 +427,24 @@ node_settings! {
     "max.connections" max_connections: Option<u32> = "auto",
         Or("auto", Count(1..=KAFKA_MAX as u32));
 
-    /// A connection that has been idle for this long is closed.
+    /// The most Kafka and RocketMQ connections from one address.
+    "max.connections.per.ip" max_connections_per_ip: Option<u32> = "unlimited",
+        Or("unlimited", Count(1..=KAFKA_MAX as u32));
+
+/// The most Kafka and RocketMQ connections of a user without a quota of its own. Clients without a
+    /// login count as one user.
+    "max.connections.per.user" max_connections_per_user: Option<u32> = "unlimited",
+        Or("unlimited", Count(1..=KAFKA_MAX as u32));
+
+    /// The bytes a second that such a user may produce on this node.
+    "quota.producer.default" quota_producer_default: Option<usize> = "unlimited",
+        Or("unlimited", Size(1..=TIB));
+
+    /// The bytes a second that such a user may fetch from this node.
+    "quota.consumer.default" quota_consumer_default: Option<usize> = "unlimited",
+        Or("unlimited", Size(1..=TIB));
+
+/// A connection that has been idle for this long is closed.
     "connections.max.idle.ms" connections_max_idle: Duration = "10min", Time(MILLISECOND..=YEAR);
 
     /// A connection is closed if a request or response that has begun takes longer than this to finish
@@ -348,6 +467,16 @@ node_settings! {
     "group.max.session.timeout.ms" group_max_session_timeout: Duration = "30min",
         Time(MILLISECOND..=YEAR);
 
+    /// How long a member with `group.protocol=consumer` may be silent before its partitions go to
+    /// others. A group can have its own `consumer.session.timeout.ms`.
+    "group.consumer.session.timeout.ms" group_consumer_session_timeout: Duration = "45s",
+        Time(Duration::from_millis(100)..=24 * 60 * MINUTE);
+
+    /// How often such a member sends a heartbeat, and so how soon it hears of a change. It is cut to
+    /// a third of the session timeout. A group can have its own `consumer.heartbeat.interval.ms`.
+    "group.consumer.heartbeat.interval.ms" group_consumer_heartbeat_interval: Duration = "5s",
+        Time(Duration::from_millis(10)..=60 * MINUTE);
+
     /// The most members in one group.
     "group.max.size" group_max_size: u32 = "1000", Count(1..=10_000u32);
 
@@ -366,7 +495,20 @@ node_settings! {
     /// first group creates that topic.
     "offsets.topic.num.partitions" offsets_topic_num_partitions: u32 = "16", Count(1..=1024u32);
 
-    /// The partitions of `__held_messages`, which spread delayed and half messages over shards. It
+    /// The partitions of `__transaction_state`, which spread transactional ids over shards. It applies
+    /// when the first of those creates that topic.
+    "transaction.state.log.num.partitions" transaction_state_log_num_partitions: u32 = "16",
+        Count(1..=1024u32);
+
+    /// The longest timeout that a producer may ask for its transactions. One that is abandoned holds
+    /// readers back until then.
+    "transaction.max.timeout.ms" transaction_max_timeout: Duration = "15min", Time(MILLISECOND..=YEAR);
+
+    /// How long a transactional id is remembered after its last transaction.
+    "transactional.id.expiration.ms" transactional_id_expiration: Duration = "7d",
+        Time(MILLISECOND..=YEAR);
+
+/// The partitions of `__held_messages`, which spread delayed and half messages over shards. It
     /// applies when the first of those creates that topic.
     "holding.topic.num.partitions" holding_topic_num_partitions: u32 = "4", Count(1..=64u32);
 
@@ -395,7 +537,65 @@ node_settings! {
     /// For tests of upgrades: the node claims to work at these versions of the cluster.
     "pretend.versions" pretend_versions: Option<Versions> = "none", Or("none", VersionRange);
 
-    /// The least severe messages that are written to standard error.
+    /// How often the node samples its figures for the console's plots and evaluates its alerts.
+    "metrics.interval.ms" metrics_interval: Duration = "2s",
+        Time(Duration::from_millis(20)..=MINUTE);
+
+    /// The most topics that have series of their own in `/metrics`. The rest are summed.
+    "metrics.max.topics" metrics_max_topics: u32 = "500", Count(0..=10_000u32);
+
+    /// The same for groups. Those that are furthest behind come first.
+    "metrics.max.groups" metrics_max_groups: u32 = "500", Count(0..=10_000u32);
+
+    /// How long a figure must stay beyond its threshold before its alert fires. Partitions without a
+    /// leader wait for 15s at most.
+    "alerts.for.ms" alerts_for: Duration = "1min", Time(Duration::ZERO..=YEAR);
+
+    /// The share of its core above which a shard raises `CpuHigh`.
+    "alerts.cpu.percent" alerts_cpu_percent: Option<u32> = "70", ALERT_PERCENT;
+
+    /// Takes the place of `alerts.for.ms` for that alert.
+    "alerts.cpu.for.ms" alerts_cpu_for: Duration = "5min", Time(Duration::ZERO..=YEAR);
+
+    /// The share of `memory`, or of one of its parts, above which `MemoryHigh` is raised. Caches do
+    /// not count.
+    "alerts.memory.percent" alerts_memory_percent: Option<u32> = "80", ALERT_PERCENT;
+
+    /// How full the file system of a data directory may be before `DiskFilling` is raised.
+    "alerts.disk.percent" alerts_disk_percent: Option<u32> = "85", ALERT_PERCENT;
+
+    /// What producers can send to this node's leaders, as you have measured it. Without this or the
+    /// next, there is no `WriteRateHigh`.
+    "alerts.write.capacity.bytes.per.second" alerts_write_capacity_bytes: Option<usize> = "none",
+        Or("none", Size(1..=TIB));
+
+    /// The same, in messages.
+    "alerts.write.capacity.messages.per.second" alerts_write_capacity_messages: Option<u64> = "none",
+        Or("none", Count(1..=i64::MAX as u64));
+
+    /// The share of either capacity above which `WriteRateHigh` is raised.
+    "alerts.write.percent" alerts_write_percent: Option<u32> = "80", ALERT_PERCENT;
+
+    /// The age of a group's oldest unread message above which `ConsumerBehindInTime` is raised.
+    "alerts.lag.ms" alerts_lag: Option<Duration> = "5s", Or("off", Time(MILLISECOND..=YEAR));
+
+    /// The number of a group's unread messages above which `ConsumerBehindInMessages` is raised.
+    "alerts.lag.messages" alerts_lag_messages: Option<u64> = "100000",
+        Or("off", Count(0..=i64::MAX as u64));
+
+    /// The age of an unfinished Kafka transaction above which `TransactionStuck` is raised.
+    "alerts.transaction.ms" alerts_transaction: Option<Duration> = "1min",
+        Or("off", Time(MILLISECOND..=YEAR));
+
+/// How long before a certificate expires `CertificateExpiring` is raised.
+    "alerts.certificate.ms" alerts_certificate: Option<Duration> = "14d",
+        Or("off", Time(MILLISECOND..=UNLIMITED));
+
+    /// How the log is written: as `text`, or as one `json` object a line.
+    "log.format" log_format: LogFormat = "text",
+        Choice(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);
+
+/// The least severe messages that are written to standard error.
     "log.level" log_level: Level = "info",
         Choice(&[
             ("error", Level::ERROR),
@@ -498,6 +698,7 @@ impl Settings {
                 self.host
             )));
         }
+        self.check_access()?;
         let peers = self.peer_list(&None);
         if let Some((_, twice)) =
             peers.iter().enumerate().find(|(at, it)| peers[..*at].contains(it))
@@ -526,6 +727,6 @@ impl Settings {
                 )));
             }
         }
-        Ok(())
+        self.check_tls()
     }
 }

@@ -1,17 +1,24 @@
-//! Client connections: spreading them over shards, and closing those that idle or stall.
+//! A shard's client connections: taking them on, and closing those that idle or stall.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
-use std::sync::mpsc::TrySendError;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ringmq_io::ring::{Listener, Socket, ZeroCopy};
+use ringmq_io::ring::{Socket, ZeroCopy};
 use ringmq_io::sync::{Budget, Permit, Signal};
-use ringmq_io::{Buffer, Core, InboxSender, Io, Moment};
+use ringmq_io::{Buffer, Core, Io, Moment};
+use rustls::ServerConfig;
+
+use super::stream::Stream;
+use super::tls::{HandshakeError, Session, ShardTls};
+use super::usage::Usage;
+use super::{Accepted, Complaints};
+use crate::config::ClientListener;
 
 /// A transfer must finish, or move this much, within the stall limit.
 const PROGRESS_BYTES: usize = 64 << 10;
@@ -21,7 +28,6 @@ const STALL_UNDER_PRESSURE: Duration = Duration::from_secs(1);
 /// wait of stock consumers, the patrol asks the kernel whether the client is still there.
 const LONG_WAIT: Duration = Duration::from_secs(1);
 const PATROL_INTERVAL: Duration = Duration::from_millis(250);
-const ACCEPT_RETRY: Duration = Duration::from_millis(20);
 
 /// Which addresses a client is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,29 +43,12 @@ pub enum Door {
     RocketMq,
 }
 
-/// Hands each connection to the next shard in turn.
-pub async fn accept_forever(
-    io: Io,
-    listener: Listener,
-    door: Door,
-    shards: Rc<[InboxSender<(TcpStream, Door)>]>,
-) {
-    let mut failing = false;
-    for shard in shards.iter().cycle() {
-        match listener.accept().await {
-            Ok(mut stream) => {
-                failing = false;
-                while let Err(TrySendError::Full((returned, _))) = shard.try_send((stream, door)) {
-                    stream = returned;
-                    io.sleep(ACCEPT_RETRY).await;
-                }
-            }
-            Err(error) => {
-                if !std::mem::replace(&mut failing, true) {
-                    tracing::warn!("cannot accept a connection: {error}");
-                }
-                io.sleep(ACCEPT_RETRY).await;
-            }
+impl Door {
+    fn listener(self) -> ClientListener {
+        match self {
+            Self::Kafka(Audience::Internal) => ClientListener::Kafka,
+            Self::Kafka(Audience::External) => ClientListener::ExternalKafka,
+            Self::RocketMq => ClientListener::RocketMq,
         }
     }
 }
@@ -78,6 +67,8 @@ pub struct Connections {
     core: Core,
     limits: ConnectionLimits,
     seats: Budget,
+    tls: Rc<ShardTls>,
+    complaints: RefCell<Complaints>,
     open: RefCell<Vec<Weak<Connection>>>,
     opened: Signal,
     refusing: Cell<bool>,
@@ -85,11 +76,13 @@ pub struct Connections {
 }
 
 impl Connections {
-    pub fn new(core: &Core, limits: ConnectionLimits) -> Rc<Self> {
+    pub fn new(core: &Core, limits: ConnectionLimits, tls: Rc<ShardTls>) -> Rc<Self> {
         Rc::new(Self {
             core: core.clone(),
             limits,
             seats: Budget::new(limits.count),
+            tls,
+            complaints: RefCell::default(),
             open: RefCell::default(),
             opened: Signal::default(),
             refusing: Cell::new(false),
@@ -97,8 +90,9 @@ impl Connections {
         })
     }
 
-    /// Takes a connection on, unless there are too many.
-    pub fn admit(self: &Rc<Self>, stream: TcpStream) -> Option<Rc<Connection>> {
+    /// Takes a connection on, unless there are too many or its TLS handshake fails.
+    pub async fn admit(self: &Rc<Self>, accepted: Accepted) -> Option<Rc<Connection>> {
+        let Accepted { stream, door, ticket } = accepted;
         let seat = self.seats.try_acquire(1);
         if !self.refusing.replace(seat.is_none()) && seat.is_none() {
             let count = self.limits.count;
@@ -106,10 +100,18 @@ impl Connections {
                 "refusing connections: this shard has its {count} (see max.connections)"
             );
         }
-        let io = self.core.io().clone();
+        let (io, seat) = (self.core.io().clone(), seat?);
+        let socket = Socket::new(&self.core, stream, self.limits.zero_copy).ok()?;
+        let session = match self.tls.certificates.of(door.listener()) {
+            Some(config) => Some(Box::pin(self.shake_hands(&socket, config, door)).await?),
+            None => None,
+        };
         let connection = Rc::new(Connection {
-            _seat: seat?,
-            socket: Socket::new(&self.core, stream, self.limits.zero_copy).ok()?,
+            _seat: seat,
+            _ticket: ticket,
+            usage: Usage::default(),
+            certificate_name: session.as_ref().and_then(Session::certificate_name),
+            stream: Stream::new(socket, session),
             all: self.clone(),
             last_active: Cell::new(io.now()),
             receiving: Transfer::default(),
@@ -123,6 +125,27 @@ impl Connections {
         self.open.borrow_mut().push(Rc::downgrade(&connection));
         self.opened.notify();
         Some(connection)
+    }
+
+    async fn shake_hands(
+        &self,
+        socket: &Socket,
+        config: Arc<ServerConfig>,
+        door: Door,
+    ) -> Option<Session> {
+        let address = socket.peer().ok()?.ip();
+        match self.tls.accept_client(socket, config).await {
+            Ok(session) => return Some(session),
+            Err(HandshakeError::Silent) => {}
+            Err(error) => {
+                let key = door.listener().key();
+                let complaint = format!("refused a connection from {address} ({key}): {error}");
+                if self.complaints.borrow_mut().admit(&complaint, self.core.io().now()) {
+                    tracing::warn!("{complaint}");
+                }
+            }
+        }
+        None
     }
 
     /// Closes connections that idle or stall. One timer serves them all.
@@ -143,7 +166,7 @@ impl Connections {
                 } else if connection.unanswered.get() == 0
                     && now.since(connection.last_active.get()) > idle
                 {
-                    connection.socket.abort();
+                    connection.stream.socket.abort();
                 } else {
                     connection.look_for_peer(now);
                     return true;
@@ -194,8 +217,10 @@ impl Transfer {
 
 /// A client's socket, and what the patrol needs to know about it.
 pub struct Connection {
+    pub usage: Usage,
     io: Io,
-    socket: Socket,
+    stream: Stream,
+    certificate_name: Option<String>,
     all: Rc<Connections>,
     last_active: Cell<Moment>,
     receiving: Transfer,
@@ -205,17 +230,19 @@ pub struct Connection {
     peer_has_left: Cell<bool>,
     peer_left: Signal,
     _seat: Permit,
+    _ticket: Option<Arc<()>>,
 }
 
 impl Connection {
     /// Receives into `buffer[from..]`; bytes before `from` are the start of a request. Gives
     /// `None` at the end of the stream.
     pub async fn receive(&self, buffer: Buffer, from: usize) -> Option<(usize, Buffer)> {
+        let begin = || self.receiving.begin(|| self.io.now());
         if from > 0 {
-            self.receiving.begin(|| self.io.now());
+            begin();
         }
-        let (received, buffer) = self.socket.receive(buffer, from).await;
-        let received = received.ok().filter(|&received| received > 0)?;
+        let receiving = self.stream.receive(buffer, from, begin);
+        let (received, buffer) = receiving.await.ok().filter(|(received, _)| *received > 0)?;
         self.last_active.set(self.io.now());
         self.receiving.moved(received, self.held_memory.get(), self.last_active.get());
         Some((received, buffer))
@@ -235,7 +262,7 @@ impl Connection {
     pub async fn send(&self, parts: &mut VecDeque<Bytes>) -> io::Result<()> {
         self.sending.begin(|| self.io.now());
         while !parts.is_empty() {
-            let sent = self.socket.send(parts).await?;
+            let sent = self.stream.send(parts).await?;
             self.last_active.set(self.io.now());
             self.sending.moved(sent, 0, self.last_active.get());
         }
@@ -266,31 +293,45 @@ impl Connection {
 
     fn look_for_peer(&self, now: Moment) {
         let waits = self.unanswered.get() > 0 && now.since(self.last_active.get()) > LONG_WAIT;
-        if waits && self.socket.peer_has_left() {
+        if waits && self.is_closed_by_peer() {
             self.peer_has_left.set(true);
             self.peer_left.notify();
         }
     }
 
+    /// Asks the kernel. Some of what the client sent may be unread.
+    pub fn is_closed_by_peer(&self) -> bool {
+        self.stream.socket.peer_has_left()
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.stream.is_encrypted()
+    }
+
+    /// The name in the client's certificate, which has been verified.
+    pub fn certificate_name(&self) -> Option<&str> {
+        self.certificate_name.as_deref()
+    }
+
     /// `None` once the connection has broken.
     pub fn peer(&self) -> Option<SocketAddr> {
-        self.socket.peer().ok()
+        self.stream.socket.peer().ok()
     }
 
     /// Logs why the node is ending the connection.
     pub fn explain_closing(&self, reason: impl std::fmt::Display) {
-        if let Ok(peer) = self.socket.peer() {
+        if let Ok(peer) = self.stream.socket.peer() {
             tracing::info!("closing the connection from {peer}: {reason}");
         }
     }
 
     /// Ends the connection, once what has been sent has arrived.
     pub fn hang_up(&self) {
-        self.socket.shut_down();
+        self.stream.shut_down();
     }
 
     fn abort(&self, reason: &str) {
         self.explain_closing(reason);
-        self.socket.abort();
+        self.stream.socket.abort();
     }
 }

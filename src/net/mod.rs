@@ -1,8 +1,17 @@
 //! Getting work to the shard or node where it belongs, and client connections to a shard.
 
+mod accept;
+mod complaints;
 mod connections;
 pub mod peer;
 mod router;
+mod stream;
+mod tally;
+pub mod tls;
+pub mod usage;
 
-pub use connections::{Audience, Connection, ConnectionLimits, Connections, Door, accept_forever};
+pub use accept::{Accepted, Reception};
+pub use complaints::Complaints;
+pub use connections::{Audience, Connection, ConnectionLimits, Connections, Door};
 pub use router::{Call, Message, Router, ShardId};
+pub use tally::Tally;

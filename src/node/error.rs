@@ -8,6 +8,7 @@ use ringmq_io::ring::SetupError;
 use ringmq_log::StorageError;
 
 use crate::broker::ServiceError;
+use crate::net::tls::CertificateError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -64,6 +65,8 @@ pub enum StartError {
     DiskFull,
     #[error(transparent)]
     Shard(#[from] SetupError),
+    #[error(transparent)]
+    Certificate(#[from] CertificateError),
     #[error(transparent)]
     Service(#[from] ServiceError),
     #[error("cannot open the log: {0}")]

@@ -38,6 +38,13 @@ impl Listeners {
             _ => listen(key, port),
         };
         let peer = match settings.peers {
+            None if settings.exposes_peer_port() => {
+                tracing::warn!(
+                    "going without peer.port, so no other node can reach this one: beyond loopback \
+                     it needs peer.tls.ca, or peer.auth=off"
+                );
+                None
+            }
             None => optional("peer.port", settings.peer_port)?,
             Some(_) => listen("peer.port", settings.peer_port)?,
         };

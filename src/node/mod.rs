@@ -4,8 +4,10 @@ mod data_directory;
 mod disks;
 mod error;
 mod listeners;
+mod needs;
 mod plan;
 mod record;
+mod reload;
 mod shard;
 mod view;
 
@@ -22,6 +24,7 @@ pub use self::data_directory::stored_logs;
 use self::disks::{Disks, Opened};
 pub use self::error::StartError;
 use self::listeners::Listeners;
+pub use self::needs::{Needs, try_listening};
 use self::plan::Plan;
 pub use self::plan::store_config;
 use self::shard::{Acceptor, Order, Wiring};
@@ -48,11 +51,12 @@ enum Event {
 pub fn serve(settings: Settings) -> Result<(), StartError> {
     abort_on_panic();
     let signals = Signals::new([SIGTERM, SIGINT]).map_err(StartError::Process)?;
+    let certificates = reload::watch_certificates(&settings)?;
     let mut disks = Disks::lock(&settings)?;
     if let Some(path) = &settings.index_dir {
         disks.use_index_directory(path)?;
     }
-    let plan = Arc::new(Plan::new(settings, &disks)?);
+    let plan = Arc::new(Plan::new(settings, certificates, &disks)?);
     let mut listeners = Listeners::bind(&plan.settings)?;
     let (endpoints, addresses) = (listeners.endpoints(&plan.settings), listeners.describe());
 
@@ -61,10 +65,9 @@ pub fn serve(settings: Settings) -> Result<(), StartError> {
     let (inboxes, jobs) =
         doorbells.iter().map(|doorbell| inbox(doorbell.clone(), admin::MAX_JOBS)).unzip();
     let view = Arc::new(View::new(&plan.cores, inboxes));
-    let http = listeners
-        .http
-        .take()
-        .map(|listener| admin::start(listener, view.clone(), plan.settings.clone()));
+    let http = listeners.http.take().map(|listener| {
+        admin::start(listener, view.clone(), plan.settings.clone(), plan.certificates.clone())
+    });
     let _http = http.transpose().map_err(StartError::Process)?;
     let shards = Shards::spawn(&plan, &view, &doorbells, jobs, listeners, endpoints)?;
     // The shards' threads end with the process, and until then the directories stay locked.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use ringmq_io::ring::Listener;
 use ringmq_io::sync::Budget;
 use ringmq_io::{Core, Inbox, InboxSender, Io};
-use ringmq_record::LogId;
+use ringmq_record::{LogId, Timestamp};
 use ringmq_replica::{AppendError, Store};
 
 use super::disks::Opened;
@@ -21,7 +21,8 @@ use crate::cluster::{ChangeError, Endpoints, EntryError, Seats, is_seat};
 use crate::kafka::Kafka;
 use crate::net::peer::Peers;
 use crate::net::peer::tcp::Tcp;
-use crate::net::{Connections, Door, Message, Router, ShardId, accept_forever};
+use crate::net::tls::ShardTls;
+use crate::net::{Accepted, Connections, Door, Message, Reception, Router, ShardId};
 use crate::rocketmq::{Registration, RocketMq};
 
 /// Enough for the produces in flight to be answered, so that their clients need not repeat them.
@@ -44,7 +45,7 @@ pub(super) enum Order {
 pub(super) struct Acceptor {
     pub endpoints: Endpoints,
     pub clients: Vec<(TcpListener, Door)>,
-    pub connections: Vec<InboxSender<(TcpStream, Door)>>,
+    pub connections: Vec<InboxSender<Accepted>>,
     pub peer: Option<TcpListener>,
     pub links: Vec<InboxSender<TcpStream>>,
 }
@@ -56,7 +57,7 @@ pub(super) struct Wiring {
     pub mailbox: ringmq_io::Wiring<Message<Broker>>,
     pub orders: Inbox<Order>,
     pub events: mpsc::SyncSender<Event>,
-    pub connections: Inbox<(TcpStream, Door)>,
+    pub connections: Inbox<Accepted>,
     pub links: Inbox<TcpStream>,
     pub jobs: Inbox<Job>,
     pub acceptor: Option<Acceptor>,
@@ -78,8 +79,18 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     let report = |outcome| drop(events.try_send(Event::Report(outcome)));
     let io = core.io();
     let router = Router::new(&core, id, plan.cores.len(), mailbox);
-    let tcp =
-        Tcp { core: core.clone(), host: plan.settings.host, zero_copy: plan.connections.zero_copy };
+    let tls = ShardTls::new(
+        io.clone(),
+        plan.certificates.clone(),
+        plan.budget.tls,
+        plan.settings.tls_handshake_timeout,
+    );
+    let tcp = Tcp {
+        core: core.clone(),
+        host: plan.settings.host,
+        zero_copy: plan.connections.zero_copy,
+        tls: tls.clone(),
+    };
     let peers = Peers::new(io.clone(), tcp.clone());
     let seats = Seats::new(plan.settings.clone());
     let (stores, opened) = open_found(io, &plan, id, &seats).await;
@@ -102,7 +113,7 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     };
     io.spawn(router.serve_forever(broker.clone()));
 
-    let connections = Connections::new(&core, plan.connections);
+    let connections = Connections::new(&core, plan.connections, tls);
     let patrolled = broker.clone();
     io.spawn(connections.clone().patrol_forever(move || patrolled.memory().is_wanted()));
     let (rocketmq, mut registration) = (RocketMq::new(broker.clone()), None);
@@ -113,7 +124,7 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
         broker.clone(),
         rocketmq.clone(),
     ));
-    io.spawn(serve_links(tcp.clone(), links, broker.clone()));
+    io.spawn(serve_links(tcp.clone(), peers.clone(), links, broker.clone()));
     io.spawn(serve_jobs(core.clone(), jobs, broker.clone()));
     report(Ok(()));
 
@@ -130,6 +141,11 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
                             ))) => StartError::DiskFull,
                             error => error.into(),
                         });
+                    if outcome.is_ok() {
+                        let certificates = plan.certificates.clone();
+                        let expiry = move || certificates.expiry().map(|it| Timestamp(1000 * it));
+                        broker.start_monitor(plan.connections.count, expiry);
+                    }
                     registration = outcome
                         .is_ok()
                         .then(|| Registration::start(rocketmq.clone(), core.clone()));
@@ -211,10 +227,12 @@ async fn serve(
         ));
     }
     broker.enter(endpoints).await?;
-    let connections = Rc::<[_]>::from(connections);
+    broker.set_up_admin().await?;
+    let limit = broker.settings().max_connections_per_ip;
+    let reception = Reception::new(core.io().clone(), connections, limit);
     for (listener, door) in clients {
         let listener = Listener::new(core, listener);
-        core.io().spawn(accept_forever(core.io().clone(), listener, door, connections.clone()));
+        core.io().spawn(reception.clone().accept_forever(listener, door));
     }
     broker.until_ready().await;
     Ok(())
@@ -226,14 +244,17 @@ async fn serve_jobs(core: Core, jobs: Inbox<Job>, broker: Broker) {
     }
 }
 
-async fn serve_links(tcp: Tcp, links: Inbox<TcpStream>, broker: Broker) {
+async fn serve_links(tcp: Tcp, peers: Rc<Peers>, links: Inbox<TcpStream>, broker: Broker) {
     let seats = Budget::new(MAX_LINKS);
     loop {
         let stream = links.receive(&tcp.core).await;
-        if let Some((seat, link)) = seats.try_acquire(1).zip(tcp.adopt(stream).ok()) {
-            let serving = broker.clone().serve_link(link);
-            tcp.core.io().spawn(async move {
-                serving.await;
+        if let Some(seat) = seats.try_acquire(1) {
+            let (io, tcp, peers, broker) =
+                (tcp.core.io(), tcp.clone(), peers.clone(), broker.clone());
+            io.spawn(async move {
+                if let Some(link) = tcp.adopt(stream, &peers).await {
+                    broker.serve_link(link).await;
+                }
                 drop(seat);
             });
         }
@@ -242,21 +263,25 @@ async fn serve_links(tcp: Tcp, links: Inbox<TcpStream>, broker: Broker) {
 
 async fn serve_connections(
     core: Core,
-    accepted: Inbox<(TcpStream, Door)>,
+    accepted: Inbox<Accepted>,
     connections: Rc<Connections>,
     broker: Broker,
     rocketmq: Rc<RocketMq>,
 ) {
     let kafka = Kafka::for_each_audience(&broker);
     loop {
-        let (stream, door) = accepted.receive(&core).await;
-        if let Some(connection) = connections.admit(stream) {
+        let accepted = accepted.receive(&core).await;
+        let (io, door, connections) = (core.io().clone(), accepted.door, connections.clone());
+        let (kafka, rocketmq) = (kafka.clone(), rocketmq.clone());
+        core.io().spawn(async move {
+            let Some(connection) = connections.admit(accepted).await else { return };
+            // Tasks of their own, each no larger than its protocol needs.
             match door {
                 Door::Kafka(audience) => {
-                    core.io().spawn(kafka[audience as usize].clone().serve(connection))
+                    io.spawn(kafka[audience as usize].clone().serve(connection))
                 }
-                Door::RocketMq => core.io().spawn(rocketmq.clone().serve(connection)),
+                Door::RocketMq => io.spawn(rocketmq.serve(connection)),
             }
-        }
+        });
     }
 }

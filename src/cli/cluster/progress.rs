@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crate::admin::model::{ClusterStatus, Duty, NodeStatus};
-use crate::cli::client::Client;
+
 use crate::cli::session::{Outcome, Session};
 use crate::cli::terminal::{self, counted};
 
@@ -52,7 +52,7 @@ pub(super) fn follow(
         // Its last seconds are spent without a seat, in which it learns nothing new.
         let is_deaf = status.node == id && duty == Duty::Leaving && node.replicas == 0;
         if is_deaf && let Some(spare) = spares.pop_front() {
-            session.client = Client::new(spare)?;
+            session.client.turn_to(spare);
         }
         let asked = Instant::now();
         status = loop {
@@ -60,7 +60,7 @@ pub(super) fn follow(
                 Ok(status) => break status,
                 Err(error) => {
                     let lost = format!("{error}\nThe order stands; see `ringmq cluster status`.");
-                    session.client = Client::new(spares.pop_front().ok_or(lost)?)?;
+                    session.client.turn_to(spares.pop_front().ok_or(lost)?);
                 }
             }
         };

@@ -7,7 +7,7 @@ mod resolver;
 pub mod tcp;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+
 use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -20,6 +20,8 @@ use ringmq_record::SiteId;
 pub use self::carrier::Carrier;
 pub use self::greeting::{Credentials, Era, Greeting, Purpose, Refusal};
 pub use self::outside::look_up;
+use super::Complaints;
+use super::tls::HandshakeError;
 use crate::config::Endpoint;
 
 /// Above the largest batch that a node can be set to take, and any state that it can hold.
@@ -29,9 +31,6 @@ const GREETING_PATIENCE: Duration = Duration::from_secs(2);
 /// A link for calls is used again for this long, and its other end keeps it for twice that.
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
 const MAX_IDLE_LINKS: usize = 16;
-/// A refused node tries again and again, so each complaint is logged only this often.
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
-const MAX_COMPLAINTS: usize = 64;
 
 pub type Transfer<'a, T> = Pin<Box<dyn Future<Output = io::Result<T>> + 'a>>;
 
@@ -84,7 +83,7 @@ pub struct Peers {
     recovered: RefCell<Option<Endpoint>>,
     /// A node whose cluster has a member at this empty node's endpoint.
     claimant: RefCell<Option<Endpoint>>,
-    complaints: RefCell<BTreeMap<String, Moment>>,
+    complaints: RefCell<Complaints>,
 }
 
 fn timed_out() -> LinkError {
@@ -124,11 +123,8 @@ impl Peers {
     }
 
     pub fn complain(&self, complaint: String) {
-        let (now, complaints) = (self.io.now(), &mut *self.complaints.borrow_mut());
-        complaints.retain(|_, logged| now.since(*logged) < COMPLAINT_INTERVAL);
-        if complaints.len() < MAX_COMPLAINTS && !complaints.contains_key(&complaint) {
+        if self.complaints.borrow_mut().admit(&complaint, self.io.now()) {
             tracing::error!("{complaint}");
-            complaints.insert(complaint, now);
         }
     }
 
@@ -161,10 +157,15 @@ impl Peers {
             }
         };
         let outcome = self.io.before(self.io.now() + GREETING_PATIENCE, connecting).await;
-        if let Some(Err(LinkError::Refused(refusal, _))) = &outcome
-            && refusal.is_lasting()
-        {
-            self.complain(format!("cannot work with the node at {to}: {refusal}"));
+        let lasting = match &outcome {
+            Some(Err(LinkError::Refused(refusal, _))) if refusal.is_lasting() => {
+                Some(refusal.to_string())
+            }
+            Some(Err(LinkError::Unreachable(error))) => HandshakeError::refusal_in(error),
+            _ => None,
+        };
+        if let Some(reason) = lasting {
+            self.complain(format!("cannot work with the node at {to}: {reason}"));
         }
         outcome.unwrap_or_else(|| Err(timed_out()))
     }

@@ -1,7 +1,8 @@
 //! Links over TCP.
 //!
 //! A connection opens with eight magic bytes and the site that it is for, or zero, so that it can be
-//! handed to that site's shard. Then each frame has a 32-bit length and a CRC-32C before it.
+//! handed to that site's shard. With TLS the magic is another, and the handshake follows. Then each
+//! frame has a 32-bit length and a CRC-32C before it.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -20,8 +21,11 @@ use ringmq_record::{SiteId, crc32c, crc32c_of_parts};
 use super::resolver::resolve;
 use super::{Dialer, GREETING_PATIENCE, Link, Peers, Refusal, Transfer};
 use crate::config::Endpoint;
+use crate::net::stream::Stream;
+use crate::net::tls::{HandshakeError, Session, ShardTls};
 
 const MAGIC: [u8; 8] = *b"RingMQ\r\n";
+const TLS_MAGIC: [u8; 8] = *b"RingMQs\n";
 const PREFACE_BYTES: usize = 16;
 const HEADER_BYTES: usize = 8;
 const BUFFER_BYTES: usize = 16 << 10;
@@ -36,16 +40,36 @@ pub struct Tcp {
     /// Where outgoing connections start.
     pub host: IpAddr,
     pub zero_copy: ZeroCopy,
+    pub tls: Rc<ShardTls>,
 }
 
 impl Tcp {
-    /// For a connection whose preface has been read.
-    pub fn adopt(&self, stream: TcpStream) -> io::Result<Box<dyn Link>> {
-        Ok(self.link(Socket::new(&self.core, stream, self.zero_copy)?))
+    /// For a connection whose preface has been read. `None` unless it is a node's.
+    pub async fn adopt(&self, stream: TcpStream, peers: &Peers) -> Option<Box<dyn Link>> {
+        let origin = stream.peer_addr().ok()?.ip();
+        let socket = Socket::new(&self.core, stream, self.zero_copy).ok()?;
+        let Some(configs) = self.tls.certificates.of_peers() else {
+            return Some(self.link(socket, None));
+        };
+        let io = self.core.io();
+        let accepting = Box::pin(self.tls.accept_peer(&socket, configs));
+        match io.before(io.now() + GREETING_PATIENCE, accepting).await? {
+            Ok(session) => return Some(self.link(socket, Some(session))),
+            Err(error @ (HandshakeError::Refused(_) | HandshakeError::Plaintext)) => {
+                peers.complain(format!("refused a peer connection from {origin}: {error}"));
+            }
+            Err(_) => {}
+        }
+        None
     }
 
-    fn link(&self, socket: Socket) -> Box<dyn Link> {
-        Box::new(TcpLink { io: self.core.io().clone(), socket, unread: Cell::new(None) })
+    fn link(&self, socket: Socket, session: Option<Session>) -> Box<dyn Link> {
+        let (io, stream) = (self.core.io().clone(), Stream::new(socket, session));
+        Box::new(TcpLink { io, stream, unread: Cell::new(None) })
+    }
+
+    fn magic(&self) -> [u8; 8] {
+        if self.tls.certificates.of_peers().is_some() { TLS_MAGIC } else { MAGIC }
     }
 
     async fn connect(self, to: Endpoint, site: Option<SiteId>) -> io::Result<Box<dyn Link>> {
@@ -57,9 +81,13 @@ impl Tcp {
             }
         }
         let socket = outcome?;
-        let preface = [MAGIC, site.unwrap_or_default().0.to_le_bytes()].concat();
-        send_all(&socket, [preface.into()].into()).await?;
-        Ok(self.link(socket))
+        let preface = [self.magic(), site.unwrap_or_default().0.to_le_bytes()].concat();
+        socket.send_all(preface.into()).await?;
+        let session = match self.tls.certificates.of_peers() {
+            Some(configs) => Some(Box::pin(self.tls.connect_to_peer(&socket, configs)).await?),
+            None => None,
+        };
+        Ok(self.link(socket, session))
     }
 
     /// Reads each connection's preface, and gives it to `hand_over`.
@@ -86,10 +114,8 @@ impl Tcp {
                     Some(Ok(site)) => hand_over(stream, site),
                     Some(Err(error)) if error.kind() == ErrorKind::InvalidData => {
                         let origin = stream.peer_addr().map(|address| address.ip().to_string());
-                        let (origin, refusal) = (origin.unwrap_or_default(), Refusal::Garbage);
-                        peers.complain(format!(
-                            "refused a peer connection from {origin}: {refusal}"
-                        ));
+                        let origin = origin.unwrap_or_default();
+                        peers.complain(format!("refused a peer connection from {origin}: {error}"));
                     }
                     _ => {}
                 }
@@ -99,13 +125,22 @@ impl Tcp {
     }
 
     async fn read_preface(&self, stream: &TcpStream) -> io::Result<Option<SiteId>> {
-        let socket = Socket::new(&self.core, stream.try_clone()?, ZeroCopy::Never)?;
+        let stream =
+            Stream::new(Socket::new(&self.core, stream.try_clone()?, ZeroCopy::Never)?, None);
         let (mut preface, mut filled) = (Buffer::on_heap(PREFACE_BYTES), 0);
+        let refuse = |reason: &str| Err(io::Error::new(ErrorKind::InvalidData, reason));
         while filled < PREFACE_BYTES {
-            (preface, filled) = receive_more(&socket, preface, filled).await?;
-            if !MAGIC.starts_with(&preface[..filled.min(MAGIC.len())]) {
-                return Err(ErrorKind::InvalidData.into());
+            (preface, filled) = receive_more(&stream, preface, filled).await?;
+            let start = &preface[..filled.min(MAGIC.len())];
+            if !MAGIC.starts_with(start) && !TLS_MAGIC.starts_with(start) {
+                return refuse(&Refusal::Garbage.to_string());
             }
+        }
+        if !preface.starts_with(&self.magic()) {
+            return refuse(match preface.starts_with(&TLS_MAGIC) {
+                true => "it uses TLS between nodes, and this node has no peer.tls.ca",
+                false => "it speaks plaintext, and this node has peer.tls.ca",
+            });
         }
         let site = preface.last_chunk().map(|site| SiteId(u64::from_le_bytes(*site)));
         Ok(site.filter(|site| *site != SiteId::default()))
@@ -118,28 +153,21 @@ impl Dialer for Tcp {
     }
 }
 
-async fn send_all(socket: &Socket, mut parts: VecDeque<Bytes>) -> io::Result<()> {
-    while !parts.is_empty() {
-        socket.send(&mut parts).await?;
-    }
-    Ok(())
-}
-
 /// Gives the buffer back, with how much of it is filled now.
 async fn receive_more(
-    socket: &Socket,
+    stream: &Stream,
     buffer: Buffer,
     filled: usize,
 ) -> io::Result<(Buffer, usize)> {
-    match socket.receive(buffer, filled).await {
-        (Ok(0), _) => Err(ErrorKind::UnexpectedEof.into()),
-        (received, buffer) => Ok((buffer, filled + received?)),
+    match stream.receive(buffer, filled, || {}).await? {
+        (0, _) => Err(ErrorKind::UnexpectedEof.into()),
+        (received, buffer) => Ok((buffer, filled + received)),
     }
 }
 
 struct TcpLink {
     io: Io,
-    socket: Socket,
+    stream: Stream,
     /// What came after the last frame.
     unread: Cell<Option<(Buffer, Range<usize>)>>,
 }
@@ -150,7 +178,7 @@ impl TcpLink {
         let (mut buffer, Range { mut start, mut end }) = self.unread.take().unwrap_or_else(empty);
         while end - start < HEADER_BYTES {
             buffer.copy_within(start..end, 0);
-            (buffer, end) = receive_more(&self.socket, buffer, end - start).await?;
+            (buffer, end) = receive_more(&self.stream, buffer, end - start).await?;
             start = 0;
         }
         let word = |at| u32::from_le_bytes(std::array::from_fn(|byte| buffer[start + at + byte]));
@@ -164,7 +192,7 @@ impl TcpLink {
         frame[..filled].copy_from_slice(&buffer[start..start + filled]);
         self.unread.set(Some((buffer, start + filled..end)));
         while filled < length {
-            (frame, filled) = receive_more(&self.socket, frame, filled).await?;
+            (frame, filled) = receive_more(&self.stream, frame, filled).await?;
         }
         (crc32c(&frame) == checksum).then(|| frame.freeze()).ok_or(ErrorKind::InvalidData.into())
     }
@@ -175,7 +203,13 @@ impl Link for TcpLink {
         let slices: Vec<&[u8]> = parts.iter().map(|part| &part[..]).collect();
         let length: usize = parts.iter().map(Bytes::len).sum();
         let header = [length as u32, crc32c_of_parts(&slices)].map(u32::to_le_bytes).concat();
-        Box::pin(send_all(&self.socket, std::iter::once(header.into()).chain(parts).collect()))
+        let mut parts: VecDeque<_> = std::iter::once(header.into()).chain(parts).collect();
+        Box::pin(async move {
+            while !parts.is_empty() {
+                self.stream.send(&mut parts).await?;
+            }
+            Ok(())
+        })
     }
 
     fn receive(&self, max_bytes: usize) -> Transfer<'_, Bytes> {
@@ -183,10 +217,10 @@ impl Link for TcpLink {
     }
 
     fn is_closed(&self) -> bool {
-        self.socket.peer_has_left()
+        self.stream.socket.peer_has_left()
     }
 
     fn origin(&self) -> String {
-        self.socket.peer().map(|address| address.ip().to_string()).unwrap_or_default()
+        self.stream.socket.peer().map(|address| address.ip().to_string()).unwrap_or_default()
     }
 }

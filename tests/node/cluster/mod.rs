@@ -11,4 +11,5 @@ mod growth;
 mod kafka_tools;
 mod refusals;
 mod repair;
+mod tls;
 mod upgrades;

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::process::Command;
 
 use crate::support::node::Options;
-use crate::support::{Batch, Cluster, Node, PATIENCE, Stop, assert_says, seeded, wait_for};
+use crate::support::{Batch, Cluster, Node, PATIENCE, Stop, assert_says, seeded};
 
 /// A node that has not run yet, and its peer address.
 fn stranger(options: Options) -> (Node, String) {
@@ -13,11 +13,6 @@ fn stranger(options: Options) -> (Node, String) {
     let mut node = options.flag("--host", host).stopped();
     let peer = node.reserve("peer.port", host).to_string();
     (node, peer)
-}
-
-#[track_caller]
-fn wait_for_log(node: &Node, part: &str) {
-    wait_for(&format!("{part:?} in a log"), || node.log().contains(part).then_some(()));
 }
 
 #[track_caller]
@@ -51,7 +46,7 @@ fn send_garbage(cluster: &Cluster) {
         }
     }
     for id in cluster.ids() {
-        wait_for_log(&cluster[id], "is not RingMQ's peer protocol");
+        cluster[id].wait_for_log("is not RingMQ's peer protocol");
     }
 }
 
@@ -91,7 +86,7 @@ fn strangers_are_refused_by_name_and_change_nothing() {
     foreigner.reconfigure(|_| joining.clone().flag("--host", Cluster::host(9)).set("peer.port", 0));
     foreigner.restart(Stop::Terminate);
     for node in [&foreigner, &cluster[1]] {
-        wait_for_log(node, "belong to different clusters");
+        node.wait_for_log("belong to different clusters");
     }
     assert_eq!(foreigner.client().values(&foreign, 0), ["foreign"]);
 
@@ -115,7 +110,7 @@ fn founders_with_different_lists_found_nothing_until_one_is_corrected() {
         cluster[id].launch();
     }
     for id in [1, 2] {
-        wait_for_log(&cluster[id], "--peers lists differ");
+        cluster[id].wait_for_log("--peers lists differ");
         assert_says(&cluster[id].log(), &[cluster.peers(), &reversed]);
     }
     cluster.stop(2, Stop::Terminate);

@@ -378,6 +378,11 @@ impl Node {
         String::from_utf8_lossy(&fs::read(self.log_path()).unwrap_or_default()).into()
     }
 
+    #[track_caller]
+    pub fn wait_for_log(&self, part: &str) {
+        wait_for(&format!("{part:?} in a log"), || self.log().contains(part).then_some(()));
+    }
+
     fn log_path(&self) -> PathBuf {
         self.dir.path().join("stderr")
     }

@@ -15,7 +15,7 @@ use io_uring::opcode;
 use io_uring::types::Fd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::addr::SocketAddrArg;
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 
 use super::Core;
 use super::reactor::Reactor;
@@ -157,6 +157,14 @@ impl Socket {
         Ok(sent)
     }
 
+    pub async fn send_all(&self, bytes: Bytes) -> io::Result<()> {
+        let mut parts = VecDeque::from_iter((!bytes.is_empty()).then_some(bytes));
+        while !parts.is_empty() {
+            self.send(&mut parts).await?;
+        }
+        Ok(())
+    }
+
     fn zero_copy_index(&self, part: &Bytes) -> Option<u16> {
         let wanted = part.len() >= ZERO_COPY_MIN_BYTES
             && self.shared.zero_copy.get() != ZeroCopy::Never
@@ -227,6 +235,15 @@ impl Socket {
             }
             sent => sent,
         }
+    }
+
+    /// Sends what the kernel takes at once, for last words that nobody waits for.
+    pub fn offer(&self, bytes: &[u8]) {
+        let _ = rustix::net::send(
+            &self.shared.stream,
+            bytes,
+            SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
+        );
     }
 
     pub fn shut_down(&self) {
