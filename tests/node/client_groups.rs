@@ -14,6 +14,8 @@ const CLIENTS: [&str; 5] = ["java", "confluent-kafka", "kafka-python", "franz-go
 const GROUP: &str = "readers";
 const PARTITIONS: i32 = 6;
 const COOPERATIVE: &str = "cooperative-sticky";
+/// With this assignor the drivers use `group.protocol=consumer`.
+const UNIFORM: &str = "uniform";
 /// Tests wait this long for a killed member to expire. A live one must never be silent for as long.
 const SHORT_SESSION: Duration = Duration::from_secs(5);
 
@@ -62,6 +64,8 @@ impl Group {
         let node = Node::options()
             .set("group.min.session.timeout.ms", SHORT_SESSION.as_millis())
             .set("group.initial.rebalance.delay.ms", 0)
+            .set("group.consumer.session.timeout.ms", SHORT_SESSION.as_millis())
+            .set("group.consumer.heartbeat.interval.ms", 200)
             .start_on_fixed_port();
         let topic = node.client().new_topic(PARTITIONS);
         let ends = vec![0; PARTITIONS as usize];
@@ -147,6 +151,13 @@ impl Group {
 
     #[track_caller]
     fn assert_described(&self) {
+        if self.assignor == UNIFORM {
+            let group = self.node.client().describe_consumers(1, &GroupId(text(GROUP)));
+            return assert_eq!(
+                (&*group.assignor_name, group.members.len()),
+                (UNIFORM, self.members.len())
+            );
+        }
         let request = DescribeGroupsRequest::default().with_groups(vec![GroupId(text(GROUP))]);
         let group = only(self.node.client().call(5, &request).groups);
         assert_code!(group.error_code, None);
@@ -172,7 +183,8 @@ fn shares_and_survives(clients: &[&'static str], assignor: &'static str) {
     group.add(latecomer, SHORT_SESSION, None);
     group.settle();
     let moved = group.members[founders.len()].owned.clone();
-    let revoked = if assignor == COOPERATIVE { moved } else { (0..PARTITIONS).collect() };
+    let is_incremental = [COOPERATIVE, UNIFORM].contains(&assignor);
+    let revoked = if is_incremental { moved } else { (0..PARTITIONS).collect() };
     assert_eq!(group.take_revoked(), revoked);
     group.write();
     assert_eq!(group.drain(), 0, "a stable group read records twice");
@@ -184,7 +196,7 @@ fn shares_and_survives(clients: &[&'static str], assignor: &'static str) {
     group.settle();
     group.drain();
     group.assert_described();
-    if assignor == COOPERATIVE {
+    if is_incremental {
         assert_eq!(group.take_revoked(), Partitions::new());
     }
 
@@ -213,6 +225,11 @@ fn java_cooperative() {
 #[test]
 fn confluent_kafka_cooperative() {
     shares_and_survives(&["confluent-kafka"; 3], COOPERATIVE);
+}
+
+#[test]
+fn java_and_confluent_kafka_under_the_consumer_protocol() {
+    shares_and_survives(&["confluent-kafka", "java", "confluent-kafka"], UNIFORM);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use ringmq_replica::{Acks, AppendError, Leader};
 
 use super::GroupError;
 use super::format::Change;
-use super::table::{Table, World};
+use super::table::{Purpose, Table, World};
 use crate::broker::{Broker, Durability, PartitionError, Target, locate};
 use crate::cluster::{Metadata, OFFSETS_TOPIC, Place};
 
@@ -30,7 +30,7 @@ const GROUPS_PER_TURN: usize = 64;
 type Load = (Term, Result<(), GroupError>);
 
 pub struct Coordinator {
-    table: RefCell<Table>,
+    pub(super) table: RefCell<Table>,
     /// The partitions that this shard leads.
     loads: RefCell<HashMap<i32, Load>>,
     loaded: Signal,
@@ -214,7 +214,7 @@ impl Broker {
             self.0.groups.loads.borrow_mut().insert(partition, (term, outcome));
         }
         self.with_groups(|table, world| {
-            table.end_replay(partition, is_current && outcome.is_ok(), world.now)
+            table.end_replay(partition, is_current && outcome.is_ok(), world)
         });
         self.0.groups.loaded.notify();
         if outcome.is_err() && !self.metadata().is_alone() {
@@ -302,13 +302,14 @@ impl Broker {
         let (mut table, now) = (self.0.groups.table.borrow_mut(), self.now());
         let (mut batch, mut count, mut bytes) = (BatchBuilder::new(Codec::None), 0, 0);
         let writes = table.queues.get(&partition)?.iter();
-        let changes = writes.flat_map(|write| write.changes.iter().map(move |it| (write, it)));
-        for (write, change) in changes {
+        let changes = writes.flat_map(|write| (1..).zip(&write.changes).map(move |it| (write, it)));
+        for (write, (number, change)) in changes {
             let (key, value) = (change.key(&write.group), change.value());
             batch.push(now, Some(&key), value.as_deref(), &[]);
             count += 1;
             bytes += key.len() + value.map_or(0, |value| value.len());
-            if bytes >= BATCH_BYTES {
+            let is_atomic = matches!(write.purpose, Purpose::Membership);
+            if bytes >= BATCH_BYTES && (!is_atomic || number == write.changes.len()) {
                 break;
             }
         }

@@ -61,7 +61,10 @@ impl Table {
         world: World,
     ) -> Outcome<Arc<str>> {
         let id = self.find_or_add(group, partition)?;
-        self.entry(&id).machine.attend(world.wall, 4 * expiry::spacing(world.settings))?;
+        let machine = self.entry(&id).machine.become_classic(world.now);
+        machine
+            .or(Err(GroupError::NotEmpty))?
+            .attend(world.wall, 4 * expiry::spacing(world.settings))?;
         Ok(id)
     }
 
@@ -247,11 +250,11 @@ impl Broker {
             instance_id: None,
             client_id: connections[0].client.id.clone(),
             host: connections[0].client.host.clone(),
-            metadata: Default::default(),
-            assignment: Default::default(),
+            ..MemberDescription::default()
         };
         let members: Vec<_> = census.clients().map(describe).collect();
         Ok(GroupDescription {
+            kind: stored.kind,
             state: state_of(members.len()),
             generation: stored.generation,
             protocol_type: subscription::CONSUMER.into(),

@@ -9,7 +9,7 @@ use ringmq_record::Timestamp;
 use super::GroupState;
 use super::format::Change;
 use super::machine::Shown;
-use super::table::{Purpose, Table, World};
+use super::table::{Entry, Purpose, Table, World};
 use crate::broker::commits::{Commit, Source, after};
 use crate::config::Settings;
 
@@ -54,15 +54,17 @@ impl Table {
     /// that a stable group no longer subscribes to, or of a group that never had members, age from
     /// their commits.
     pub fn review(&mut self, id: &Arc<str>, world: World) {
-        let (machine, retention) =
-            (&self.groups[id].machine, world.settings.offsets_retention_minutes);
+        let (Entry { machine, pending, .. }, retention) =
+            (&self.groups[id], world.settings.offsets_retention_minutes);
         let is_settled = matches!(machine.state(), GroupState::Empty | GroupState::Stable);
         let subscribed = machine.subscriptions().filter(|_| is_settled);
         let (mut changes, mut expiries) = (Vec::new(), Vec::new());
         for (source, commit) in self.commits.of(id) {
             let expiry = match (world.metadata.topic_by_id(source.topic()), &subscribed) {
                 (None, _) => world.wall,
-                (Some(topic), Some(subscribed)) if !subscribed.contains(topic.name()) => {
+                (Some(topic), Some(subscribed))
+                    if !subscribed.contains(topic) && !pending.affect(source) =>
+                {
                     commit.expiry(machine.emptied(), retention)
                 }
                 _ => continue,
@@ -77,7 +79,8 @@ impl Table {
             tracing::info!("group {id} drops {count} offsets, expired or of deleted topics");
         }
         let mut erased = None;
-        let (emptied, generation) = (machine.emptied(), machine.generation());
+        let emptied = machine.emptied().filter(|_| pending.is_empty());
+        let generation = machine.generation();
         self.entry(id).leases.retain(|source, lease| {
             match lease.until <= world.now {
                 true => changes.push(Change::Lock(*source, None)),

@@ -8,21 +8,31 @@
 //! | a group's members | `0x80`, the group id |
 //! | an offset | `0x81`, the topic id (16), the partition (4, big-endian), the group id |
 //! | a lock | `0x82`, then as for an offset |
+//! | an offset in a transaction | `0x83`, the producer id (8, big-endian), then as for an offset |
+//! | a member of a consumer group | `0x84`, its id's length (2, big-endian), its id, the group id |
+//! | a group's settings | `0x85`, the group id |
+//!
+//! A consumer group keeps its epoch where a classic group keeps its members, so one replaces the other.
 //!
 //! Kafka's keys start with a small 16-bit version, so its tools skip these as of an unknown one.
 
 use std::sync::Arc;
 
 use ringmq_log::format::archive::Stored;
-use ringmq_record::{Offset, Term, Timestamp};
+use ringmq_record::{Offset, ProducerId, Term, Timestamp, TransactionNumber};
 use rkyv::{Archive, Deserialize, Serialize};
 
+use super::Overrides;
+use super::pending::Pending;
 use crate::broker::commits::{Commit, Source};
-use crate::cluster::TopicId;
+use crate::cluster::{Edition, TopicId};
 
 const MEMBERSHIP_KEY: u8 = 0x80;
 const OFFSET_KEY: u8 = 0x81;
 const LOCK_KEY: u8 = 0x82;
+const PENDING_KEY: u8 = 0x83;
+const CONSUMER_KEY: u8 = 0x84;
+const OVERRIDES_KEY: u8 = 0x85;
 
 /// Which of the topic's partitions holds a group. It is as much a part of the format as the keys.
 pub fn partition_of(group: &str, partitions: usize) -> i32 {
@@ -53,9 +63,53 @@ pub struct MemberRecord {
     pub assignment: Vec<u8>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct EpochRecord {
+    pub epoch: i32,
+    /// Of the metadata that the epoch began with.
+    pub edition: Edition,
+    pub emptied: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct ConsumerRecord {
+    pub instance_id: Option<String>,
+    pub client_id: String,
+    pub host: String,
+    pub user: Option<String>,
+    pub rack: Option<String>,
+    pub rebalance_timeout_ms: u32,
+    pub topics: Vec<String>,
+    pub pattern: Option<String>,
+    pub assignor: Option<String>,
+    pub epoch: i32,
+    pub previous_epoch: i32,
+    pub is_away: bool,
+    /// Each partition with the epoch in which it was assigned.
+    pub assigned: Vec<(TopicId, i32, i32)>,
+    pub revoking: Vec<(TopicId, i32, i32)>,
+}
+
+/// A variant that is larger than the first would move the start of those that are stored.
 #[derive(Archive, Serialize, Deserialize)]
 enum MembershipValue {
     V1(GroupRecord),
+    Epoch(EpochRecord),
+}
+
+#[derive(Archive, Serialize, Deserialize)]
+enum ConsumerValue {
+    V1(ConsumerRecord),
+}
+
+#[derive(Archive, Serialize, Deserialize)]
+enum PendingValue {
+    V1 { number: TransactionNumber, rank: u64, commit: OffsetValue },
+}
+
+#[derive(Archive, Serialize, Deserialize)]
+enum OverridesValue {
+    V1(Overrides),
 }
 
 #[derive(Archive, Serialize, Deserialize)]
@@ -81,56 +135,106 @@ pub enum Change {
     Offset(Source, Option<Commit>),
     /// With the client id of its holder.
     Lock(Source, Option<String>),
+    Pending(Source, ProducerId, Option<Pending>),
+    Epoch(EpochRecord),
+    /// With its member id.
+    Consumer(Arc<str>, Option<Box<ConsumerRecord>>),
+    /// Empty ones delete.
+    Overrides(Overrides),
+}
+
+fn source_key(source: &Source) -> Vec<u8> {
+    [&source.topic().0.to_be_bytes()[..], &source.partition.to_be_bytes()].concat()
+}
+
+fn split_source(key: &[u8]) -> Option<(Source, &[u8])> {
+    let (topic, rest) = key.split_first_chunk()?;
+    let (partition, rest) = rest.split_first_chunk()?;
+    Some((Source::new(TopicId(u128::from_be_bytes(*topic)), i32::from_be_bytes(*partition)), rest))
+}
+
+/// The outer `None` is for a value that cannot be read.
+fn read<T: Stored>(value: Option<&[u8]>) -> Option<Option<T>> {
+    value.map(T::decode).transpose().ok()
 }
 
 impl Change {
     pub fn key(&self, group: &str) -> Vec<u8> {
-        match self {
-            Self::Membership(_) => [&[MEMBERSHIP_KEY], group.as_bytes()].concat(),
-            Self::Offset(source, _) | Self::Lock(source, _) => {
-                let kind = if matches!(self, Self::Lock(..)) { LOCK_KEY } else { OFFSET_KEY };
-                let (topic, partition) = (source.topic().0, source.partition);
-                [&[kind][..], &topic.to_be_bytes(), &partition.to_be_bytes(), group.as_bytes()]
-                    .concat()
+        let (kind, middle) = match self {
+            Self::Membership(_) | Self::Epoch(_) => (MEMBERSHIP_KEY, Vec::new()),
+            Self::Offset(source, _) => (OFFSET_KEY, source_key(source)),
+            Self::Lock(source, _) => (LOCK_KEY, source_key(source)),
+            Self::Pending(source, producer, _) => {
+                (PENDING_KEY, [&producer.0.to_be_bytes()[..], &source_key(source)].concat())
             }
-        }
+            Self::Consumer(id, _) => {
+                (CONSUMER_KEY, [&(id.len() as u16).to_be_bytes(), id.as_bytes()].concat())
+            }
+            Self::Overrides(_) => (OVERRIDES_KEY, Vec::new()),
+        };
+        [&[kind], &middle[..], group.as_bytes()].concat()
     }
 
     pub fn value(&self) -> Option<Vec<u8>> {
         Some(match self {
             Self::Membership(record) => MembershipValue::V1(record.clone()?).encode(),
+            Self::Epoch(record) => MembershipValue::Epoch(record.clone()).encode(),
+            Self::Consumer(_, record) => ConsumerValue::V1(*record.clone()?).encode(),
             Self::Lock(_, holder) => LockValue::V1 { holder: holder.clone()? }.encode(),
-            Self::Offset(_, commit) => {
-                let Commit { offset, term, metadata, time, expires } = commit.clone()?;
-                let metadata = metadata.to_string();
-                OffsetValue::V1 { offset, term, metadata, time, expires }.encode()
+            Self::Offset(_, commit) => OffsetValue::from(commit.clone()?).encode(),
+            Self::Pending(_, _, pending) => {
+                let Pending { number, rank, commit } = pending.clone()?;
+                PendingValue::V1 { number, rank, commit: commit.into() }.encode()
             }
+            Self::Overrides(overrides) if overrides.is_empty() => return None,
+            Self::Overrides(overrides) => OverridesValue::V1(*overrides).encode(),
         })
     }
 
     /// The group that a record is about, and what it says; `None` if it is not one of these.
     pub fn decode<'a>(key: &'a [u8], value: Option<&[u8]>) -> Option<(&'a str, Self)> {
-        let (group, change) = match key.split_first()? {
-            (&MEMBERSHIP_KEY, group) => {
-                let value = value.map(MembershipValue::decode).transpose().ok()?;
-                (group, Self::Membership(value.map(|MembershipValue::V1(record)| record)))
+        let (kind, rest) = key.split_first()?;
+        let (group, change) = match *kind {
+            MEMBERSHIP_KEY => match read(value)? {
+                Some(MembershipValue::V1(record)) => (rest, Self::Membership(Some(record))),
+                Some(MembershipValue::Epoch(record)) => (rest, Self::Epoch(record)),
+                None => (rest, Self::Membership(None)),
+            },
+            OFFSET_KEY => {
+                let (source, group) = split_source(rest)?;
+                (group, Self::Offset(source, read::<OffsetValue>(value)?.map(Commit::from)))
             }
-            (&kind @ (OFFSET_KEY | LOCK_KEY), rest) => {
-                let (topic, rest) = rest.split_first_chunk()?;
-                let (partition, group) = rest.split_first_chunk()?;
-                let topic = TopicId(u128::from_be_bytes(*topic));
-                let source = Source::new(topic, i32::from_be_bytes(*partition));
-                if kind == LOCK_KEY {
-                    let value = value.map(LockValue::decode).transpose().ok()?;
-                    (group, Self::Lock(source, value.map(|LockValue::V1 { holder }| holder)))
-                } else {
-                    let value = value.map(OffsetValue::decode).transpose().ok()?;
-                    (group, Self::Offset(source, value.map(Commit::from)))
-                }
+            LOCK_KEY => {
+                let (source, group) = split_source(rest)?;
+                (group, Self::Lock(source, read(value)?.map(|LockValue::V1 { holder }| holder)))
+            }
+            PENDING_KEY => {
+                let (producer, rest) = rest.split_first_chunk()?;
+                let (source, group) = split_source(rest)?;
+                let pending = read(value)?.map(|PendingValue::V1 { number, rank, commit }| {
+                    Pending { number, rank, commit: commit.into() }
+                });
+                (group, Self::Pending(source, ProducerId(i64::from_be_bytes(*producer)), pending))
+            }
+            CONSUMER_KEY => {
+                let (length, rest) = rest.split_first_chunk()?;
+                let (id, group) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
+                let record = read(value)?.map(|ConsumerValue::V1(record)| Box::new(record));
+                (group, Self::Consumer(str::from_utf8(id).ok()?.into(), record))
+            }
+            OVERRIDES_KEY => {
+                let overrides = read(value)?.map(|OverridesValue::V1(overrides)| overrides);
+                (rest, Self::Overrides(overrides.unwrap_or_default()))
             }
             _ => return None,
         };
         Some((str::from_utf8(group).ok()?, change))
+    }
+}
+
+impl From<Commit> for OffsetValue {
+    fn from(Commit { offset, term, metadata, time, expires }: Commit) -> Self {
+        Self::V1 { offset, term, metadata: metadata.to_string(), time, expires }
     }
 }
 
@@ -149,6 +253,11 @@ mod tests {
         assert_eq!(Change::Membership(None).key("g"), b"\x80g");
         let offset = Change::Offset(Source::new(TopicId(0x0102), 3), None);
         assert_eq!(offset.key("g"), b"\x81\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x01\x02\0\0\0\x03g");
+        let pending = Change::Pending(Source::new(TopicId(0x0102), 3), ProducerId(4), None);
+        assert_eq!(pending.key("g"), [b"\x83\0\0\0\0\0\0\0\x04", &offset.key("g")[1..]].concat());
+        assert_eq!(Change::Consumer("m".into(), None).key("g"), b"\x84\0\x01mg");
+        assert_eq!(Change::Overrides(Overrides::default()).key("g"), b"\x85g");
+        assert_eq!(size_of::<ArchivedMembershipValue>(), 1 + size_of::<ArchivedGroupRecord>());
         // CRC-32C's check value is 0xe3069283.
         assert_eq!(partition_of("123456789", 256), 0x83);
     }
@@ -159,7 +268,16 @@ mod tests {
         let (offset, term, time) = (Offset(5), Some(Term(2)), Timestamp(7));
         let commit = Commit { offset, term, metadata: "m".into(), time, expires: None };
         let lock = Change::Lock(source, Some("client".into()));
-        for change in [Change::Offset(source, Some(commit)), Change::Membership(None), lock] {
+        let pending = Pending { number: TransactionNumber(3), rank: 1, commit: commit.clone() };
+        for change in [
+            Change::Offset(source, Some(commit)),
+            Change::Membership(None),
+            lock,
+            Change::Pending(source, ProducerId(4), Some(pending)),
+            Change::Epoch(EpochRecord { epoch: 2, edition: Edition(8), emptied: Some(time) }),
+            Change::Consumer("member".into(), Some(Box::default())),
+            Change::Overrides(Overrides { session_timeout: Some(9), heartbeat_interval: None }),
+        ] {
             let (key, value) = (change.key("g"), change.value());
             assert_eq!(Change::decode(&key, value.as_deref()), Some(("g", change)));
             assert_eq!(Change::decode(&key, Some(b"junk")), None);

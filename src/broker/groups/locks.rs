@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringmq_io::Moment;
-use ringmq_io::sync::promise;
+
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::format::Change;
 use super::offsets::Verdicts;
-use super::table::{Purpose, Table, World};
+use super::table::{Table, World};
 use super::{GroupError, MAX_ID_BYTES, Outcome, check_id};
 use crate::broker::Broker;
 use crate::broker::commits::Source;
@@ -112,12 +112,7 @@ impl Table {
         world: World,
     ) -> Outcome<(Verdicts, Vec<PartitionKey>)> {
         let (changes, keys) = self.decide_locks(id, request, world)?;
-        let write = (!changes.is_empty()).then(|| {
-            let (reply, write) = promise();
-            self.write(id, changes, Purpose::Commit(reply, self.budget.overdraw(0)));
-            write
-        });
-        Ok((Verdicts::after(write), keys))
+        Ok((self.queue_commit(id, changes, 0), keys))
     }
 }
 

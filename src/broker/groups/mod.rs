@@ -1,16 +1,23 @@
 //! Consumer groups. Each lives on the shard that leads its partition of the offsets topic, and any
 //! shard reaches it through the calls here.
 
+mod census;
+pub mod consumer;
+mod consumers;
 mod coordinator;
 mod detached;
 mod expiry;
 mod format;
 mod locks;
 mod machine;
+mod membership;
 mod offsets;
+mod overrides;
+mod pending;
 mod subscription;
 mod table;
 mod types;
+mod within;
 
 use std::future::ready;
 
@@ -20,13 +27,15 @@ use ringmq_record::NodeId;
 
 pub(super) use self::coordinator::Coordinator;
 pub use self::detached::{Advance, DETACHED};
-pub(super) use self::format::partition_of;
+pub use self::format::partition_of;
 pub use self::locks::LockRequest;
 pub(super) use self::machine::Shown;
 use self::machine::{Context, Group, Reply};
 pub use self::offsets::Named;
+pub use self::overrides::{Overrides, OverridesEdit};
 use self::table::{Table, World};
 pub use self::types::*;
+pub use self::within::{PendingError, Within};
 use super::{Broker, Target};
 use crate::cluster::{ChangeError, NewTopic, OFFSETS_TOPIC, Place};
 
@@ -154,8 +163,14 @@ impl Broker {
                     true => table.find_or_add(&group, partition)?,
                     false => table.find(&group).ok_or(GroupError::UnknownGroup)?,
                 };
-                table.step(&id, world, |machine, context| input(machine, reply, context));
-                Ok(())
+                table.step(&id, world, |machine, context| {
+                    let machine = if may_found {
+                        machine.become_classic(world.now)
+                    } else {
+                        machine.classic()
+                    };
+                    machine.map(|machine| input(machine, reply, context))
+                })
             });
             let broker = broker.clone();
             let waiting = match parked {
@@ -199,7 +214,11 @@ impl Broker {
         check_id(group)?;
         self.at_group(group, move |table, group, _, world| {
             let id = table.find(group).ok_or(GroupError::UnknownGroup)?;
-            Ok(ready(table.step(&id, world, |machine, _| machine.heartbeat(&caller, world.now))))
+            Ok(ready(
+                table.step(&id, world, |machine, _| {
+                    machine.classic()?.heartbeat(&caller, world.now)
+                }),
+            ))
         })
         .await
     }
@@ -213,10 +232,11 @@ impl Broker {
         check_id(group)?;
         self.at_group(group, move |table, group, _, world| {
             let id = table.find(group).ok_or(GroupError::UnknownGroup)?;
+            let scene = table.scene(&id, &world);
             Ok(ready(Ok(table.step(&id, world, |machine, context| {
                 let leavers = leavers.iter();
                 leavers
-                    .map(|(who, reason)| machine.leave(who, reason.as_deref(), context))
+                    .map(|(who, reason)| machine.leave(who, reason.as_deref(), scene, context))
                     .collect()
             }))))
         })
@@ -231,41 +251,41 @@ impl Broker {
         caller: Option<Caller>,
         offsets: Vec<NewOffset>,
     ) -> Outcome<Vec<Outcome<()>>> {
-        // Old clients that assign their own partitions commit under the empty id.
-        if !group.is_empty() {
-            check_id(group)?;
-        }
-        self.create_offsets_topic().await?;
-        let is_outsider = caller.as_ref().is_none_or(|caller| caller.generation.0 < 0);
-        if is_outsider && self.has_detached_members(group).await? {
-            return Err(GroupError::NotEmpty);
-        }
+        self.prepare_commit(group, caller.as_ref()).await?;
         self.at_group(group, move |table, group, partition, world| {
             Ok(table.commit(group, partition, caller.as_ref(), offsets, world)?.once_durable())
         })
         .await
     }
 
-    /// In the order of topics' names and partitions. A group that does not exist has none.
-    pub async fn committed_offsets(&self, group: &str) -> Outcome<Vec<CommittedOffset>> {
-        self.committed_offsets_among(group, None).await
+    async fn prepare_commit(&self, group: &str, caller: Option<&Caller>) -> Outcome<()> {
+        // Old clients that assign their own partitions commit under the empty id.
+        if !group.is_empty() {
+            check_id(group)?;
+        }
+        self.create_offsets_topic().await?;
+        let is_outsider = caller.is_none_or(|caller| caller.generation.0 < 0);
+        match is_outsider && self.has_detached_members(group).await? {
+            true => Err(GroupError::NotEmpty),
+            false => Ok(()),
+        }
     }
 
-    /// As [`Self::committed_offsets`], but only of the `wanted` partitions, if any are named.
-    pub async fn committed_offsets_among(
-        &self,
-        group: &str,
-        wanted: Option<Vec<Named>>,
-    ) -> Outcome<Vec<CommittedOffset>> {
+    /// In the order of topics' names and partitions. A group that does not exist has none.
+    pub async fn committed_offsets(&self, group: &str) -> Outcome<Vec<CommittedOffset>> {
+        Ok(self.query_offsets(group, OffsetQuery::default()).await?.committed)
+    }
+
+    pub async fn query_offsets(&self, group: &str, query: OffsetQuery) -> Outcome<FoundOffsets> {
         let found = async {
             self.confirm_coordinator(group).await?;
             self.at_group(group, |table, group, _, world| {
-                Ok(ready(Ok(table.committed(group, wanted, world.metadata))))
+                Ok(ready(table.committed(group, query, world.metadata)))
             })
             .await
         };
         match found.await {
-            Err(GroupError::UnknownGroup) => Ok(Vec::new()),
+            Err(GroupError::UnknownGroup) => Ok(FoundOffsets::default()),
             found => found,
         }
     }
@@ -297,9 +317,8 @@ impl Broker {
 
     /// Without the members of a detached group.
     pub(super) async fn describe_stored_group(&self, group: &str) -> Outcome<GroupDescription> {
-        self.at_group(group, |table, group, _, _| {
-            let entry = table.groups.get(group).ok_or(GroupError::UnknownGroup)?;
-            Ok(ready(Ok(entry.machine.describe())))
+        self.at_group(group, |table, group, _, world| {
+            Ok(ready(Ok(table.shown(group)?.machine.describe(world.metadata))))
         })
         .await
     }

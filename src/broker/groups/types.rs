@@ -1,5 +1,6 @@
 //! What callers ask of groups, and what they get back.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,6 +27,16 @@ pub enum GroupError {
     WrongGeneration,
     #[error("another member has taken over the instance id")]
     Fenced,
+    #[error("the member's epoch is over; it must give up its partitions and join again")]
+    FencedEpoch,
+    #[error("the member is in another epoch")]
+    StaleEpoch,
+    #[error("a running member has the instance id")]
+    UnreleasedInstance,
+    #[error("the group is under the other group.protocol, which changes only while it is empty")]
+    OtherProtocol,
+    #[error("the transaction has ended")]
+    TransactionEnded,
     #[error("the group is rebalancing")]
     Rebalancing,
     #[error("the member shares no protocol with the group")]
@@ -64,30 +75,59 @@ pub enum GroupState {
     PreparingRebalance,
     /// Waiting for the leader's assignment.
     CompletingRebalance,
+    /// Waiting for this node to know the topics that the last coordinator knew.
+    Assigning,
+    /// Some members have yet to reach their targets.
+    Reconciling,
     Stable,
 }
 
+/// The protocol that a group's members speak, as `group.protocol` names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupKind {
+    Classic,
+    Consumer,
+}
+
+impl GroupKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Consumer => "consumer",
+        }
+    }
+}
+
 impl GroupState {
-    pub const ALL: [Self; 4] =
-        [Self::Empty, Self::PreparingRebalance, Self::CompletingRebalance, Self::Stable];
+    pub const ALL: [Self; 6] = [
+        Self::Empty,
+        Self::PreparingRebalance,
+        Self::CompletingRebalance,
+        Self::Assigning,
+        Self::Reconciling,
+        Self::Stable,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Empty => "Empty",
             Self::PreparingRebalance => "PreparingRebalance",
             Self::CompletingRebalance => "CompletingRebalance",
+            Self::Assigning => "Assigning",
+            Self::Reconciling => "Reconciling",
             Self::Stable => "Stable",
         }
     }
 }
 
-/// Counts a group's rebalances.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// Counts a group's rebalances. The consumer protocol calls it an epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Generation(pub i32);
 
 #[derive(Clone, Debug)]
 pub struct GroupSummary {
     pub id: Arc<str>,
+    pub kind: GroupKind,
     pub state: GroupState,
     /// `consumer` for consumers; empty for a group that only stores offsets.
     pub protocol_type: Arc<str>,
@@ -96,6 +136,7 @@ pub struct GroupSummary {
 
 #[derive(Clone, Debug)]
 pub struct GroupDescription {
+    pub kind: GroupKind,
     pub state: GroupState,
     pub generation: Generation,
     pub protocol_type: Arc<str>,
@@ -104,7 +145,7 @@ pub struct GroupDescription {
     pub members: Vec<MemberDescription>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct MemberDescription {
     pub id: String,
     pub instance_id: Option<String>,
@@ -115,6 +156,8 @@ pub struct MemberDescription {
     pub metadata: Bytes,
     /// As the leader sent it. Empty unless the group is stable.
     pub assignment: Bytes,
+    /// By topic, if the node has assigned them.
+    pub partitions: Option<BTreeMap<String, Vec<i32>>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -126,6 +169,23 @@ pub struct CommittedOffset {
     pub term: Option<Term>,
     pub metadata: Arc<str>,
     pub time: Timestamp,
+}
+
+/// What is asked of a group's offsets.
+#[derive(Debug, Default)]
+pub struct OffsetQuery {
+    /// `None` is all that have an offset.
+    pub wanted: Option<Vec<super::Named>>,
+    /// A member of the consumer protocol, which must be in the epoch that it names.
+    pub caller: Option<Caller>,
+}
+
+/// Both are in the order of topics' names and partitions.
+#[derive(Debug, Default)]
+pub struct FoundOffsets {
+    pub committed: Vec<CommittedOffset>,
+    /// Those that a transaction may yet change.
+    pub unstable: Vec<super::Named>,
 }
 
 /// An offset to commit.

@@ -2,19 +2,66 @@
 
 use std::fs;
 
+use kafka_protocol::messages::ApiKey;
+
 use super::SERVED;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/kafka.md");
 const HEADING: &str = "| API | Key | Versions |\n|---|---|---|\n";
 
+const STREAMS: &str = "`group.protocol=streams`; Streams runs with its default, `classic`";
+const INTERNAL: &str = "between Kafka's own nodes";
+const VOTERS: &str = "the cluster chooses its own voters";
+
+/// The APIs of Kafka 4.4 that `kafka-protocol` has no name for.
+const NEWER: [(&str, i16, &str); 4] = [
+    ("StreamsGroupHeartbeat", 88, STREAMS),
+    ("StreamsGroupDescribe", 89, STREAMS),
+    ("StreamsGroupTopologyDescriptionUpdate", 93, STREAMS),
+    ("UnregisterController", 94, VOTERS),
+];
+
+fn why_not(api: ApiKey) -> &'static str {
+    use ApiKey::*;
+    let name = format!("{api:?}");
+    match api {
+        _ if name.contains("Share") => "share groups",
+        _ if name.ends_with("DelegationToken") => "delegation tokens",
+        GetTelemetrySubscriptions | PushTelemetry => {
+            "clients then keep their metrics to themselves"
+        }
+        UpdateFeatures => "features have fixed levels",
+        AddRaftVoter | RemoveRaftVoter => VOTERS,
+        Vote
+        | BeginQuorumEpoch
+        | EndQuorumEpoch
+        | FetchSnapshot
+        | UpdateRaftVoter
+        | Envelope
+        | AlterPartition
+        | BrokerRegistration
+        | BrokerHeartbeat
+        | ControllerRegistration
+        | AllocateProducerIds
+        | AssignReplicasToDirs => INTERNAL,
+        _ => panic!("{name} is not served, and the table must say why"),
+    }
+}
+
 fn rows() -> String {
-    let mut served = SERVED.to_vec();
-    served.sort_by_key(|&(api, _)| api as i16);
-    let rows = served.into_iter().map(|(api, versions)| {
-        let last = (versions.max > versions.min).then(|| format!("-{}", versions.max));
-        format!("| {api:?} | {} | {}{} |\n", api as i16, versions.min, last.unwrap_or_default())
+    let unserved = |reason| format!("not served: {reason}");
+    let known = ApiKey::iter().map(|api| {
+        let versions = match SERVED.iter().find(|(served, _)| *served == api) {
+            Some((_, range)) if range.min == range.max => range.min.to_string(),
+            Some((_, range)) => format!("{}-{}", range.min, range.max),
+            None => unserved(why_not(api)),
+        };
+        (api as i16, format!("{api:?}"), versions)
     });
-    rows.collect()
+    let newer = NEWER.map(|(name, key, reason)| (key, name.to_owned(), unserved(reason)));
+    let mut all: Vec<_> = known.chain(newer).collect();
+    all.sort();
+    all.iter().map(|(key, name, versions)| format!("| {name} | {key} | {versions} |\n")).collect()
 }
 
 #[test]

@@ -1,6 +1,26 @@
 //! The shapes of the requests about groups.
 
-use super::{BOOL, BYTES, Field, INT32, INT32_ARRAY, INT64, STRING, STRING_ARRAY, array};
+use super::{
+    BOOL, BYTES, Field, INT16, INT32, INT32_ARRAY, INT64, STRING, STRING_ARRAY, UUID, array,
+};
+
+pub const CONSUMER_GROUP_DESCRIBE: &[Field] = &[
+    STRING_ARRAY, // groups
+    BOOL,         // include authorized operations
+];
+
+pub const CONSUMER_GROUP_HEARTBEAT: &[Field] = &[
+    STRING,                      // group
+    STRING,                      // member
+    INT32,                       // member epoch
+    STRING,                      // instance
+    STRING,                      // rack
+    INT32,                       // rebalance timeout
+    STRING_ARRAY,                // topics
+    STRING.since(1),             // regular expression
+    STRING,                      // assignor
+    array(&[UUID, INT32_ARRAY]), // owned: topic, partitions
+];
 
 pub const DELETE_GROUPS: &[Field] = &[STRING_ARRAY];
 
@@ -76,4 +96,18 @@ pub const SYNC_GROUP: &[Field] = &[
     STRING.since(5),         // protocol type
     STRING.since(5),         // protocol
     array(&[STRING, BYTES]), // assignments: member, share
+];
+
+pub const TXN_OFFSET_COMMIT: &[Field] = &[
+    STRING,          // transactional id
+    STRING,          // group
+    INT64,           // producer id
+    INT16,           // producer epoch
+    INT32.since(3),  // generation
+    STRING.since(3), // member
+    STRING.since(3), // instance
+    array(&[
+        STRING,                                         // topic
+        array(&[INT32, INT64, INT32.since(2), STRING]), // partition, offset, epoch, metadata
+    ]),
 ];

@@ -32,9 +32,14 @@ final class GroupDriver implements ConsumerRebalanceListener {
     Map<String, Object> config = new HashMap<>();
     config.put("bootstrap.servers", broker);
     config.put("group.id", args[1]);
-    config.put("partition.assignment.strategy", ASSIGNORS.get(args[2]).getName());
-    config.put("session.timeout.ms", args[3]);
-    config.put("heartbeat.interval.ms", TICK_MS);
+    if (args[2].equals("uniform")) {
+      // The broker assigns, and sets the timeouts.
+      config.put("group.protocol", "consumer");
+    } else {
+      config.put("partition.assignment.strategy", ASSIGNORS.get(args[2]).getName());
+      config.put("session.timeout.ms", args[3]);
+      config.put("heartbeat.interval.ms", TICK_MS);
+    }
     config.put("auto.commit.interval.ms", TICK_MS);
     config.put("auto.offset.reset", "earliest");
     if (args.length > 4) {

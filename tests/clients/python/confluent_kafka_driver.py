@@ -1,7 +1,7 @@
 """Drives confluent-kafka, which wraps a current librdkafka."""
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
-from driver import TICK_MS, Record, input_ended, main, report
+from driver import TICK_MS, Record, input_ended, main, report, say
 
 
 def produce(broker, topic, codec, records):
@@ -36,12 +36,16 @@ def join(member):
     config = {
         "bootstrap.servers": member.broker,
         "group.id": member.group,
-        "partition.assignment.strategy": member.assignor,
-        "session.timeout.ms": member.session_ms,
-        "heartbeat.interval.ms": TICK_MS,
         "auto.commit.interval.ms": TICK_MS,
         "auto.offset.reset": "earliest",
     }
+    if member.assignor == "uniform":
+        # The broker assigns, and sets the timeouts.
+        config["group.protocol"] = "consumer"
+    else:
+        config["partition.assignment.strategy"] = member.assignor
+        config["session.timeout.ms"] = member.session_ms
+        config["heartbeat.interval.ms"] = TICK_MS
     if member.instance:
         config["group.instance.id"] = member.instance
     consumer = Consumer(config)
@@ -56,6 +60,38 @@ def join(member):
     consumer.close()
 
 
+def transact(broker, topic):
+    def begin():
+        producer = Producer({"bootstrap.servers": broker, "transactional.id": topic})
+        producer.init_transactions()
+        return producer
+
+    consumer, old = Consumer({"bootstrap.servers": broker, "group.id": topic}), begin()
+    ends = [("committed", old.commit_transaction), ("aborted", old.abort_transaction)]
+    for offset, (value, end) in enumerate([*ends, ("abandoned", old.flush)], start=1):
+        old.begin_transaction()
+        old.produce(topic, value, partition=0)
+        offsets = [TopicPartition(topic, 0, offset)]
+        old.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata())
+        old.flush()
+        end()
+    successor = begin()
+    successor.begin_transaction()
+    successor.produce(topic, "last", partition=0)
+    successor.commit_transaction()
+    try:
+        old.commit_transaction()
+    except KafkaException as error:
+        say(error.args[0].name().strip("_").lower())
+    say(consumer.committed([TopicPartition(topic, 0)])[0].offset)
+    consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
+    value = None
+    while value != "last":
+        value = unpack(consumer.poll())[1].value.decode()
+        say(value)
+    consumer.close()
+
+
 def unpack(message):
     if message.error():
         raise KafkaException(message.error())
@@ -63,4 +99,4 @@ def unpack(message):
     return message.offset(), record
 
 
-main(produce, consume, join)
+main(produce, consume, join, transact)

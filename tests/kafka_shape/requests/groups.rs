@@ -128,3 +128,41 @@ pub fn sync_group(s: &mut Source) -> SyncGroupRequest {
         assignments: s.array(share),
     })
 }
+
+pub fn consumer_group_describe(s: &mut Source) -> ConsumerGroupDescribeRequest {
+    make!(s, ConsumerGroupDescribeRequest { group_ids: s.array(Source::text) })
+}
+
+pub fn consumer_group_heartbeat(s: &mut Source) -> ConsumerGroupHeartbeatRequest {
+    use consumer_group_heartbeat_request::*;
+    let topic = |s: &mut Source| {
+        make!(s, TopicPartitions { topic_id: s.id(), partitions: s.array(|s| s.rng.i32(..)) })
+    };
+    make!(s, ConsumerGroupHeartbeatRequest {
+        group_id: s.text(),
+        member_id: s.text(),
+        instance_id: s.nullable(),
+        rack_id: s.nullable(),
+        subscribed_topic_names: s.rng.bool().then(|| s.array(Source::text)),
+        subscribed_topic_regex if (s.version >= 1): s.nullable(),
+        server_assignor: s.nullable(),
+        topic_partitions: s.rng.bool().then(|| s.array(topic)),
+    })
+}
+
+pub fn txn_offset_commit(s: &mut Source) -> TxnOffsetCommitRequest {
+    use txn_offset_commit_request::*;
+    let partition = |s: &mut Source| {
+        make!(s, TxnOffsetCommitRequestPartition { committed_metadata: s.nullable() })
+    };
+    let topic = |s: &mut Source| {
+        make!(s, TxnOffsetCommitRequestTopic { name: s.text(), partitions: s.array(partition) })
+    };
+    make!(s, TxnOffsetCommitRequest {
+        transactional_id: s.text(),
+        group_id: s.text(),
+        member_id if (s.version >= 3): s.text(),
+        group_instance_id if (s.version >= 3): s.nullable(),
+        topics: s.array(topic),
+    })
+}

@@ -139,7 +139,7 @@ impl Group {
             // The leader joins again when the topics that it assigns have changed.
             GroupState::Stable => has_changed || index == 0,
             GroupState::CompletingRebalance => has_changed,
-            GroupState::Empty | GroupState::PreparingRebalance => false,
+            _ => false,
         }
     }
 

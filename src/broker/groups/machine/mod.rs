@@ -24,8 +24,8 @@ use self::damper::Strikes;
 use self::member::Member;
 use super::format::GroupRecord;
 use super::{
-    Caller, DETACHED, Generation, GroupDescription, GroupError, GroupState, Identity, Joined,
-    MemberDescription, subscription,
+    Caller, DETACHED, Generation, GroupDescription, GroupError, GroupKind, GroupState, Identity,
+    Joined, MemberDescription, subscription,
 };
 use crate::broker::commits::after;
 use crate::config::Settings;
@@ -300,7 +300,7 @@ impl Group {
         (self.members.is_empty() || self.is_of_consumers()).then_some(topics)
     }
 
-    pub fn is_of_consumers(&self) -> bool {
+    fn is_of_consumers(&self) -> bool {
         &*self.protocol_type == subscription::CONSUMER
     }
 
@@ -315,14 +315,20 @@ impl Group {
             host: member.host.clone(),
             metadata: shown(member.metadata(&self.protocol)),
             assignment: shown(Some(&member.assignment)),
+            partitions: None,
         };
         GroupDescription {
+            kind: GroupKind::Classic,
             state: self.state(),
             generation: self.generation,
             protocol_type: self.protocol_type.clone(),
             protocol: is_stable.then(|| self.protocol.clone()),
             members: self.members.iter().map(describe).collect(),
         }
+    }
+
+    pub fn is_saved(&self) -> bool {
+        !self.is_unsaved && !self.is_saving
     }
 
     /// What must be stored, one record at a time: the next comes after [`Self::stored`].

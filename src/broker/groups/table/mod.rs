@@ -8,17 +8,20 @@ use ringmq_io::Moment;
 use ringmq_io::sync::{Budget, Permit};
 use ringmq_record::Timestamp;
 
+use super::consumer::Scene;
 use super::format::Change;
 use super::locks::Lease;
 use super::machine::{Context, Group, Reply, Shown};
-use super::{Generation, GroupError, GroupSummary};
+use super::membership::Membership;
+use super::pending::{Attempts, PendingOffsets};
+use super::{Generation, GroupError, GroupState, GroupSummary, Overrides};
 use crate::broker::commits::{Commits, Source};
 use crate::cluster::Metadata;
 use crate::config::Settings;
 
 /// An entry in a hash table with slack, and its deadline.
-const GROUP_BYTES: usize = 640;
-/// The record of a group's members is written and read whole.
+const GROUP_BYTES: usize = 768;
+/// The records of a group's members may be written and read as one batch.
 const MAX_MEMBERSHIP_BYTES: usize = 32 << 20;
 /// Clients retry without end, so refusals that they cannot explain are logged only this often.
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
@@ -34,9 +37,11 @@ pub struct World<'a> {
 }
 
 pub struct Entry {
-    pub machine: Group,
+    pub machine: Membership,
     /// Ahead of their records, as the machine is.
     pub leases: BTreeMap<Source, Lease>,
+    pub pending: PendingOffsets,
+    pub overrides: Overrides,
     /// Of the offsets topic.
     pub partition: i32,
     /// When to look for offsets that have expired.
@@ -50,7 +55,12 @@ pub struct Entry {
 
 impl Entry {
     fn is_blank(&self) -> bool {
-        self.machine.is_blank() && self.leases.is_empty()
+        self.is_unused() && self.overrides.is_empty()
+    }
+
+    /// Whether it has nothing but settings, and perhaps offsets.
+    fn is_unused(&self) -> bool {
+        self.machine.is_blank() && self.leases.is_empty() && self.pending.is_empty()
     }
 
     pub fn review_by(&mut self, latest: Moment) {
@@ -66,6 +76,7 @@ pub struct Write {
 }
 
 pub enum Purpose {
+    /// It is never split between batches.
     Membership,
     /// With the memory that the offsets will need.
     Commit(Reply<()>, Permit),
@@ -76,6 +87,7 @@ pub enum Purpose {
 pub struct Table {
     pub groups: HashMap<Arc<str>, Entry>,
     pub commits: Commits,
+    pub attempts: Attempts,
     /// The writes of each partition that has any, in the log's order.
     pub queues: HashMap<i32, VecDeque<Write>>,
     /// Partitions with a new queue, which need a writer.
@@ -94,6 +106,7 @@ impl Table {
         Self {
             groups: HashMap::new(),
             commits: Commits::default(),
+            attempts: Attempts::default(),
             queues: HashMap::new(),
             unattended: Vec::new(),
             replaying: None,
@@ -127,9 +140,18 @@ impl Table {
 
     fn add(&mut self, group: &str, partition: i32) -> Arc<str> {
         let (id, memory) = (Arc::from(group), self.budget.overdraw(GROUP_BYTES + group.len()));
-        let (machine, leases) = Default::default();
-        let entry =
-            Entry { machine, leases, partition, review: None, writes: 0, due: None, memory };
+        let (machine, leases, pending, overrides) = Default::default();
+        let entry = Entry {
+            machine,
+            leases,
+            pending,
+            overrides,
+            partition,
+            review: None,
+            writes: 0,
+            due: None,
+            memory,
+        };
         self.groups.insert(Arc::clone(&id), entry);
         id
     }
@@ -138,12 +160,26 @@ impl Table {
         self.groups.get_mut(id).expect("a group lasts until it is settled without writes")
     }
 
+    /// Settings alone do not make a group exist.
+    fn is_shown(&self, id: &Arc<str>, entry: &Entry) -> bool {
+        !entry.is_unused() || self.commits.of(id).next().is_some()
+    }
+
+    pub fn shown(&self, group: &str) -> Result<&Entry, GroupError> {
+        let found = self.groups.get_key_value(group).filter(|(id, it)| self.is_shown(id, it));
+        Ok(found.ok_or(GroupError::UnknownGroup)?.1)
+    }
+
+    pub fn scene<'a>(&self, id: &str, world: &'a World) -> Scene<'a> {
+        Scene { catalog: world, timing: self.groups[id].overrides.timing(world.settings) }
+    }
+
     /// Gives the group's machine one input.
     pub fn step<T>(
         &mut self,
         id: &Arc<str>,
         world: World,
-        input: impl FnOnce(&mut Group, &mut Context) -> T,
+        input: impl FnOnce(&mut Membership, &mut Context) -> T,
     ) -> T {
         let World { settings, now, wall, random, .. } = world;
         let room = self.budget.available();
@@ -168,12 +204,13 @@ impl Table {
 
     /// Brings a group's record, memory and deadline up to date, or drops it if it holds nothing.
     pub fn settle(&mut self, id: &Arc<str>) {
-        if let Some(record) = self.entry(id).machine.take_record() {
-            self.write(id, vec![Change::Membership(Some(record))], Purpose::Membership);
+        if let Some(changes) = self.entry(id).machine.take_changes() {
+            self.write(id, changes, Purpose::Membership);
         }
         let Some(entry) = self.groups.get_mut(id) else { return };
         let leases: usize = entry.leases.values().map(Lease::bytes).sum();
-        entry.memory.resize(GROUP_BYTES + id.len() + entry.machine.bytes() + leases);
+        let contents = entry.machine.bytes() + leases + entry.pending.bytes(id);
+        entry.memory.resize(GROUP_BYTES + id.len() + contents);
         // An expiry that followed an unfinished commit into the log would undo it.
         let is_idle = entry.writes == 0;
         let is_void = is_idle && entry.is_blank() && self.commits.of(id).next().is_none();
@@ -193,6 +230,7 @@ impl Table {
     pub fn write(&mut self, id: &Arc<str>, changes: Vec<Change>, purpose: Purpose) {
         let entry = self.entry(id);
         entry.writes += 1;
+        changes.iter().for_each(|change| entry.pending.plan(change));
         let partition = entry.partition;
         let queue = self.queues.entry(partition).or_insert_with(|| {
             self.unattended.push(partition);
@@ -209,6 +247,11 @@ impl Table {
         outcome: Result<(), GroupError>,
         world: World,
     ) {
+        if outcome.is_err() {
+            // Those behind were planned on the strength of these.
+            let queued = self.queues.get(&partition).into_iter().flatten();
+            count = queued.map(|write| write.changes.len()).sum();
+        }
         while count > 0
             && let Some(mut write) = self.queues.get_mut(&partition).and_then(VecDeque::pop_front)
         {
@@ -219,6 +262,10 @@ impl Table {
                     && let Some(lease) = self.entry(&write.group).leases.get_mut(source)
                 {
                     lease.is_stored = holder.as_ref() == Some(&lease.holder);
+                }
+                self.entry(&write.group).pending.confirm(&change);
+                if let Change::Overrides(overrides) = change {
+                    self.entry(&write.group).overrides = overrides;
                 }
                 // The machine is ahead of its records.
                 if let Change::Offset(source, commit) = change {
@@ -240,9 +287,15 @@ impl Table {
     fn finish(&mut self, write: Write, outcome: Result<(), GroupError>, world: World) {
         let entry = self.entry(&write.group);
         entry.writes -= 1;
+        if outcome.is_err() {
+            entry.pending.abandon_plans();
+        }
         match write.purpose {
             Purpose::Membership => {
-                entry.review_by(world.now);
+                // A consumer group writes for each member in each epoch.
+                if entry.machine.state() != GroupState::Reconciling {
+                    entry.review_by(world.now);
+                }
                 return self.step(&write.group, world, |group, cx| group.stored(outcome, cx));
             }
             Purpose::Commit(reply, _reserved) => reply.keep(outcome),
@@ -264,8 +317,19 @@ impl Table {
         match change {
             Change::Membership(record) => {
                 let restored = record.map(|record| Group::restore(record, now));
-                self.entry(&id).machine = restored.unwrap_or_default();
+                self.entry(&id).machine = Membership::Classic(restored.unwrap_or_default());
             }
+            Change::Epoch(record) => {
+                self.entry(&id).machine.replay_consumer(|group| group.replay_epoch(record))
+            }
+            Change::Consumer(member, record) => {
+                self.entry(&id).machine.replay_consumer(|group| group.replay_member(member, record))
+            }
+            Change::Pending(..) => {
+                self.entry(&id).pending.plan(&change);
+                self.entry(&id).pending.confirm(&change);
+            }
+            Change::Overrides(overrides) => self.entry(&id).overrides = overrides,
             Change::Offset(source, commit) => self.commits.set(&id, source, commit),
             Change::Lock(source, Some(holder)) => {
                 self.entry(&id).leases.insert(source, Lease::new(holder, now, true));
@@ -278,16 +342,17 @@ impl Table {
     }
 
     /// Starts the clocks of a partition's groups, or forgets them if it could not all be read.
-    pub fn end_replay(&mut self, partition: i32, is_whole: bool, now: Moment) {
+    pub fn end_replay(&mut self, partition: i32, is_whole: bool, world: World) {
         self.replaying = None;
         let groups = self.groups.iter().filter(|(_, entry)| entry.partition == partition);
         for id in groups.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            let scene = self.scene(&id, &world);
             let entry = self.entry(&id);
             if is_whole {
-                entry.machine.renew_sessions(now);
-                entry.review_by(now);
+                entry.machine.resume(scene, world.now);
+                entry.review_by(world.now);
             } else {
-                (entry.machine, entry.leases) = Default::default();
+                (entry.machine, entry.leases, entry.pending, entry.overrides) = Default::default();
                 for source in self.commits.of(&id).map(|(source, _)| source).collect::<Vec<_>>() {
                     self.commits.set(&id, source, None);
                 }
@@ -299,6 +364,7 @@ impl Table {
 
     /// Forgets a partition's groups, which another node now has. Those who wait are sent there.
     pub fn unload(&mut self, partition: i32) {
+        self.attempts.unload(partition);
         for write in self.queues.remove(&partition).into_iter().flatten() {
             if let Purpose::Commit(reply, _) | Purpose::Deletion(Some(reply), _) = write.purpose {
                 reply.keep(Err(GroupError::NotCoordinator));
@@ -325,18 +391,20 @@ impl Table {
         if entry.writes == 0 && entry.review.take_if(|review| *review <= world.now).is_some() {
             self.review(&id, world);
         }
-        self.step(&id, world, Group::tick);
+        let scene = self.scene(&id, &world);
+        self.step(&id, world, |machine, context| machine.tick(scene, context));
         true
     }
 
     pub fn summaries(&self) -> Vec<GroupSummary> {
         let summarise = |(id, Entry { machine, .. }): (&Arc<str>, &Entry)| GroupSummary {
             id: id.clone(),
+            kind: machine.kind(),
             state: machine.state(),
-            protocol_type: machine.protocol_type().clone(),
+            protocol_type: machine.protocol_type(),
             members: machine.size(),
         };
-        self.groups.iter().map(summarise).collect()
+        self.groups.iter().filter(|(id, entry)| self.is_shown(id, entry)).map(summarise).collect()
     }
 
     /// Logs a refusal whose error code would leave its client guessing.

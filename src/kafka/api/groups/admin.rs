@@ -14,7 +14,9 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::code;
-use crate::broker::groups::{GroupDescription, GroupError, GroupState, MemberDescription};
+use crate::broker::groups::{
+    GroupDescription, GroupError, GroupKind, GroupState, MemberDescription,
+};
 use crate::kafka::Kafka;
 use crate::kafka::api::{Response, message, text};
 use crate::kafka::errors::Hangup;
@@ -25,15 +27,14 @@ const FIRST_LIST_WITH_TYPES: i16 = 5;
 const FIRST_DESCRIBE_WITH_INSTANCES: i16 = 4;
 const FIRST_DESCRIBE_WITH_NOT_FOUND: i16 = 6;
 
-const GROUP_TYPE: &str = "classic";
 /// Read, delete and describe, as bits of Kafka's ACL codes.
-const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
+pub(super) const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
 /// Deletions that are in flight together share syncs.
 const DELETIONS_AT_ONCE: usize = 32;
 
-pub async fn list_groups(kafka: &Kafka, mut request: Request) -> Result<Response, Hangup> {
-    let body: ListGroupsRequest = request.decode()?;
-    kafka.report(request.envelope, list(kafka, body, request.envelope.version)).await
+pub async fn list_groups(kafka: &Kafka, request: Request) -> Result<Response, Hangup> {
+    let version = request.envelope.version;
+    kafka.report(request, async |body| list(kafka, body, version).await).await
 }
 
 async fn list(kafka: &Kafka, request: ListGroupsRequest, version: i16) -> ListGroupsResponse {
@@ -44,28 +45,31 @@ async fn list(kafka: &Kafka, request: ListGroupsRequest, version: i16) -> ListGr
     let passes = |filter: &[StrBytes], name: &str| {
         filter.is_empty() || filter.iter().any(|wanted| wanted.trim().eq_ignore_ascii_case(name))
     };
-    let is_wanted_type = passes(&request.types_filter, GROUP_TYPE);
-    let mut states = GroupState::ALL.to_vec();
-    states.retain(|state| is_wanted_type && passes(&request.states_filter, state.name()));
+    let (mut states, mut kinds) =
+        (GroupState::ALL.to_vec(), vec![GroupKind::Classic, GroupKind::Consumer]);
+    states.retain(|state| passes(&request.states_filter, state.name()));
+    kinds.retain(|kind| passes(&request.types_filter, kind.name()));
     let since = |first, name| StrBytes::from_static_str(if version >= first { name } else { "" });
-    let listed = groups.into_iter().filter(|group| states.contains(&group.state)).map(|group| {
+    let wanted =
+        groups.into_iter().filter(|it| states.contains(&it.state) && kinds.contains(&it.kind));
+    let listed = wanted.map(|group| {
         ListedGroup::default()
             .with_group_id(GroupId(text(group.id)))
             .with_protocol_type(text(group.protocol_type))
             .with_group_state(since(FIRST_LIST_WITH_STATES, group.state.name()))
-            .with_group_type(since(FIRST_LIST_WITH_TYPES, GROUP_TYPE))
+            .with_group_type(since(FIRST_LIST_WITH_TYPES, group.kind.name()))
     });
     ListGroupsResponse::default().with_groups(listed.collect())
 }
 
-pub async fn describe_groups(kafka: &Kafka, mut request: Request) -> Result<Response, Hangup> {
-    let body: DescribeGroupsRequest = request.decode()?;
+pub async fn describe_groups(kafka: &Kafka, request: Request) -> Result<Response, Hangup> {
     let version = request.envelope.version;
-    let describe_all = async {
+    let describe_all = async |body: DescribeGroupsRequest| {
         let (mut seen, mut response) = (HashSet::new(), DescribeGroupsResponse::default());
         for id in body.groups.into_iter().filter(|id| seen.insert(id.clone())) {
             let mut group = match kafka.broker.describe_group(&id).await {
-                Ok(group) => described(group, version),
+                Ok(group) if group.kind == GroupKind::Classic => described(group, version),
+                Ok(_) => undescribed(GroupError::OtherProtocol, version),
                 Err(error) => undescribed(error, version),
             };
             if body.include_authorized_operations && group.error_code == 0 {
@@ -75,7 +79,7 @@ pub async fn describe_groups(kafka: &Kafka, mut request: Request) -> Result<Resp
         }
         response
     };
-    kafka.report(request.envelope, describe_all).await
+    kafka.report(request, describe_all).await
 }
 
 fn described(group: GroupDescription, version: i16) -> DescribedGroup {
@@ -85,8 +89,7 @@ fn described(group: GroupDescription, version: i16) -> DescribedGroup {
             .with_member_id(member.id.into())
             .with_group_instance_id(instance_id.map(StrBytes::from))
             .with_client_id(member.client_id.into())
-            // As Java prints an address.
-            .with_client_host(format!("/{}", member.host).into())
+            .with_client_host(java_address(&member.host))
             .with_member_metadata(member.metadata)
             .with_member_assignment(member.assignment)
     };
@@ -97,8 +100,13 @@ fn described(group: GroupDescription, version: i16) -> DescribedGroup {
         .with_members(group.members.into_iter().map(member).collect())
 }
 
+/// As Java prints an address.
+pub(super) fn java_address(host: &str) -> StrBytes {
+    format!("/{host}").into()
+}
+
 fn undescribed(error: GroupError, version: i16) -> DescribedGroup {
-    let is_missing = error == GroupError::UnknownGroup;
+    let is_missing = matches!(error, GroupError::UnknownGroup | GroupError::OtherProtocol);
     let state = if is_missing { "Dead" } else { "" };
     let group = DescribedGroup::default().with_group_state(state.into());
     match version {
@@ -117,6 +125,9 @@ pub async fn delete_groups(
 ) -> DeleteGroupsResponse {
     let delete = async |id: GroupId| {
         let code = kafka.broker.delete_group(&id).await.err().map_or(0, code);
+        if code == 0 {
+            kafka.caller().record(format_args!("deleted group {:?}", id.as_str()));
+        }
         DeletableGroupResult::default().with_group_id(id).with_error_code(code)
     };
     let mut seen = HashSet::new();

@@ -19,7 +19,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{code, identity, member_code};
 use crate::broker::groups::{
-    Caller, Generation, GroupError, Identity, Join, Joined, Protocol, Seat, SyncRequest,
+    Assigned, Caller, Generation, GroupError, Identity, Join, Joined, Protocol, Seat, SyncRequest,
 };
 use crate::kafka::Kafka;
 use crate::kafka::api::{Response, text};
@@ -53,25 +53,33 @@ pub async fn join_group(
     mut request: Request,
 ) -> Result<Response, Hangup> {
     let (envelope, version) = (request.envelope, request.envelope.version);
-    let (member_id, waiting) = {
-        let (header, body): (_, JoinGroupRequest) = request.decode_with_header()?;
-        let client_id = header.client_id.as_deref().unwrap_or_default().to_owned();
-        let host = connection.peer().map(|peer| peer.ip().to_canonical().to_string());
-        let join = Join { client_id, host: host.unwrap_or_default(), ..join_of(&body, version) };
-        (text(body.member_id.as_str()), kafka.broker.join_group(&body.group_id, join).await)
+    let sealed = request.decode_sealed::<JoinGroupRequest>()?;
+    let (client_id, host) = (sealed.client_id(), kafka.caller().origin().address.to_string());
+    let join = async |body: JoinGroupRequest| {
+        let (member_id, join) = (text(body.member_id.as_str()), join_of(&body, version));
+        let waiting =
+            kafka.broker.join_group(&body.group_id, Join { client_id, host, ..join }).await;
+        drop((body, request));
+        joined(wait(waiting, connection).await, member_id, version)
     };
-    drop(request);
+    kafka.respond(envelope, &kafka.guarded(sealed, join).await)
+}
+
+fn joined(
+    outcome: Result<Joined, GroupError>,
+    member_id: StrBytes,
+    version: i16,
+) -> JoinGroupResponse {
     let refusal = JoinGroupResponse::default()
         .with_generation_id(-1)
         .with_protocol_name((version < FIRST_JOIN_WITH_PROTOCOL_TYPE).then(StrBytes::default));
-    let response = match wait(waiting, connection).await {
+    match outcome {
         Ok(Joined::Seated(seat)) => seated(seat, version),
         Ok(Joined::IdOffered(id)) => refusal
             .with_error_code(ResponseError::MemberIdRequired.code())
             .with_member_id(id.into()),
         Err(error) => refusal.with_error_code(member_code(error)).with_member_id(member_id),
-    };
-    kafka.respond(envelope, &response)
+    }
 }
 
 fn join_of(request: &JoinGroupRequest, version: i16) -> Join {
@@ -121,8 +129,8 @@ pub async fn sync_group(
     mut request: Request,
 ) -> Result<Response, Hangup> {
     let envelope = request.envelope;
-    let waiting = {
-        let body: SyncGroupRequest = request.decode()?;
+    let sealed = request.decode_sealed::<SyncGroupRequest>()?;
+    let sync = async |body: SyncGroupRequest| {
         let assignments = body
             .assignments
             .iter()
@@ -134,12 +142,17 @@ pub async fn sync_group(
             protocol: body.protocol_name.as_ref().map(StrBytes::to_string),
             assignments: assignments.collect(),
         };
-        kafka.broker.sync_group(&body.group_id, sync).await
+        let waiting = kafka.broker.sync_group(&body.group_id, sync).await;
+        drop((body, request));
+        synced(wait(waiting, connection).await, envelope.version)
     };
-    drop(request);
+    kafka.respond(envelope, &kafka.guarded(sealed, sync).await)
+}
+
+fn synced(outcome: Result<Assigned, GroupError>, version: i16) -> SyncGroupResponse {
     let (response, has_protocol) =
-        (SyncGroupResponse::default(), envelope.version >= FIRST_SYNC_WITH_PROTOCOL);
-    let response = match wait(waiting, connection).await {
+        (SyncGroupResponse::default(), version >= FIRST_SYNC_WITH_PROTOCOL);
+    match outcome {
         Ok(assigned) => response
             .with_protocol_type(has_protocol.then(|| text(assigned.protocol_type)))
             .with_protocol_name(has_protocol.then(|| assigned.protocol.into()))
@@ -147,8 +160,7 @@ pub async fn sync_group(
         // Older clients do not expect to hear of a load here.
         Err(GroupError::Loading) => response.with_error_code(code(GroupError::Rebalancing)),
         Err(error) => response.with_error_code(member_code(error)),
-    };
-    kafka.respond(envelope, &response)
+    }
 }
 
 pub async fn heartbeat(kafka: &Kafka, request: HeartbeatRequest, _: i16) -> HeartbeatResponse {

@@ -1,22 +1,34 @@
-//! Consumer groups under the classic protocol.
+//! Consumer groups.
 
 pub mod admin;
+pub mod consumer;
 pub mod membership;
 pub mod offsets;
+pub mod pending;
+pub mod settings;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::{Encodable, StrBytes};
 
 use super::Response;
-use crate::broker::groups::{GroupError, Identity};
+use crate::broker::groups::{Caller, Generation, GroupError, Identity};
 use crate::kafka::Kafka;
 use crate::kafka::errors::Hangup;
-use crate::kafka::request::Envelope;
+use crate::kafka::request::Request;
+use crate::kafka::rules::Guarded;
 
 fn code(error: GroupError) -> i16 {
+    error_of(error).code()
+}
+
+fn error_of(error: GroupError) -> ResponseError {
     match error {
         GroupError::InvalidGroupId => ResponseError::InvalidGroupId,
-        GroupError::UnknownGroup => ResponseError::GroupIdNotFound,
+        GroupError::UnknownGroup | GroupError::OtherProtocol => ResponseError::GroupIdNotFound,
+        GroupError::FencedEpoch => ResponseError::FencedMemberEpoch,
+        GroupError::StaleEpoch => ResponseError::StaleMemberEpoch,
+        GroupError::UnreleasedInstance => ResponseError::UnreleasedInstanceId,
+        GroupError::TransactionEnded => ResponseError::InvalidTxnState,
         GroupError::NotEmpty => ResponseError::NonEmptyGroup,
         GroupError::UnknownMember => ResponseError::UnknownMemberId,
         GroupError::WrongGeneration => ResponseError::IllegalGeneration,
@@ -36,7 +48,6 @@ fn code(error: GroupError) -> i16 {
             ResponseError::CoordinatorNotAvailable
         }
     }
-    .code()
 }
 
 /// A member of a group that does not exist is told to join afresh.
@@ -48,16 +59,26 @@ fn identity(member_id: &str, instance_id: Option<&StrBytes>) -> Identity {
     Identity { member_id: member_id.to_owned(), instance_id: instance_id.map(StrBytes::to_string) }
 }
 
+/// `None` for a commit from outside the group.
+fn committer(member_id: &str, instance_id: Option<&StrBytes>, generation: i32) -> Option<Caller> {
+    let is_member = generation >= 0 || !member_id.is_empty() || instance_id.is_some();
+    is_member.then(|| Caller {
+        identity: identity(member_id, instance_id),
+        generation: Generation(generation),
+    })
+}
+
 impl Kafka {
     /// Answers with a body that may be as large as all groups together. A shard builds one at a
     /// time, and keeps its turn until the response has its memory.
-    async fn report<T: Encodable>(
+    async fn report<R: Guarded>(
         &self,
-        envelope: Envelope,
-        build: impl Future<Output = T>,
+        mut request: Request,
+        build: impl AsyncFnOnce(R) -> R::Response,
     ) -> Result<Response, Hangup> {
+        let (sealed, envelope) = (request.decode_sealed()?, request.envelope);
         let _turn = self.broker.memory().group_reports.acquire(1).await;
-        let body = build.await;
+        let body = self.guarded(sealed, build).await;
         let _room = self.room_for(body.compute_size(envelope.version).unwrap_or(0)).await;
         self.respond(envelope, &body)
     }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
@@ -20,15 +21,17 @@ use kafka_protocol::messages::{
 };
 use ringmq_record::Offset;
 
-use super::{code, identity};
-use crate::broker::groups::{Caller, CommittedOffset, Generation, GroupError, NewOffset};
+use super::{code, committer};
+use crate::broker::groups::{
+    Caller, CommittedOffset, FoundOffsets, GroupError, NewOffset, OffsetQuery,
+};
 use crate::cluster::check_topic_name;
 use crate::kafka::Kafka;
 use crate::kafka::api::{Response, epoch_of, term_of, text};
 use crate::kafka::errors::Hangup;
 use crate::kafka::request::Request;
 
-const FIRST_COMMIT_WITH_GROUP_NOT_FOUND: i16 = 9;
+const FIRST_COMMIT_WITH_EPOCHS: i16 = 9;
 const FIRST_FETCH_WITH_GROUP_ERROR: i16 = 2;
 const FIRST_FETCH_WITH_EPOCHS: i16 = 5;
 const FIRST_FETCH_WITH_MANY_GROUPS: i16 = 8;
@@ -38,11 +41,8 @@ pub async fn offset_commit(
     request: OffsetCommitRequest,
     version: i16,
 ) -> OffsetCommitResponse {
-    let generation = Generation(request.generation_id_or_member_epoch);
-    let identity = identity(&request.member_id, request.group_instance_id.as_ref());
-    let is_member =
-        generation.0 >= 0 || !identity.member_id.is_empty() || identity.instance_id.is_some();
-    let caller = is_member.then_some(Caller { identity, generation });
+    let instance = request.group_instance_id.as_ref();
+    let caller = committer(&request.member_id, instance, request.generation_id_or_member_epoch);
     let retention = u64::try_from(request.retention_time_ms).ok().map(Duration::from_millis);
     let mut offsets = Vec::new();
     for topic in &request.topics {
@@ -60,7 +60,7 @@ pub async fn offset_commit(
     let outcomes = kafka.broker.commit_offsets(&request.group_id, caller, offsets).await;
     let refusal = |error| match error {
         GroupError::NotEmpty => GroupError::UnknownMember,
-        GroupError::UnknownGroup if version < FIRST_COMMIT_WITH_GROUP_NOT_FOUND => {
+        GroupError::UnknownGroup | GroupError::StaleEpoch if version < FIRST_COMMIT_WITH_EPOCHS => {
             GroupError::WrongGeneration
         }
         other => other,
@@ -82,16 +82,13 @@ pub async fn offset_commit(
 /// Topics and their partitions; `None` asks for all that have an offset.
 type Asked = Option<Vec<(TopicName, Vec<i32>)>>;
 
-/// No offset is ever pending in a transaction, so `require_stable` always holds.
-pub async fn offset_fetch(kafka: &Kafka, mut request: Request) -> Result<Response, Hangup> {
-    let body: OffsetFetchRequest = request.decode()?;
+pub async fn offset_fetch(kafka: &Kafka, request: Request) -> Result<Response, Hangup> {
     let version = request.envelope.version;
-    match version {
-        FIRST_FETCH_WITH_MANY_GROUPS.. => {
-            kafka.report(request.envelope, of_many(kafka, body)).await
-        }
-        _ => kafka.report(request.envelope, of_one(kafka, body, version)).await,
-    }
+    let fetch = async |body| match version {
+        FIRST_FETCH_WITH_MANY_GROUPS.. => of_many(kafka, body).await,
+        _ => of_one(kafka, body, version).await,
+    };
+    kafka.report(request, fetch).await
 }
 
 async fn of_many(kafka: &Kafka, request: OffsetFetchRequest) -> OffsetFetchResponse {
@@ -100,7 +97,10 @@ async fn of_many(kafka: &Kafka, request: OffsetFetchRequest) -> OffsetFetchRespo
         let asked = group.topics.map(|topics| {
             topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect()
         });
-        let mut answer = of_group(kafka, group.group_id, asked).await;
+        let caller =
+            committer(group.member_id.as_deref().unwrap_or_default(), None, group.member_epoch);
+        let mut answer =
+            of_group(kafka, group.group_id, asked, caller, request.require_stable).await;
         answer.topics.retain(|_| answer.error_code == 0);
         response.groups.push(answer);
     }
@@ -111,7 +111,7 @@ async fn of_one(kafka: &Kafka, request: OffsetFetchRequest, version: i16) -> Off
     let asked = request.topics.map(|topics| {
         topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect()
     });
-    let group = of_group(kafka, request.group_id, asked).await;
+    let group = of_group(kafka, request.group_id, asked, None, request.require_stable).await;
     if group.error_code != 0 && version >= FIRST_FETCH_WITH_GROUP_ERROR {
         return OffsetFetchResponse::default().with_error_code(group.error_code);
     }
@@ -122,7 +122,11 @@ async fn of_one(kafka: &Kafka, request: OffsetFetchRequest, version: i16) -> Off
             .with_committed_offset(found.committed_offset)
             .with_committed_leader_epoch(if has_epoch { found.committed_leader_epoch } else { -1 })
             .with_metadata(found.metadata)
-            .with_error_code(group.error_code)
+            .with_error_code(if group.error_code == 0 {
+                found.error_code
+            } else {
+                group.error_code
+            })
     };
     let topics = group.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.into_iter().map(partition).collect();
@@ -132,7 +136,13 @@ async fn of_one(kafka: &Kafka, request: OffsetFetchRequest, version: i16) -> Off
 }
 
 /// With an error, the partitions that were asked for are listed without offsets.
-async fn of_group(kafka: &Kafka, group: GroupId, mut asked: Asked) -> OffsetFetchResponseGroup {
+async fn of_group(
+    kafka: &Kafka,
+    group: GroupId,
+    mut asked: Asked,
+    caller: Option<Caller>,
+    require_stable: bool,
+) -> OffsetFetchResponseGroup {
     let is_possible = |name: &str| {
         kafka.broker.metadata().topic(name).is_some() || check_topic_name(name).is_ok()
     };
@@ -145,9 +155,9 @@ async fn of_group(kafka: &Kafka, group: GroupId, mut asked: Asked) -> OffsetFetc
         }
         wanted.into_iter().collect()
     });
-    let found = kafka.broker.committed_offsets_among(&group, wanted).await;
+    let found = kafka.broker.query_offsets(&group, OffsetQuery { wanted, caller }).await;
     let error_code = found.as_ref().err().map_or(0, |error| code(*error));
-    let found = found.unwrap_or_default();
+    let FoundOffsets { committed: found, unstable } = found.unwrap_or_default();
     let asked = asked.unwrap_or_else(|| {
         let topics = found.chunk_by(|a, b| a.topic == b.topic);
         let name = |offsets: &[CommittedOffset]| TopicName(text(&offsets[0].topic));
@@ -156,6 +166,10 @@ async fn of_group(kafka: &Kafka, group: GroupId, mut asked: Asked) -> OffsetFetc
     let topics = asked.into_iter().map(|(name, partitions)| {
         let partitions = partitions.into_iter().map(|partition| {
             let key = (name.as_str(), partition);
+            if require_stable && unstable.binary_search_by(|it| (&*it.0, it.1).cmp(&key)).is_ok() {
+                return fetched(partition, None)
+                    .with_error_code(ResponseError::UnstableOffsetCommit.code());
+            }
             let at = found.binary_search_by(|one| (&*one.topic, one.partition).cmp(&key));
             fetched(partition, at.ok().map(|at| &found[at]))
         });
@@ -190,6 +204,13 @@ pub async fn offset_delete(
     };
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(partition, outcome)| {
+            if outcome.is_ok() {
+                let (group, name) = (request.group_id.as_str(), topic.name.as_str());
+                let index = partition.partition_index;
+                kafka.caller().record(format_args!(
+                    "deleted the offset of group {group:?} in partition {index} of topic {name:?}"
+                ));
+            }
             OffsetDeleteResponsePartition::default()
                 .with_partition_index(partition.partition_index)
                 .with_error_code(outcome.err().map_or(0, code))

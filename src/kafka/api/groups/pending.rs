@@ -1,0 +1,73 @@
+//! TxnOffsetCommit.
+
+use std::sync::Arc;
+
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
+use ringmq_record::{Offset, ProducerEpoch, ProducerId, ProducerLife};
+
+use super::{code, committer};
+use crate::broker::groups::{GroupError, NewOffset, PendingError, Within};
+use crate::broker::transactions::Enrolment;
+use crate::kafka::api::term_of;
+use crate::kafka::{Kafka, errors};
+
+/// From this version on, no AddOffsetsToTxn comes first.
+const FIRST_THAT_ENROLS: i16 = 5;
+
+pub async fn txn_offset_commit(
+    kafka: &Kafka,
+    request: TxnOffsetCommitRequest,
+    version: i16,
+) -> TxnOffsetCommitResponse {
+    let instance = request.group_instance_id.as_ref();
+    let caller = committer(&request.member_id, instance, request.generation_id);
+    let (id, epoch) = (ProducerId(request.producer_id.0), ProducerEpoch(request.producer_epoch));
+    let within = Within {
+        transactional_id: request.transactional_id.to_string(),
+        producer: ProducerLife { id, epoch },
+        enrolment: if version >= FIRST_THAT_ENROLS { Enrolment::Add } else { Enrolment::Verify },
+    };
+    let mut offsets = Vec::new();
+    for topic in &request.topics {
+        let name = Arc::<str>::from(topic.name.as_str());
+        offsets.extend(topic.partitions.iter().map(|partition| NewOffset {
+            topic: name.clone(),
+            partition: partition.partition_index,
+            offset: Offset(partition.committed_offset),
+            term: term_of(partition.committed_leader_epoch),
+            metadata: partition.committed_metadata.as_deref().unwrap_or_default().into(),
+            retention: None,
+        }));
+    }
+    let (count, group) = (offsets.len(), &request.group_id);
+    let codes = match kafka.broker.commit_offsets_within(group, within, caller, offsets).await {
+        Ok(each) => each.into_iter().map(|outcome| outcome.err().map_or(0, code)).collect(),
+        Err(error) => vec![refusal(error); count],
+    };
+    let mut codes = codes.into_iter();
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut codes).map(|(partition, code)| {
+            TxnOffsetCommitResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_error_code(code)
+        });
+        let partitions = partitions.collect();
+        TxnOffsetCommitResponseTopic::default().with_name(topic.name).with_partitions(partitions)
+    });
+    TxnOffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+/// Producers know only the classic protocol's errors.
+fn refusal(error: PendingError) -> i16 {
+    match error {
+        PendingError::Transaction(error) => errors::of_enrolment(error).code(),
+        PendingError::Group(GroupError::StaleEpoch | GroupError::UnknownGroup) => {
+            code(GroupError::WrongGeneration)
+        }
+        PendingError::Group(GroupError::NotEmpty) => code(GroupError::UnknownMember),
+        PendingError::Group(error) => code(error),
+    }
+}
