@@ -1,9 +1,8 @@
 //! Produce: acknowledgements, pipelining and what is stored.
 
 use bytes::Bytes;
-use kafka_protocol::messages::TransactionalId;
 
-use crate::support::batch::{LOG_APPEND_TIME, TRANSACTIONAL, at};
+use crate::support::batch::{LOG_APPEND_TIME, at};
 use crate::support::requests::*;
 use crate::support::{Batch, Broker, Codec, Node, Record, Stop, assert_code, now_ms, wait_for};
 
@@ -280,25 +279,4 @@ fn both_flush_modes_keep_acknowledged_records_through_restarts() {
             assert_eq!(node.client().values(topic, 0), sent);
         }
     }
-}
-
-#[test]
-fn transactions_are_refused() {
-    let node = Node::start();
-    let mut client = node.client();
-    let topic = client.new_topic(1);
-    let id = Some(TransactionalId(text("ledger")));
-    let init = producer_id_request().with_transactional_id(id.clone());
-    let response = client.call(INIT_PRODUCER_ID, &init.with_transaction_timeout_ms(10_000));
-    let error = kafka_protocol::ResponseError::try_from_code(response.error_code).unwrap();
-    assert!(!error.is_retriable(), "clients would retry {error:?} for ever");
-    assert_eq!(response.producer_id.0, -1);
-
-    let batch = Batch::of(["a"]).sent_by(client.new_producer_id(), 0, 0);
-    let request =
-        topic.produce_request([(0, batch.forge(at::ATTRIBUTES, &TRANSACTIONAL.to_be_bytes()))]);
-    for request in [request.clone(), request.with_transactional_id(id)] {
-        assert_ne!(produced(client.call(PRODUCE, &request)).error_code, 0);
-    }
-    assert_eq!(client.end_offset(&topic, 0), 0);
 }

@@ -8,4 +8,5 @@ mod model;
 mod network;
 mod node;
 mod seeds;
+mod transactions;
 mod world;

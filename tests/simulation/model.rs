@@ -6,6 +6,7 @@ use ringmq_record::{Offset, ProducerId, RaftIndex, ReplicaId, Term, Timestamp};
 use ringmq_replica::Status;
 
 use crate::holding::Fate;
+use crate::transactions::Deal;
 
 /// Each record's value is a number that no other has.
 pub type Serial = u64;
@@ -101,6 +102,8 @@ pub struct Model {
     pub commits: BTreeMap<String, Offset>,
     /// When each delayed or half message is due, and what is to become of it.
     pub held: BTreeMap<Serial, (Timestamp, Fate)>,
+    /// Transactions, by their serial numbers.
+    pub deals: BTreeMap<Serial, Deal>,
     /// The sum of the distances by which clocks have jumped, in milliseconds.
     pub clock_jumps: i64,
     pub last_serial: Serial,

@@ -17,15 +17,22 @@ use ringmq_record::{Offset, RaftIndex};
 use ringmq_replica::{Member, Store};
 
 use crate::clients::{Clients, key_of, serials};
-use crate::holding;
 use crate::model::{Counts, Partition, Serial};
 use crate::network::{Host, Network, Weather, endpoint};
 use crate::node::{MEMORY, Node};
+use crate::{holding, transactions};
 
 const FAULTS: usize = 30;
 /// In virtual time: whatever takes longer on a healed cluster is stuck.
 const PATIENCE: Duration = Duration::from_secs(90);
 const CALM: Weather = Weather { latency: Duration::from_micros(400), trouble: 0.0 };
+
+const COMPACTION: [(&str, &str); 4] = [
+    ("cleanup.policy", "compact"),
+    ("delete.retention.ms", "500"),
+    ("segment.ms", "900"),
+    ("min.cleanable.dirty.ratio", "0.05"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scenario {
@@ -69,6 +76,8 @@ pub fn run(seed: u64) -> Outcome {
     // They double the cost of a seed.
     if seed.is_multiple_of(4) {
         world.hold_messages();
+    } else if seed % 4 == 2 {
+        world.transact();
     }
     for _ in 0..FAULTS {
         let pause = Duration::from_millis(1 << world.random.u32(3..11));
@@ -136,6 +145,7 @@ impl World {
             ("leader.rebalance.delay.ms", "700"),
             ("offsets.topic.num.partitions", "1"),
             ("holding.topic.num.partitions", "1"),
+            ("transaction.state.log.num.partitions", "1"),
             ("rocketmq.transaction.check.interval.ms", "600"),
             ("rocketmq.transaction.check.max", "2"),
             ("log.retention.check.interval.ms", "1s"),
@@ -151,6 +161,7 @@ impl World {
         config.replication.entry_bytes = 8 << 10 << self.random.u32(..6);
         config.replication.announces_commits = self.random.bool();
         config.replication.queue_bytes = 64 << 10 << self.random.u32(..4);
+        config.replication.aborts_per_page = 2 + host;
         let machine = self.simulation.add_machine();
         machine.disk().set_faults(|faults| faults.latency = self.disk_latency);
         let (settings, pool, network) =
@@ -183,12 +194,6 @@ impl World {
             overrides: settings.iter().map(|&(key, value)| (key.into(), value.into())).collect(),
             ..NewTopic::default()
         };
-        let compaction = [
-            ("cleanup.policy", "compact"),
-            ("delete.retention.ms", "500"),
-            ("segment.ms", "900"),
-            ("min.cleanable.dirty.ratio", "0.05"),
-        ];
         let copies = ["1", "2", "3"][self.random.usize(..3)];
         let mut topics = vec![
             (
@@ -207,7 +212,7 @@ impl World {
             ("strict", topic("strict", None, &[("min.insync.replicas", copies)])),
         ];
         topics.extend(
-            self.random.bool().then(|| ("compacted", topic("compacted", None, &compaction))),
+            self.random.bool().then(|| ("compacted", topic("compacted", None, &COMPACTION))),
         );
         topics.extend(
             (self.scenario == Scenario::Sturdy).then(|| ("pair", topic("pair", Some(2), &[]))),
@@ -233,6 +238,18 @@ impl World {
         self.create(NewTopic { name: holding::TOPIC.to_owned(), ..NewTopic::default() });
         self.clients.spawn(Clients::produce_delayed);
         self.clients.spawn(Clients::hold_messages);
+    }
+
+    fn transact(&self) {
+        for (name, settings) in transactions::TOPICS.into_iter().zip([&[][..], &COMPACTION]) {
+            let overrides =
+                settings.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+            self.create(NewTopic { name: name.to_owned(), overrides, ..NewTopic::default() });
+        }
+        for producer in 0..transactions::PRODUCERS {
+            self.clients.spawn(|clients| clients.transact_forever(producer));
+        }
+        self.clients.spawn(Clients::read_committed);
     }
 
     fn create(&self, topic: NewTopic) {
@@ -350,6 +367,10 @@ impl World {
             self.nodes().iter().for_each(|node| node.machine.shift_clock(lead));
             self.clients.spawn(Clients::await_held_messages);
             self.demand("release every held message", |world| world.clients.unfinished.get() == 0);
+        }
+        if !self.clients.model.borrow().deals.is_empty() {
+            self.clients.spawn(Clients::audit_transactions);
+            self.demand("end every transaction", is_acknowledged);
         }
         self.demand("bring every replica in sync", Self::is_healthy);
     }

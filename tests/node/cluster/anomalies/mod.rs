@@ -3,6 +3,7 @@
 mod faults;
 mod forgeries;
 mod history;
+mod transactions;
 mod workload;
 
 use std::collections::BTreeMap;
@@ -63,8 +64,15 @@ fn deal_faults(duration: Duration, image_bytes: Option<u64>) {
         }
     });
     audit(&run.cluster, &run.workload);
+    run.workload.audit_transactions(&run.cluster);
+    let committed = run.workload.deals().counting.len();
     let (seconds, counts) = (began.elapsed().as_secs(), run.workload.history().counts.clone());
-    note("RESULT", &format!("no anomaly in {seconds} s of {struck:?}; checked {counts:?}"));
+    note(
+        "RESULT",
+        &format!(
+            "no anomaly in {seconds} s of {struck:?}; checked {counts:?} and {committed} transactions"
+        ),
+    );
     assert_eq!(counts.len(), KINDS_OF_ANSWERS, "some kind of answer was never checked");
 }
 
@@ -83,7 +91,8 @@ impl Run {
             disks.install(&mut cluster, id);
         }
         let cluster = cluster.started();
-        let workload = Workload::new(cluster.new_topic(PARTITIONS, -1, &[]), acks);
+        let ledger = cluster.new_topic(transactions::PARTITIONS, -1, &[]);
+        let workload = Workload::new(cluster.new_topic(PARTITIONS, -1, &[]), ledger, acks);
         Self { cluster, disks, workload }
     }
 

@@ -14,6 +14,7 @@ use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::*;
 
 use super::history::{Anomaly, Floor, History, Mark, Sighting, Write};
+use super::transactions::{Deals, PRODUCERS};
 use crate::support::cluster::{NO_RACK, is_retriable};
 use crate::support::groups::{COMMIT, commit_codes, commit_request, group_id};
 use crate::support::requests::*;
@@ -32,6 +33,9 @@ const UNDECIDED: [ResponseError; 2] = [RequestTimedOut, NotEnoughReplicasAfterAp
 
 pub struct Workload {
     pub topic: Topic,
+    /// For transactions.
+    pub ledger: Topic,
+    deals: Mutex<Deals>,
     /// Of the producers that do not retry.
     acks: i16,
     history: Mutex<History>,
@@ -66,13 +70,17 @@ pub fn group(index: usize) -> GroupId {
 }
 
 impl Workload {
-    pub fn new(topic: Topic, acks: i16) -> Self {
-        let (history, nodes, is_over) = Default::default();
-        Self { topic, acks, history, nodes, is_over }
+    pub fn new(topic: Topic, ledger: Topic, acks: i16) -> Self {
+        let (deals, history, nodes, is_over) = Default::default();
+        Self { topic, ledger, deals, acks, history, nodes, is_over }
     }
 
     pub fn history(&self) -> MutexGuard<'_, History> {
         self.history.lock().unwrap()
+    }
+
+    pub fn deals(&self) -> MutexGuard<'_, Deals> {
+        self.deals.lock().unwrap()
     }
 
     /// Starts the clients that follow leaders, one for each producer id and group.
@@ -90,6 +98,10 @@ impl Workload {
             let random = random.fork();
             scope.spawn(move || self.commit(index, random));
         }
+        for producer in 0..PRODUCERS {
+            let random = random.fork();
+            scope.spawn(move || self.transact(producer, random));
+        }
         Running(self)
     }
 
@@ -103,7 +115,9 @@ impl Workload {
     ) {
         self.nodes.lock().unwrap().insert(node, address);
         type Visit = fn(&Workload, i32, &mut Client, &mut Rng) -> Option<()>;
-        for visit in [Self::produce_once_each as Visit, Self::consume, Self::question] {
+        for visit in
+            [Self::produce_once_each as Visit, Self::consume, Self::question, Self::read_committed]
+        {
             let mut random = random.fork();
             scope.spawn(move || {
                 while self.rest() && self.nodes.lock().unwrap().contains_key(&node) {
@@ -118,7 +132,7 @@ impl Workload {
     }
 
     /// False once the run is over.
-    fn rest(&self) -> bool {
+    pub fn rest(&self) -> bool {
         thread::sleep(PACE);
         !self.is_over.load(Ordering::Relaxed)
     }
@@ -129,7 +143,7 @@ impl Workload {
     }
 
     /// Connects to the node that a random one names.
-    fn follow(
+    pub fn follow(
         &self,
         random: &mut Rng,
         ask: impl FnOnce(&mut Client) -> Option<BrokerId>,
@@ -140,7 +154,7 @@ impl Workload {
     }
 
     /// Whether the code is no error. One that a client would not retry is an anomaly.
-    fn is_success(&self, node: i32, request: &str, code: i16) -> bool {
+    pub fn is_success(&self, node: i32, request: &str, code: i16) -> bool {
         if let Some(error) = ResponseError::try_from_code(code).filter(|_| !is_retriable(code)) {
             let detail = format!("node {node} answered {request} with {error:?}");
             self.history().report(Anomaly::FatalError, detail);

@@ -1,0 +1,6 @@
+//! Kafka transactions.
+
+mod operators;
+mod protocol;
+mod stock;
+mod storage;
