@@ -44,11 +44,7 @@ impl Page {
     }
 
     pub fn push(&mut self, record: Record) {
-        let length = |field: &Option<Payload>| field.as_ref().map_or(0, |payload| payload.0.len());
-        let headers =
-            record.headers.iter().map(|it| ITEM_BYTES + it.key.0.len() + length(&it.value));
-        self.bytes +=
-            ITEM_BYTES + length(&record.key) + length(&record.value) + headers.sum::<usize>();
+        self.bytes += cost(&record);
         self.records.push(record);
     }
 
@@ -69,6 +65,26 @@ impl Page {
             }
         })?;
         is_readable.then_some(()).ok_or(BatchError::Invalid("a record has over 10,000 headers"))
+    }
+}
+
+/// About the memory that it takes.
+pub(super) fn cost(record: &Record) -> usize {
+    let length = |field: &Option<Payload>| field.as_ref().map_or(0, |payload| payload.0.len());
+    let headers = record.headers.iter().map(|it| ITEM_BYTES + it.key.0.len() + length(&it.value));
+    ITEM_BYTES + length(&record.key) + length(&record.value) + headers.sum::<usize>()
+}
+
+pub(super) fn shown_record(partition: i32, record: ringmq_record::Record) -> Record {
+    let header =
+        |(key, value): (_, Option<_>)| Header { key: Payload(key), value: value.map(Payload) };
+    Record {
+        partition,
+        offset: record.offset.0,
+        timestamp: record.timestamp.0,
+        key: record.key.map(Payload),
+        value: record.value.map(Payload),
+        headers: record.headers.into_iter().map(header).collect(),
     }
 }
 

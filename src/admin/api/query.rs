@@ -2,10 +2,10 @@
 
 use ringmq_record::Timestamp;
 
-use super::page::{PAGE_BYTES, Page};
+use super::page::{PAGE_BYTES, Page, shown_record};
 use super::{choose, count_within, failure, find_topic};
 use crate::admin::error::ApiError;
-use crate::admin::model::{self, Header, MAX_MATCHES, Matches, Payload, Record};
+use crate::admin::model::{self, MAX_MATCHES, Matches};
 use crate::admin::request::{Answer, Reply, Request};
 use crate::broker::Broker;
 use crate::broker::remote::KeyQuestion;
@@ -39,16 +39,7 @@ pub async fn query(mut request: Request) -> Answer {
         if page.is_full() {
             break;
         }
-        let header =
-            |(key, value): (_, Option<_>)| Header { key: Payload(key), value: value.map(Payload) };
-        page.push(Record {
-            partition: chosen[place].index,
-            offset: record.offset.0,
-            timestamp: record.timestamp.0,
-            key: record.key.map(Payload),
-            value: record.value.map(Payload),
-            headers: record.headers.into_iter().map(header).collect(),
-        });
+        page.push(shown_record(chosen[place].index, record));
     }
     Ok(Reply::ok(&Matches {
         truncated: has_more || page.records.len() < count,
