@@ -21,6 +21,8 @@ pub enum Workload {
     Wide,
     /// 10,000 records a second, timed from producer to consumer
     Tail,
+    /// Transactions of one record each, from 256 producers
+    Transactions,
     /// Write 6 GB, then time reading it from the start
     Backlog,
     /// Time from launching a broker to its first acknowledged record
@@ -71,6 +73,7 @@ impl Workload {
                 Shape { partitions_per_request: 64, connections: 16, partitions: 4000, ..base }
             }
             Self::Tail => Shape { rate: Some(10_000), consumers: 1, in_flight: 64, ..base },
+            Self::Transactions => Shape { connections: 256, in_flight: 1, partitions: 64, ..base },
             Self::Start => Shape { partitions: 1, in_flight: 1, ..base },
             Self::IdleGroups => Shape { groups: 10_000, connections: 64, ..base },
             Self::Query => Shape { batch: 128, connections: 16, in_flight: 1, ..base },
@@ -87,6 +90,12 @@ impl Workload {
             Self::Create => return format!("a topic of {partitions}, until all of them answer"),
             Self::IdleGroups => {
                 return format!("{} with offsets in {partitions}", counted(shape.groups, "group"));
+            }
+            Self::Transactions => {
+                let (size, records) =
+                    (units::memory(shape.size as f64), counted(shape.batch, "record"));
+                let producers = counted(shape.connections, "producer");
+                return format!("{records} of {size} a transaction, {producers}, {partitions}");
             }
             Self::Query => return format!("one query by key at a time, over {partitions}"),
             Self::Backlog => return format!("{partitions} read from the start by {connections}"),

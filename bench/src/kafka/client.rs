@@ -1,7 +1,6 @@
 //! A blocking connection, for the requests around a measurement.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,8 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
 
 use super::wire::{Frame, check};
-use crate::{interrupt, socket};
+use crate::interrupt;
+use crate::socket::{self, Stream};
 
 /// Creating thousands of partitions can take a broker this long.
 pub const PATIENCE: Duration = Duration::from_secs(180);
@@ -41,16 +41,16 @@ impl Versions {
 }
 
 pub struct Client {
-    stream: TcpStream,
+    stream: Stream,
     correlation_id: i32,
     pub versions: Versions,
 }
 
 impl Client {
     pub fn connect(address: &str) -> Result<Self> {
-        let stream = socket::connect(address)?;
-        stream.set_read_timeout(Some(INTERRUPT_POLL))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        let stream = Stream::connect(address)?;
+        stream.socket().set_read_timeout(Some(INTERRUPT_POLL))?;
+        stream.socket().set_write_timeout(Some(PATIENCE))?;
         let mut client = Self { stream, correlation_id: 0, versions: Versions::default() };
         let response = client
             .exchange(&ApiVersionsRequest::default(), 0)

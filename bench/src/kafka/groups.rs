@@ -85,7 +85,7 @@ impl Cluster {
 }
 
 /// Asks again while the error code says that a coordinator is still being made or loaded.
-fn until_ready<T>(mut ask: impl FnMut() -> Result<(i16, T)>) -> Result<T> {
+pub(super) fn until_ready<T>(mut ask: impl FnMut() -> Result<(i16, T)>) -> Result<T> {
     let began = Instant::now();
     loop {
         interrupt::check()?;

@@ -6,9 +6,11 @@ mod fetch;
 mod groups;
 mod produce;
 mod single;
+mod transactions;
 mod wire;
 
 pub use cluster::{Cluster, Leader, Topic};
 pub use fetch::Fetcher;
 pub use produce::{Acks, ProduceFrames};
+pub use transactions::{Progress, Transactor};
 pub use wire::Frame;

@@ -2,20 +2,19 @@
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, IoSlice, Read, Write};
-use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, bail};
 use rustix::event::epoll::{self, EventData, EventFlags};
 
 use crate::kafka::Frame;
-use crate::socket;
+use crate::socket::{self, Stream};
 
 const FRAMES_PER_WRITE: usize = 16;
 const INITIAL_INBOX_BYTES: usize = 16 << 10;
 
 pub struct Link {
-    stream: TcpStream,
+    stream: Stream,
     token: EventData,
     /// Bounded by the requests that its owner allows in flight.
     outbox: VecDeque<Frame>,
@@ -32,10 +31,10 @@ pub struct Link {
 
 impl Link {
     pub fn open(address: &str, poller: &OwnedFd, token: usize) -> Result<Self> {
-        let stream = socket::connect(address)?;
-        stream.set_nonblocking(true)?;
+        let stream = Stream::connect(address)?;
+        stream.socket().set_nonblocking(true)?;
         let token = EventData::new_u64(token as u64);
-        epoll::add(poller, &stream, token, EventFlags::IN)?;
+        epoll::add(poller, stream.socket(), token, EventFlags::IN)?;
         Ok(Self {
             stream,
             token,
@@ -70,10 +69,15 @@ impl Link {
                 Err(error) => return Err(error).context("cannot send to the broker"),
             }
         }
-        if self.awaits_room == (self.outbox.is_empty() && self.loose.is_empty()) {
+        let is_flushed = match self.stream.flush() {
+            Ok(()) => true,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => false,
+            Err(error) => return Err(error).context("cannot send to the broker"),
+        };
+        if self.awaits_room == (is_flushed && self.outbox.is_empty() && self.loose.is_empty()) {
             self.awaits_room = !self.awaits_room;
             let room = if self.awaits_room { EventFlags::OUT } else { EventFlags::empty() };
-            epoll::modify(poller, &self.stream, self.token, EventFlags::IN | room)?;
+            epoll::modify(poller, self.stream.socket(), self.token, EventFlags::IN | room)?;
         }
         Ok(())
     }
@@ -105,6 +109,14 @@ impl Link {
 
     /// Reads once, and passes on each whole response with the correlation id that it must carry.
     pub fn receive(&mut self, mut on_response: impl FnMut(&[u8], i32) -> Result<()>) -> Result<()> {
+        self.read(&mut on_response)?;
+        while self.stream.has_unread() {
+            self.read(&mut on_response)?;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, on_response: &mut impl FnMut(&[u8], i32) -> Result<()>) -> Result<()> {
         match self.stream.read(&mut self.inbox[self.filled..]) {
             Ok(0) => bail!("the broker closed a connection"),
             Ok(count) => self.filled += count,

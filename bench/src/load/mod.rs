@@ -6,6 +6,7 @@ mod poller;
 mod sends;
 mod stock;
 mod traffic;
+mod transactions;
 
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ pub use backlog::read_backlog;
 pub use sends::run_sends;
 pub use stock::run_stock_client;
 pub use traffic::run_traffic;
+pub use transactions::run_transactions;
 
 use crate::meter::Measurement;
 
