@@ -22,6 +22,8 @@ pub enum Kind {
     Double,
     /// Comma-separated text, for which a TOML array may stand.
     List,
+    /// Text that is never shown.
+    Password,
 }
 
 pub(super) trait Format {
@@ -71,6 +73,12 @@ pub enum ZeroCopy {
     Never,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
 /// One of a few words, in any case.
 pub(super) struct Choice<T: 'static>(pub &'static [(&'static str, T)]);
 
@@ -107,7 +115,10 @@ impl<F: Format> Format for Or<F> {
     type Value = Option<F::Value>;
 
     fn kind(&self) -> Kind {
-        if self.1.kind() == Kind::List { Kind::List } else { Kind::Text }
+        match self.1.kind() {
+            kind @ (Kind::List | Kind::Password) => kind,
+            _ => Kind::Text,
+        }
     }
 
     fn parse(&self, text: &str) -> Option<Self::Value> {

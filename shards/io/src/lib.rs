@@ -4,6 +4,7 @@
 //! simulator. All of RingMQ's `unsafe` is in [`ring`] and in the pool's memory mappings.
 
 mod file;
+mod histogram;
 mod mailbox;
 mod platform;
 mod pool;
@@ -13,6 +14,7 @@ pub mod sync;
 mod time;
 
 pub use file::{Access, File};
+pub use histogram::Histogram;
 pub use mailbox::{Inbox, InboxSender, Mailbox, Wiring, inbox, mesh};
 pub use platform::{FileBackend, Io, Pending, Platform, Space};
 pub use pool::{BLOCK, Buffer, Pool, whole_blocks};

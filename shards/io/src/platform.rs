@@ -93,6 +93,11 @@ impl Io {
         self.0.platform.now()
     }
 
+    /// When the shard last came out of its ring. Unlike [`now`](Self::now), it reads no clock.
+    pub fn turn_began(&self) -> Moment {
+        self.0.timers.fired_until()
+    }
+
     /// The wall clock, which can jump.
     pub fn unix_millis(&self) -> i64 {
         self.0.platform.unix_millis()

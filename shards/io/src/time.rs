@@ -50,6 +50,10 @@ impl Timers {
         }
     }
 
+    pub(crate) fn fired_until(&self) -> Moment {
+        self.fired_until.get()
+    }
+
     pub(crate) fn sleep_until(self: &Rc<Self>, deadline: Moment) -> Sleep {
         let serial = self.serial.replace(self.serial.get() + 1);
         Sleep { timers: self.clone(), key: (deadline, serial), registered: false }

@@ -28,7 +28,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ringmq_io::sync::{Budget, Signal};
-use ringmq_io::{File, Io, whole_blocks};
+use ringmq_io::{File, Histogram, Io, whole_blocks};
 use ringmq_record::{Offset, ReplicaId};
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -119,6 +119,14 @@ pub struct Placed {
     pub location: Location,
 }
 
+/// What a log's writer has done since the log was opened.
+#[derive(Clone, Debug, Default)]
+pub struct Writing {
+    pub bytes: u64,
+    /// Of writes that sync themselves, and of syncs.
+    pub syncs: Histogram,
+}
+
 /// One open log, on the shard that owns it. Cheap to clone.
 #[derive(Clone)]
 pub struct Log(Rc<Shared>);
@@ -162,6 +170,7 @@ struct Shared {
     retirement: Retirement,
     is_dead: RefCell<Box<IsDead>>,
     copied_bytes: Cell<u64>,
+    writing: RefCell<Writing>,
 }
 
 /// Whether a replica's offset is no longer wanted.
@@ -195,6 +204,7 @@ impl Log {
             retirement: Retirement::new(),
             is_dead: RefCell::new(Box::new(|_, _| false)),
             copied_bytes: Cell::new(0),
+            writing: RefCell::default(),
             io,
         }))
     }
@@ -238,6 +248,15 @@ impl Log {
     /// What the cleaner has written since the log was opened.
     pub fn copied_bytes(&self) -> u64 {
         self.0.copied_bytes.get()
+    }
+
+    pub fn writing(&self) -> Writing {
+        self.0.writing.borrow().clone()
+    }
+
+    /// The memory of its caches, which give way when the pool is needed.
+    pub fn cached_bytes(&self) -> usize {
+        self.0.tail.borrow().bytes() + self.0.ahead.bytes() + self.0.indexes.pages.bytes()
     }
 
     fn count_copied(&self, bytes: u64) {

@@ -12,6 +12,7 @@ use crate::admin::model::{self, MAX_RECORDS, Position};
 use crate::admin::request::{Answer, Reply, Request, Service};
 use crate::broker::Broker;
 use crate::broker::filter::Filter;
+use crate::broker::monitor::Volume;
 use crate::broker::remote::{PartitionKey, Portion};
 
 pub async fn fetch(mut request: Request) -> Answer {
@@ -28,7 +29,7 @@ pub async fn fetch(mut request: Request) -> Answer {
     let listed: Vec<_> = positions.iter().map(|position| position.partition).collect();
     let chosen = choose(topic, Some(&listed))?;
     let reader = Reader { service, chosen };
-    let partitions = topic.partition_count();
+    let (id, partitions) = (topic.id(), topic.partition_count());
     drop(metadata);
 
     let mut page = Page::new(max_records).filtered(filter);
@@ -36,7 +37,13 @@ pub async fn fetch(mut request: Request) -> Answer {
         reader.wait(&positions, Duration::from_millis(wait_ms)).await?;
         reader.read(&mut positions, &mut page).await?;
     }
-    Ok(Reply::ok(&model::Fetched { records: page.records, positions, partitions }))
+    let messages = page.records.len() as u64;
+    let reply = Reply::ok(&model::Fetched { records: page.records, positions, partitions });
+    if messages > 0 {
+        let sent = Volume { messages, bytes: reply.body.len() as u64 };
+        reader.service.gateway.call(async move |broker| broker.count_sent(id, sent)).await.ok();
+    }
+    Ok(reply)
 }
 
 struct Reader {

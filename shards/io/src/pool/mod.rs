@@ -40,6 +40,8 @@ struct Arena {
     capacity: usize,
     free: RefCell<Extents>,
     used: Cell<usize>,
+    /// The end of the last range that has ever been given out.
+    reached: Cell<usize>,
     // Holds at most one message for each buffer that was given out.
     returns: (mpsc::Sender<Returned>, mpsc::Receiver<Returned>),
 }
@@ -60,6 +62,7 @@ impl Pool {
             capacity,
             free: RefCell::new(Extents::new(capacity, CHUNK)),
             used: Cell::new(0),
+            reached: Cell::new(0),
             returns: mpsc::channel(),
         }))
     }
@@ -73,6 +76,7 @@ impl Pool {
         arena.used.set(self.used() + size);
         let range = arena.free.borrow_mut().take(size);
         let in_arena = range.is_some();
+        arena.reached.set(arena.reached.get().max(range.as_ref().map_or(0, |range| range.end)));
         let region = match range {
             #[allow(unsafe_code)]
             // SAFETY: `Extents` gives a range out once, and gets it back from the buffer's drop.
@@ -111,6 +115,11 @@ impl Pool {
             arena.used.set(arena.used.get() - size);
         }
         arena.used.get()
+    }
+
+    /// The chunks that the pool has grown to, in bytes. They stay resident, in use or not.
+    pub fn grown(&self) -> usize {
+        self.0.reached.get().next_multiple_of(CHUNK).min(self.0.capacity)
     }
 
     pub fn capacity(&self) -> usize {

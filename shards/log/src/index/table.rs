@@ -32,6 +32,10 @@ impl PageCache {
         cache.resize(pages);
         Self { pages: RefCell::new(cache), tables_opened: Cell::new(0) }
     }
+
+    pub fn bytes(&self) -> usize {
+        self.pages.borrow().len() * BLOCK
+    }
 }
 
 pub(crate) struct Table {

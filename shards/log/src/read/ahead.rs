@@ -30,6 +30,10 @@ impl ReadAhead {
         window.await.map(|(loaded, _)| loaded).filter(|loaded| !loaded.is_empty())
     }
 
+    pub fn bytes(&self) -> usize {
+        self.memory.capacity() - self.memory.available()
+    }
+
     pub fn forget(&self, is_stale: impl Fn(ReplicaId) -> bool) {
         let mut windows = self.windows.borrow_mut();
         let keys = windows.iter().map(|(key, _)| *key);

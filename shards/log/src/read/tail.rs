@@ -48,6 +48,10 @@ impl TailCache {
         }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.held
+    }
+
     /// Notes that a reader had to go to the disk.
     pub fn missed(&mut self) {
         self.allowance = self.allowance.max(2 * self.held).min(self.limit);

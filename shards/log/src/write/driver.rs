@@ -33,10 +33,10 @@ impl Log {
                     Some(Action::Write { segment, position, data, held, sync, end }) => {
                         self.0.tail.borrow_mut().push(segment, position, data.clone(), held);
                         let place = (segment, file.clone(), position);
-                        self.0.io.spawn(self.clone().write(place, data, sync, end));
+                        self.0.io.spawn(self.clone().write(place, data, sync, end, now));
                     }
                     Some(Action::Sync { covers }) => {
-                        self.0.io.spawn(self.clone().sync(*segment, file.clone(), covers));
+                        self.0.io.spawn(self.clone().sync(*segment, file.clone(), covers, now));
                     }
                     Some(Action::Closed { segment, length }) => {
                         self.0
@@ -93,7 +93,14 @@ impl Log {
         Some((blank.number, file))
     }
 
-    async fn write(self, place: (FileNumber, File, u32), data: Bytes, sync: bool, end: Mark) {
+    async fn write(
+        self,
+        place: (FileNumber, File, u32),
+        data: Bytes,
+        sync: bool,
+        end: Mark,
+        began: Moment,
+    ) {
         let (segment, file, position) = place;
         // Only a file system that cannot preallocate runs out of space here.
         self.persist(async || match file.write(position.into(), data.clone(), sync).await {
@@ -101,17 +108,26 @@ impl Log {
             failed => failed.at(&self.0.catalog.path(FileKind::Segment, segment)),
         })
         .await;
+        self.0.writing.borrow_mut().bytes += data.len() as u64;
+        if sync {
+            self.count_sync(began);
+        }
         self.0.appender.borrow_mut().write_completed(end);
         self.0.progressed.notify();
         self.wake_writer();
     }
 
-    async fn sync(self, segment: FileNumber, file: File, covers: Mark) {
+    fn count_sync(&self, began: Moment) {
+        self.0.writing.borrow_mut().syncs.record(self.0.io.turn_began().since(began));
+    }
+
+    async fn sync(self, segment: FileNumber, file: File, covers: Mark, began: Moment) {
         // Never retried: the kernel may have dropped the data, and would then report success.
         if let Err(error) = file.sync().await {
             let path = self.0.catalog.path(FileKind::Segment, segment);
             return self.0.io.halt(format_args!("cannot sync {path:?}: {error}")).await;
         }
+        self.count_sync(began);
         self.0.appender.borrow_mut().sync_completed(covers);
         self.0.progressed.notify();
         self.wake_writer();
