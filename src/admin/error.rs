@@ -59,9 +59,9 @@ pub enum Code {
     TopicExists,
     UserExists,
     GroupActive,
- /// The transaction has ended, or is ending.
- NotOpen,
- /// A promotion or a recovery would lose more than it has been allowed to.
+    /// The transaction has ended, or is ending.
+    NotOpen,
+    /// A promotion or a recovery would lose more than it has been allowed to.
     Unsafe,
     LimitReached,
     TooLarge,
@@ -93,7 +93,8 @@ impl Code {
             Self::UnknownPath
             | Self::UnknownTopic
             | Self::UnknownPartition
-            | Self::UnknownGroup | Self::UnknownTransaction
+            | Self::UnknownGroup
+            | Self::UnknownTransaction
             | Self::UnknownMessage
             | Self::UnknownUser
             | Self::UnknownNode => StatusCode::NOT_FOUND,
@@ -101,7 +102,8 @@ impl Code {
             Self::SlowRequest => StatusCode::REQUEST_TIMEOUT,
             Self::TopicExists
             | Self::UserExists
-            | Self::GroupActive | Self::NotOpen
+            | Self::GroupActive
+            | Self::NotOpen
             | Self::Unsafe
             | Self::LimitReached => StatusCode::CONFLICT,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,

@@ -64,6 +64,14 @@ impl Service {
         Ok(Caller { identity: identity.with_origin(origin), security })
     }
 
+    /// Brings a caller's permissions up to date, after a long wait.
+    pub async fn refresh(&self, caller: &mut Caller) -> Result<(), ApiError> {
+        if self.settings.auth == Auth::Required {
+            caller.security = self.security().await?;
+        }
+        Ok(())
+    }
+
     async fn security(&self) -> Result<Arc<Security>, ApiError> {
         self.gateway.call(async |broker| broker.security()).await
     }

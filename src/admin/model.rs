@@ -3,10 +3,10 @@
 //! Times are milliseconds since the Unix epoch. Requests refuse fields that they do not know.
 
 mod access;
-mod transactions;
 mod cluster;
-mod monitoring;
 mod messages;
+mod monitoring;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,9 +18,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::access::*;
 pub use self::cluster::*;
-pub use self::transactions::*;
-pub use self::monitoring::*;
 pub use self::messages::*;
+pub use self::monitoring::*;
+pub use self::transactions::*;
 pub use super::error::{ApiError, Code};
 pub use super::payload::Payload;
 

@@ -25,8 +25,8 @@ pub(super) enum Rule {
     Topic(Operation),
     /// On the group that the path names.
     Group(Operation),
- /// On the transactional id that the path names.
- TransactionalId(Operation),
+    /// On the transactional id that the path names.
+    TransactionalId(Operation),
 }
 
 impl Rule {
@@ -42,7 +42,9 @@ impl Rule {
             Self::Cluster(operation) => caller.require(operation, Resource::Cluster),
             Self::Topic(operation) => caller.require(operation, Resource::Topic(name)),
             Self::Group(operation) => caller.require(operation, Resource::Group(name)),
-Self::TransactionalId(operation) => caller.require(operation, Resource::TransactionalId(name)),
+            Self::TransactionalId(operation) => {
+                caller.require(operation, Resource::TransactionalId(name))
+            }
         }
     }
 }
@@ -57,7 +59,9 @@ impl fmt::Display for Rule {
             Self::Cluster(operation) => write!(formatter, "{operation} on the cluster"),
             Self::Topic(operation) => write!(formatter, "{operation} on the topic"),
             Self::Group(operation) => write!(formatter, "{operation} on the group"),
-Self::TransactionalId(operation) => write!(formatter, "{operation} on the transactional id"),
+            Self::TransactionalId(operation) => {
+                write!(formatter, "{operation} on the transactional id")
+            }
         }
     }
 }

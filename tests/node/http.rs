@@ -1,10 +1,11 @@
 //! The JSON API.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
+use crate::support::http::Response;
 use crate::support::{Batch, Codec, Node, PATIENCE, Topic};
 
 const JSON: &str = "Content-Type: application/json\r\n";
@@ -23,11 +24,9 @@ fn send(node: &Node, request: &str, headers: &str, body: &str) -> TcpStream {
     stream
 }
 
-fn receive(mut stream: TcpStream) -> (u16, Value) {
-    let mut response = String::new();
-    stream.read_to_string(&mut response).unwrap();
-    let (head, body) = response.split_once("\r\n\r\n").unwrap();
-    (head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap())
+fn receive(stream: TcpStream) -> (u16, Value) {
+    let response = Response::read(stream);
+    (response.status, response.json())
 }
 
 fn begin(node: &Node, request: &str, body: &Value) -> TcpStream {

@@ -11,6 +11,7 @@ use crate::admin::error::{ApiError, Code};
 use crate::admin::model::{self, MAX_RECORDS, Position};
 use crate::admin::request::{Answer, Reply, Request, Service};
 use crate::broker::Broker;
+use crate::broker::access::{Operation, Resource};
 use crate::broker::filter::Filter;
 use crate::broker::monitor::Volume;
 use crate::broker::remote::{PartitionKey, Portion};
@@ -21,6 +22,7 @@ pub async fn fetch(mut request: Request) -> Answer {
     let filter = filter.map_err(ApiError::invalid)?;
     let max_records = count_within("max_records", max_records.unwrap_or(MAX_RECORDS), MAX_RECORDS)?;
     let (service, name) = (request.service.clone(), std::mem::take(&mut request.name));
+    let mut caller = request.caller.clone();
     // A long wait must not hold memory that producers need.
     drop(request);
 
@@ -35,6 +37,8 @@ pub async fn fetch(mut request: Request) -> Answer {
     let mut page = Page::new(max_records).filtered(filter);
     if !reader.read(&mut positions, &mut page).await? && wait_ms > 0 {
         reader.wait(&positions, Duration::from_millis(wait_ms)).await?;
+        reader.service.refresh(&mut caller).await?;
+        caller.require(Operation::Read, Resource::Topic(&name))?;
         reader.read(&mut positions, &mut page).await?;
     }
     let messages = page.records.len() as u64;

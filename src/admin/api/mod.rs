@@ -46,7 +46,10 @@ fn find_topic<'a>(metadata: &'a Metadata, name: &str) -> Result<&'a Topic, ApiEr
     };
     let close = metadata.topics().take(MAX_COMPARED_TOPICS).map(Topic::name).find(is_close);
     let message = format!("topic {} does not exist", quote(name));
-    Err(ApiError { suggestion: close.map(Into::into), ..ApiError::new(Code::UnknownTopic, message) })
+    Err(ApiError {
+        suggestion: close.map(Into::into),
+        ..ApiError::new(Code::UnknownTopic, message)
+    })
 }
 
 fn find_key(topic: &Topic, partition: i32) -> Result<PartitionKey, ApiError> {

@@ -50,30 +50,35 @@ impl Request {
     }
 }
 
-/// Checks who sent a request, and all that it needs.
-async fn admit(front: &RocketMq, request: &Request) -> Result<(), Refusal> {
-    request.session.identity.authenticate(&request.command).await?;
-    needs(request.command.code).iter().try_for_each(|need| need.check(front, request))
+fn refuse(request: &Request, responder: Responder, refusal: Refusal) {
+    if !misreads_refusal(&request.command) {
+        responder.answer(Err(refusal));
+    }
 }
 
+/// Checks who sent a request, counts its connection, and checks all that the request needs.
 pub(super) async fn begin(front: &Rc<RocketMq>, request: Request, responder: Responder) {
-    if front.broker.settings().auth == Auth::Required
-        && let Err(refusal) = admit(front, &request).await
+    let has_logins = front.broker.settings().auth == Auth::Required;
+    if has_logins
+        && let Err(refusal) = request.session.identity.authenticate(&request.command).await
     {
-        if !misreads_refusal(&request.command) {
-            responder.answer(Err(refusal));
-        }
-        return;
+        return refuse(&request, responder, refusal);
     }
     let (broker, session) = (&front.broker, &request.session);
     if broker.is_uncounted(&session.connection, session.identity.caller().name()) {
         let user = session.identity.caller().name().map(str::to_owned);
-        if let Err(reason) = Box::pin(broker.admit_to_quotas(&session.connection, user.as_deref())).await {
+        if let Err(reason) =
+            Box::pin(broker.admit_to_quotas(&session.connection, user.as_deref())).await
+        {
             session.connection.explain_closing(reason);
             return session.close();
         }
     }
-    handle(front, request, responder).await;
+    let needs = if has_logins { needs(request.command.code) } else { &[] };
+    match needs.iter().try_for_each(|need| need.check(front, &request)) {
+        Ok(()) => handle(front, request, responder).await,
+        Err(refusal) => refuse(&request, responder, refusal),
+    }
 }
 
 /// Declares each request once, with what it needs beyond a login.

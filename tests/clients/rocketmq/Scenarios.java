@@ -39,6 +39,9 @@ final class Scenarios {
     all.put("delay-levels", Holding::delayLevels);
     all.put("transactions", Holding::transactions);
     Release.addScenarios(all);
+    if (System.getenv("ACCESS_KEY") != null) {
+      all.put("refusals", Logins::refusals);
+    }
 
     List<String> named = List.of(arguments).subList(1, arguments.length);
     List<Thread> threads = new ArrayList<>();
@@ -65,6 +68,7 @@ final class Scenarios {
     System.setProperty("rmq.logback.configurationFile", "rmq.client.logback.xml");
     System.setProperty("rocketmq.log.level", "WARN");
     System.setProperty("rocketmq.client.logLevel", "WARN");
+    Logins.configureTls();
   }
 
   private static void play(String name, Scenario scenario, String nameServer) {

@@ -95,6 +95,7 @@ final class Stage implements AutoCloseable {
     client.setPollNameServerInterval(2000);
     client.setHeartbeatBrokerInterval(2000);
     client.setMqClientApiTimeout((int) PATIENCE_MS);
+    Logins.sign(client);
   }
 
   <P extends DefaultMQProducer> P start(P client) throws MQClientException {

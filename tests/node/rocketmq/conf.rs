@@ -8,7 +8,7 @@ const CLEAN: &str = "# comment\nbrokerName=broker-a\nbrokerId=0\nbrokerIP1=192.0
     namesrvAddr=a:9876;b:9876\nstorePathCommitLog=/a/log,/b/log\nstorePathRootDir=/c/store\n\
     flushDiskType=ASYNC_FLUSH\nbrokerRole=ASYNC_MASTER\nfileReservedTime=48\n\
     mapedFileSizeCommitLog=1073741824\nmessageDelayLevel=1s 5m\ndeleteWhen=04\n\
-    sendMessageThreadPoolNums=8\nsendMessageThreadPoolNums=16\nkafka.port=off\n";
+    sendMessageThreadPoolNums=8\nsendMessageThreadPoolNums=16\nkafka.port=off\nauth=off\n";
 
 fn load(file: impl AsRef<[u8]>, set: &[(&str, &str)]) -> Result<Settings, String> {
     let directory = scratch_dir();
@@ -36,6 +36,10 @@ fn keys_map_to_settings_however_the_file_was_saved() {
     let note = load(CLEAN, &[]).unwrap().sources.note_on_ignored().unwrap();
     assert!(note.ends_with(": brokerId, deleteWhen, sendMessageThreadPoolNums"), "{note}");
 
+    let exposed = load(CLEAN.replace("auth=off", ""), &[]).unwrap_err();
+    assert_says(&exposed, &["0.0.0.0", "auth=required", "auth=off"]);
+    assert_says(&load(CLEAN, &[("peers", "a,b")]).unwrap_err(), &["peer.tls.ca", "peer.auth=off"]);
+
     let gbk = [b"# \xb4\xe6\xb4\xa2\x95\x5c\n", CLEAN.as_bytes()].concat();
     assert_eq!(values(load(gbk, &[])), clean);
     for variant in [
@@ -58,7 +62,7 @@ fn refusals_name_the_line_and_the_cure() {
         (b"flushDiskType=FAST", "SYNC_FLUSH or ASYNC_FLUSH"),
         (b"listenPort=x", "for listenPort"),
         (b"flushDiskTyp=SYNC_FLUSH", "did you mean flushDiskType?"),
-        (b"aclEnable=true", "no access control"),
+        (b"aclEnable=yes", "true or false"),
         (b"storePathRootDir=/\xb4\xe6", "not UTF-8"),
     ] {
         assert_says(&load(file, &[]).unwrap_err(), &["broker.conf:1", part]);

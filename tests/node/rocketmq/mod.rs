@@ -1,6 +1,8 @@
 //! The RocketMQ front end: on the wire, and with stock clients.
 
+mod access;
 mod admin;
+mod bounds;
 mod codecs;
 mod conf;
 mod consuming;

@@ -4,9 +4,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use serde_json::json;
+
 use crate::support::driver::{Run, installed};
+use crate::support::http::{acl, secret_of};
 use crate::support::network::PrivateNetwork;
 use crate::support::node::Options;
+use crate::support::tls::Authority;
 use crate::support::{Cluster, Node, note, scratch_dir};
 
 const BROKER_CONF: &str =
@@ -78,4 +82,36 @@ fn go_on_three_nodes() {
     let cluster = Cluster::stopped(3, configured(Cluster::options())).started();
     let name_servers = cluster.ids().into_iter().map(|id| cluster.namesrv(id).to_string());
     play(&driver, &[], &name_servers.collect::<Vec<_>>().join(";"), &[OF_EVERY_CLIENT, OF_GO]);
+}
+
+/// As an ordinary user, with no more than the roles of a producer and a consumer.
+fn play_signed_over_tls(driver: &str, scenarios: &str) {
+    let Some(driver) = installed("drivers", driver) else { return };
+    let authority = Authority::new("test CA");
+    let options = configured(Node::options()).closed().set("shards", 2).tls(&authority.server());
+    let node = options.set("http.tls", "off").start();
+    let admin = node.api().as_user("admin");
+    admin.add_user("app", &["write topic *", "create topic *", "read topic *", "read group *"]);
+    let mut denial = acl("app", "write topic forbidden");
+    denial["permission"] = "deny".into();
+    admin.call("POST acls", json!({ "acls": [denial] })).ok();
+    let secret = format!("SECRET_KEY={}", secret_of("app"));
+    let trust = format!("TLS_CA={}", authority.path().display());
+    let scenarios = ["refusals sends request-reply orderly transactions", scenarios];
+    play(&driver, &["ACCESS_KEY=app", &secret, &trust], &node.namesrv().to_string(), &scenarios);
+}
+
+#[test]
+fn java_5_logs_in() {
+    play_signed_over_tls("rocketmq-java-5", "queries retries lite-pull");
+}
+
+#[test]
+fn java_4_logs_in() {
+    play_signed_over_tls("rocketmq-java-4", "queries retries");
+}
+
+#[test]
+fn go_logs_in() {
+    play_signed_over_tls("rocketmq-go", "retries");
 }

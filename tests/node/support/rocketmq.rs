@@ -3,15 +3,19 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Debug;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::str::FromStr;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use bytes::{Buf, BufMut, Bytes};
+use ring::hmac;
 use serde_json::{Value, json};
 
-use super::{PATIENCE, now_ms, wait_for};
+use super::http::secret_of;
+use super::{PATIENCE, now_ms, socket, wait_for};
 
 /// The ordinal of RocketMQ 5.3.3.
 pub const VERSION: i32 = 479;
@@ -30,6 +34,8 @@ pub enum Encoding {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Command {
     pub code: i32,
+    /// Of a request in JSON.
+    pub language: &'static str,
     pub version: i32,
     pub opaque: i32,
     pub flag: i32,
@@ -41,7 +47,7 @@ pub struct Command {
 
 impl Command {
     pub fn new(code: i32) -> Self {
-        Self { code, version: VERSION, ..Self::default() }
+        Self { code, language: "JAVA", version: VERSION, ..Self::default() }
     }
 
     pub fn with(mut self, name: &str, value: impl ToString) -> Self {
@@ -64,6 +70,15 @@ impl Command {
 
     pub fn encoded_as(self, encoding: Encoding) -> Self {
         Self { encoding, ..self }
+    }
+
+    /// As `AclClientRPCHook` does.
+    pub fn signed(self, user: &str, secret: &str) -> Self {
+        let named = self.with("AccessKey", user);
+        let values = named.fields.values().map(String::as_bytes);
+        let content = values.chain([&named.body[..]]).collect::<Vec<_>>().concat();
+        let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, secret.as_bytes());
+        named.with("Signature", BASE64_STANDARD.encode(hmac::sign(&key, &content)))
     }
 
     /// 105.
@@ -204,7 +219,7 @@ impl Command {
         let Self { code, version, opaque, flag, remark, fields, .. } = self;
         let mut header = Vec::new();
         if self.encoding == Encoding::Json {
-            let object = json!({"code": code, "language": "JAVA", "version": version,
+            let object = json!({"code": code, "language": self.language, "version": version,
                 "opaque": opaque, "flag": flag, "remark": remark, "extFields": fields,
                 "serializeTypeCurrentRPC": "JSON"});
             header.extend(object.to_string().bytes());
@@ -236,6 +251,7 @@ impl Command {
             let fields: Option<_> = serde_json::from_value(header["extFields"].clone()).unwrap();
             return Self {
                 code: number("code"),
+                language: "JAVA",
                 version: number("version"),
                 opaque: number("opaque"),
                 flag: number("flag"),
@@ -254,7 +270,7 @@ impl Command {
             fields.insert(utf8(take_sized(&mut map, 2)), utf8(take_sized(&mut map, 4)));
         }
         let (code, version, encoding) = (code.into(), version.into(), Encoding::Binary);
-        Self { code, version, opaque, flag, remark, fields, body, encoding }
+        Self { code, language: "JAVA", version, opaque, flag, remark, fields, body, encoding }
     }
 }
 
@@ -401,6 +417,8 @@ pub struct Remoting {
     arrived: VecDeque<Command>,
     /// Whether a late answer counts as a broken connection, and not as a failed test.
     gives_up: bool,
+    /// The user and the secret that sign every request.
+    keys: Option<(String, String)>,
 }
 
 /// A request whose response has not been taken.
@@ -419,10 +437,16 @@ impl Remoting {
 
     /// Also for the accepting end, where a test plays a name server.
     pub fn over(stream: TcpStream, patience: Duration) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(patience))?;
-        stream.set_write_timeout(Some(patience))?;
-        Ok(Self { stream, next_opaque: 1, arrived: VecDeque::new(), gives_up: true })
+        socket::prepare(&stream, patience)?;
+        Ok(Self { stream, next_opaque: 1, arrived: VecDeque::new(), gives_up: true, keys: None })
+    }
+
+    pub fn signing(self, user: &str, secret: &str) -> Self {
+        Self { keys: Some((user.to_owned(), secret.to_owned())), ..self }
+    }
+
+    pub fn signing_as(self, user: &str) -> Self {
+        self.signing(user, &secret_of(user))
     }
 
     #[track_caller]
@@ -443,6 +467,7 @@ impl Remoting {
     }
 
     pub fn try_begin(&mut self, request: Command) -> Option<Pending> {
+        let request = self.keys.iter().fold(request, |it, (user, secret)| it.signed(user, secret));
         let opaque = self.next_opaque;
         self.next_opaque += 1;
         let written = self.stream.write_all(&Command { opaque, ..request }.encode());
@@ -479,7 +504,9 @@ impl Remoting {
 
     /// Takes all that has arrived and was not asked for, without waiting.
     pub fn drain(&mut self) -> Vec<Command> {
-        while let Some(command) = self.has_input().then(|| self.read_command()).flatten() {
+        while let Some(command) =
+            socket::has_input(&self.stream).then(|| self.read_command()).flatten()
+        {
             self.arrived.push_back(command);
         }
         self.arrived.drain(..).collect()
@@ -543,26 +570,7 @@ impl Remoting {
         })
     }
 
-    fn has_input(&self) -> bool {
-        self.stream.set_nonblocking(true).unwrap();
-        let peeked = self.stream.peek(&mut [0]);
-        self.stream.set_nonblocking(false).unwrap();
-        !peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-    }
-
     fn read_command(&mut self) -> Option<Command> {
-        let length = self.read(4)?.get_i32();
-        self.read(usize::try_from(length).unwrap()).map(Command::decode)
-    }
-
-    fn read(&mut self, length: usize) -> Option<Bytes> {
-        let mut bytes = vec![0; length];
-        match self.stream.read_exact(&mut bytes).map_err(|error| error.kind()) {
-            Ok(()) => Some(bytes.into()),
-            Err(ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => None,
-            Err(_) if self.gives_up => None,
-            Err(ErrorKind::WouldBlock) => panic!("nothing came in {PATIENCE:?}"),
-            Err(other) => panic!("cannot read a command: {other}"),
-        }
+        socket::read_frame(&self.stream, self.gives_up).map(Command::decode)
     }
 }

@@ -69,7 +69,12 @@ impl Running {
 
     /// `words` are as a shell takes them.
     pub fn start(words: &str) -> Self {
-        Self::spawn(Command::new("sh").args(["-c", &format!("exec '{}' {words}", node_binary())]))
+        Self::start_with(&[], words)
+    }
+
+    pub fn start_with(variables: &[(&str, &str)], words: &str) -> Self {
+        let line = format!("exec '{}' {words}", node_binary());
+        Self::spawn(Command::new("sh").envs(variables.iter().copied()).args(["-c", &line]))
     }
 
     /// A command that fails need not read its input.

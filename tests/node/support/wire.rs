@@ -1,6 +1,6 @@
 //! A blocking Kafka connection that sends any request at any version, or any bytes.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Write};
 use std::marker::PhantomData;
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes};
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
-use super::PATIENCE;
+use super::{PATIENCE, socket};
 
 pub struct Client {
     pub stream: TcpStream,
@@ -34,9 +34,7 @@ impl Client {
     /// For a node that may be dead or hung: its `try_` calls give up after `patience`.
     pub fn impatient(address: SocketAddr, patience: Duration) -> io::Result<Self> {
         let stream = TcpStream::connect_timeout(&address, patience)?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(patience))?;
-        stream.set_write_timeout(Some(patience))?;
+        socket::prepare(&stream, patience)?;
         Ok(Self { stream, next_correlation_id: 1, gives_up: true })
     }
 
@@ -97,8 +95,7 @@ impl Client {
 
     /// The next frame without its length, or `None` once the broker has hung up.
     pub fn receive_frame(&mut self) -> Option<Bytes> {
-        let length = self.read(4)?.get_i32();
-        self.read(usize::try_from(length).unwrap())
+        socket::read_frame(&self.stream, self.gives_up)
     }
 
     #[track_caller]
@@ -108,21 +105,7 @@ impl Client {
 
     /// Whether a response, or the end of the stream, is waiting to be read.
     pub fn has_input(&self) -> bool {
-        self.stream.set_nonblocking(true).unwrap();
-        let peeked = self.stream.peek(&mut [0]);
-        self.stream.set_nonblocking(false).unwrap();
-        !peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-    }
-
-    fn read(&mut self, length: usize) -> Option<Bytes> {
-        let mut bytes = vec![0; length];
-        match self.stream.read_exact(&mut bytes).map_err(|error| error.kind()) {
-            Ok(()) => Some(bytes.into()),
-            Err(ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => None,
-            Err(_) if self.gives_up => None,
-            Err(ErrorKind::WouldBlock) => panic!("no response in {PATIENCE:?}"),
-            Err(other) => panic!("cannot read a response: {other}"),
-        }
+        socket::has_input(&self.stream)
     }
 }
 

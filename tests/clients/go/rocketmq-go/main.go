@@ -1,5 +1,6 @@
 // Runs scenarios with RocketMQ's Go client: NAMESRV [SCENARIO...], by default all. Prints "ok NAME"
-// or "FAILED NAME: WHY" for each.
+// or "FAILED NAME: WHY" for each. With ACCESS_KEY and SECRET_KEY every client signs, and with TLS_CA
+// it uses TLS, although this client checks no certificate.
 package main
 
 import (
@@ -34,6 +35,8 @@ var (
 	routes      admin.Admin
 	run         = strconv.FormatInt(time.Now().UnixMilli(), 36)
 	clients     atomic.Int32
+	credentials = primitive.Credentials{AccessKey: os.Getenv("ACCESS_KEY"), SecretKey: os.Getenv("SECRET_KEY"), SecurityToken: "unsigned"}
+	usesTLS     = os.Getenv("TLS_CA") != ""
 )
 
 func main() {
@@ -42,7 +45,10 @@ func main() {
 		patience = time.Duration(seconds) * time.Second
 	}
 	nameServers = primitive.NewPassthroughResolver(strings.Split(os.Args[1], ";"))
-	routes = must(admin.NewAdmin(admin.WithResolver(nameServers)))
+	routes = must(admin.NewAdmin(admin.WithResolver(nameServers), admin.WithCredentials(credentials), admin.WithTls(usesTLS)))
+	if !credentials.IsEmpty() {
+		scenarios["refusals"] = refusals
+	}
 	names := os.Args[2:]
 	if len(names) == 0 {
 		names = slices.Collect(maps.Keys(scenarios))
@@ -101,7 +107,8 @@ func instance() string {
 func producerOptions() []producer.Option {
 	name := instance()
 	return []producer.Option{producer.WithNsResolver(nameServers), producer.WithInstanceName(name),
-		producer.WithGroupName("p-" + name), producer.WithSendMsgTimeout(patience)}
+		producer.WithGroupName("p-" + name), producer.WithSendMsgTimeout(patience),
+		producer.WithCredentials(credentials), producer.WithTls(usesTLS)}
 }
 
 func newProducer(options ...producer.Option) rocketmq.Producer {
@@ -112,7 +119,8 @@ func newProducer(options ...producer.Option) rocketmq.Producer {
 
 func consumerOptions(group string) []consumer.Option {
 	return []consumer.Option{consumer.WithNsResolver(nameServers), consumer.WithInstance(instance()),
-		consumer.WithGroupName(group), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset)}
+		consumer.WithGroupName(group), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset),
+		consumer.WithCredentials(credentials), consumer.WithTls(usesTLS)}
 }
 
 func awaitRoute(topic string) (queues []*primitive.MessageQueue) {

@@ -252,3 +252,12 @@ func transactions(s *stage) {
 	})
 	in.expect("commit", "unknown commit")
 }
+
+// The user must be denied the topic "forbidden".
+func refusals(s *stage) {
+	_, err := s.producer.SendSync(ctx, primitive.NewMessage("forbidden", []byte("m")))
+	equal(strings.Contains(fmt.Sprint(err), "needs the permission"), true)
+	stranger := newProducer(producer.WithCredentials(primitive.Credentials{AccessKey: credentials.AccessKey, SecretKey: "wrong"}))
+	_, err = stranger.SendSync(ctx, s.message("m"))
+	equal(err != nil, true)
+}
