@@ -12,8 +12,8 @@ use ringmq_replica::Store;
 
 use super::{Broker, Shard, SiteMap};
 use crate::cluster::{
-    Admission, Agent, Application, Edition, Endpoints, EntryError, Group, LocalSites, Metadata,
-    Profile, is_seat,
+    Admission, Agent, Application, ChangeError, Edition, Endpoints, EntryError, Group, LocalSites,
+    Metadata, Profile, is_seat,
 };
 use crate::config::{Endpoint, Versions};
 use crate::net::peer::{Carrier, Credentials, Era, Greeting};
@@ -39,6 +39,13 @@ pub enum ServiceError {
     Entry(#[from] EntryError),
     #[error("cannot open the log: {0}")]
     Storage(#[from] StorageError),
+    #[error(
+        "auth=required, but there is no user yet. Start with RINGMQ_ADMIN_PASSWORD set, which \
+         creates the user admin"
+    )]
+    NoUsers,
+    #[error("cannot store admin.password: {0}")]
+    Admin(ChangeError),
 }
 
 /// What one log holds.

@@ -1,6 +1,7 @@
 //! Topics and partitions as any protocol sees them. Every shard has a [`Broker`], which reaches
 //! any partition by routing to the shard that owns its log. No wire types appear here.
 
+pub mod access;
 mod changes;
 mod cleaning;
 mod commits;
@@ -14,18 +15,25 @@ pub mod holding;
 mod hosting;
 mod inflate;
 mod leaders;
+pub mod letters;
 mod links;
+pub mod locator;
 mod membership;
 mod memory;
+pub mod monitor;
 mod offsets;
 pub mod presence;
 mod produce;
 mod query;
+mod quota;
 mod recovery;
 pub mod remote;
+mod roster;
 mod routing;
 mod stretch;
+mod tenure;
 mod traffic;
+pub mod transactions;
 mod unpack;
 
 mod watermark;
@@ -50,8 +58,10 @@ pub use self::memory::Memory;
 pub use self::offsets::{Found, Position};
 pub use self::produce::{Durability, PartitionBatch};
 pub use self::query::KeyQuery;
+pub use self::quota::TooManyConnections;
 pub use self::recovery::{Cure, Promotion, Recovery, RecoveryError, RecoveryTerms, Remedy};
 pub use self::stretch::Stretch;
+pub use self::watermark::reserve as disk_reserve;
 use crate::cluster::{Agent, Edition, Endpoints, GroupKey, LocalSites, Metadata, Place, Seats};
 use crate::config::{Settings, ShardBudget};
 use crate::net::peer::{Carrier, Peers};
@@ -68,6 +78,8 @@ pub enum PartitionError {
     NotLeader,
     #[error("the topic is internal: only the node writes to it")]
     Internal,
+    #[error(transparent)]
+    Denied(#[from] access::Denied),
     #[error("the client's leader epoch is out of date")]
     OldTerm,
     #[error("the client's leader epoch is ahead of this node's")]
@@ -82,6 +94,8 @@ pub enum PartitionError {
     Batch(#[from] BatchError),
     #[error(transparent)]
     Append(#[from] AppendError),
+    #[error(transparent)]
+    Transaction(#[from] transactions::TransactionError),
 }
 
 /// A partition that a request names, and the term in which the client believes it to be.
@@ -91,12 +105,34 @@ pub struct Target {
     pub term: Option<Term>,
     /// Whether a replica that follows may answer.
     pub accepts_follower: bool,
+    pub isolation: Isolation,
+}
+
+/// What a reader sees of transactions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    Uncommitted,
+    /// It stops at the first that is open, and learns which were aborted.
+    Committed,
+}
+
+impl Isolation {
+    fn end_of(self, status: Status) -> Offset {
+        match self {
+            Self::Uncommitted => status.end,
+            Self::Committed => status.stable_end,
+        }
+    }
 }
 
 impl Target {
     /// The partition's leader, in any term.
     pub fn of(place: Place) -> Self {
-        Self { place, term: None, accepts_follower: false }
+        Self { place, term: None, accepts_follower: false, isolation: Isolation::Uncommitted }
+    }
+
+    pub fn committed(place: Place) -> Self {
+        Self { isolation: Isolation::Committed, ..Self::of(place) }
     }
 }
 
@@ -137,9 +173,14 @@ struct Shard {
     publication: Signal,
     groups: groups::Coordinator,
     holding: holding::Holding,
+    transactions: transactions::Transactions,
     presence: presence::Presence,
     meter: traffic::Meter,
+    meters: monitor::Meters,
+    monitor: monitor::Monitor,
     shelf: stretch::Shelf,
+    /// Only one shard keeps these.
+    accounts: quota::Accounts,
 }
 
 /// What every shard knows of the node, once its logs are open.
@@ -167,6 +208,8 @@ impl Broker {
     /// It serves once the node has [entered](Self::enter) its cluster.
     pub fn new(Parts { io, settings, budget, router, peers, seats, stores }: Parts) -> Self {
         Self(Rc::new(Shard {
+            meters: monitor::Meters::default(),
+            monitor: monitor::Monitor::new(&settings),
             io,
             settings,
             router,
@@ -189,9 +232,11 @@ impl Broker {
             publication: Signal::default(),
             groups: groups::Coordinator::new(budget.groups),
             holding: holding::Holding::new(budget.holding),
+            transactions: transactions::Transactions::new(budget.transactions),
             presence: presence::Presence::default(),
             meter: traffic::Meter::default(),
             shelf: stretch::Shelf::default(),
+            accounts: quota::Accounts::default(),
         }))
     }
 

@@ -6,6 +6,7 @@ use ringmq_record::{ClusterId, NodeId, PartitionId, ProducerId, ReplicaId, SiteI
 use ringmq_replica::{Member, Plan, Revision, Standing};
 use rkyv::{Archive, Deserialize, Serialize};
 
+use super::security::SecurityCommand;
 use crate::config::{Endpoint, Version, Versions};
 use crate::net::peer::Era;
 
@@ -226,6 +227,7 @@ pub enum Command {
         group: String,
         settings: Option<GroupSettings>,
     },
+    Security(Box<SecurityCommand>),
 }
 
 /// All of the metadata but the topics and the groups' settings.
@@ -260,6 +262,10 @@ pub struct TopicRecord {
     pub numbers: Vec<PartitionNumber>,
     pub access: Access,
 }
+
+/// Ends a snapshot that is a pair of a [`Snapshot`] and the record of users, ACLs and quotas. A
+/// plain one ends with a count that is never as high.
+pub const WITH_SECURITY: &[u8] = b"SECURITY";
 
 #[derive(Debug, Archive, Serialize, Deserialize)]
 pub struct Snapshot {

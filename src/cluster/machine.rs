@@ -10,6 +10,8 @@ use ringmq_log::format::archive::{Stored, Undecodable};
 use ringmq_record::ReplicaId;
 use ringmq_replica::{Machines, StateMachine};
 
+use super::format::WITH_SECURITY;
+use super::security::{Security, SecurityRecord};
 use super::{LocalSites, Metadata, is_seat};
 use crate::config::Settings;
 
@@ -86,12 +88,22 @@ impl StateMachine for Machine {
     }
 
     fn snapshot(&self) -> Vec<u8> {
-        self.0.metadata(self.1).snapshot().encode()
+        let metadata = self.0.metadata(self.1);
+        match metadata.security().record() {
+            Some(record) => [&(metadata.snapshot(), record).encode(), WITH_SECURITY].concat(),
+            None => metadata.snapshot().encode(),
+        }
     }
 
     fn restore(&mut self, snapshot: &[u8]) -> Result<(), Undecodable> {
-        let snapshot = Stored::decode(snapshot)?;
-        self.change(|metadata, node| metadata.restore(snapshot, node));
+        let (snapshot, security) = match snapshot.strip_suffix(WITH_SECURITY) {
+            Some(pair) => {
+                let (snapshot, record): (_, SecurityRecord) = Stored::decode(pair)?;
+                (snapshot, record.into())
+            }
+            None => (Stored::decode(snapshot)?, Security::default()),
+        };
+        self.change(|metadata, node| metadata.restore(snapshot, security, node));
         Ok(())
     }
 }

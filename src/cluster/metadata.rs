@@ -12,6 +12,7 @@ use super::format::{
     Access, Assignment, Command, Duty, Edition, Group, GroupEdit, GroupKey, GroupSettings, Ledger,
     Node, PartitionNumber, Report, Snapshot, TopicId, TopicRecord,
 };
+use super::security::Security;
 use super::topic::{LocalSites, Partition, Topic};
 use super::{FIRST_SEAT, is_seat};
 use crate::config::{Settings, TopicSettings, Version};
@@ -32,6 +33,7 @@ pub struct Metadata {
     by_id: FxHashMap<TopicId, Arc<Topic>>,
     by_number: Arc<BTreeMap<PartitionNumber, (TopicId, i32)>>,
     group_settings: Arc<BTreeMap<String, GroupSettings>>,
+    security: Arc<Security>,
     partitions: usize,
 }
 
@@ -92,6 +94,11 @@ impl Metadata {
         self.node(member.node).is_none_or(|node| !node.profile.sites.contains(&member.site))
     }
 
+    /// Whether a replica can only be mended by making a new one in its place.
+    pub fn is_broken(&self, group: &Group, member: &Member) -> bool {
+        self.is_lost(member) || group.unfit.contains(&member.replica)
+    }
+
     /// Whether a replica is there, on a node that is up.
     pub fn is_online(&self, member: &Member) -> bool {
         !self.is_lost(member) && self.node(member.node).is_some_and(|node| node.is_up)
@@ -139,6 +146,11 @@ impl Metadata {
         &self.group_settings
     }
 
+    #[inline]
+    pub fn security(&self) -> &Arc<Security> {
+        &self.security
+    }
+
     pub fn partition_count(&self) -> usize {
         self.partitions
     }
@@ -182,6 +194,7 @@ impl Metadata {
                 command,
                 Command::EditGroup(_, GroupEdit::Report(Report::Leads(_)))
                     | Command::ReserveProducerIds { .. }
+                    | Command::Security(_)
             );
             self.apply_one(command, node, &mut deleted);
         }
@@ -254,6 +267,7 @@ impl Metadata {
                     None => all.remove(&group),
                 };
             }
+            Command::Security(command) => Arc::make_mut(&mut self.security).apply(*command),
             Command::BeginEra(era) => {
                 ledger.era = era;
                 ledger.last_number.0 += ERA_NUMBER_GAP;
@@ -264,6 +278,7 @@ impl Metadata {
                 {
                     *count += ERA_GAP;
                 }
+                Arc::make_mut(&mut self.security).skip(ERA_GAP);
             }
         }
     }
@@ -374,7 +389,7 @@ impl Metadata {
         }
     }
 
-    pub(super) fn restore(&mut self, snapshot: Snapshot, node: &Settings) {
+    pub(super) fn restore(&mut self, snapshot: Snapshot, security: Security, node: &Settings) {
         let Snapshot { ledger, topics, group_settings } = snapshot;
         let (layout, sites) = (ledger.edition, self.sites.clone());
         *self = Self {
@@ -382,6 +397,7 @@ impl Metadata {
             layout,
             sites,
             group_settings: group_settings.into(),
+            security: security.into(),
             ..Self::default()
         };
         topics.into_iter().for_each(|topic| self.insert(topic, node));

@@ -10,6 +10,7 @@ mod metadata;
 mod placement;
 mod planner;
 mod request;
+pub mod security;
 mod topic;
 
 use ringmq_record::ReplicaId;
@@ -27,7 +28,8 @@ pub use self::request::{
     Response,
 };
 pub use self::topic::{
-    HOLDING_TOPIC, LocalSites, OFFSETS_TOPIC, Partition, Place, Topic, is_internal_topic,
+    HOLDING_TOPIC, LocalSites, OFFSETS_TOPIC, Partition, Place, TRANSACTION_TOPIC, Topic,
+    is_internal_topic,
 };
 
 /// The most replicas of one partition.

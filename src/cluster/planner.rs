@@ -81,12 +81,13 @@ impl Layout<'_> {
         let (metadata, old) = (self.metadata, group.target());
         let copies = old.copies.map_or(default_copies, usize::from);
         let open = |member: &Member| metadata.node(member.node).filter(|node| node.is_open());
-        let is_broken = |it: &Member| metadata.is_lost(it) || group.unfit.contains(&it.replica);
+        let is_broken = |it: &Member| metadata.is_broken(group, it);
         let must_go = |it: &Member| is_broken(it) || may_move && open(it).is_none();
         if old.members.len() >= copies && !old.members.iter().any(must_go) {
             return None;
         }
-        // Without a majority nothing can change, and what is left must stay for a recovery.
+        // Without a majority nothing can change, and what is left must stay for a recovery. An unfit
+        // replica still votes.
         if ![&group.settled, old].iter().any(|it| it.has_majority(|it| !metadata.is_lost(it))) {
             return None;
         }

@@ -9,6 +9,7 @@ use ringmq_replica::{AppendError, Member};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::format::{Duty, Edition, GroupKey, GroupSettings, Profile, Report, TopicId};
+use super::security::{SecurityChange, SecurityError};
 use crate::config::{Alteration, Endpoint, SettingError, Version, Versions};
 use crate::net::peer::Era;
 
@@ -122,6 +123,7 @@ pub enum Request {
         group: String,
         settings: Option<GroupSettings>,
     },
+    Security(Box<SecurityChange>),
 }
 
 #[derive(Clone, Debug, Archive, Serialize, Deserialize)]
@@ -222,6 +224,8 @@ pub enum ChangeError {
     NoController,
     #[error(transparent)]
     Storage(#[from] AppendError),
+    #[error(transparent)]
+    Security(#[from] SecurityError),
 }
 
 impl From<SettingError> for ChangeError {

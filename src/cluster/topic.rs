@@ -15,10 +15,12 @@ use crate::config::TopicSettings;
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// Where delayed and half messages wait.
 pub const HOLDING_TOPIC: &str = "__held_messages";
+/// Where transactional ids and their transactions are kept.
+pub const TRANSACTION_TOPIC: &str = "__transaction_state";
 
 /// Whether this name is reserved for a topic that the node itself writes.
 pub fn is_internal_topic(name: &str) -> bool {
-    name == OFFSETS_TOPIC || name == HOLDING_TOPIC
+    [OFFSETS_TOPIC, HOLDING_TOPIC, TRANSACTION_TOPIC].contains(&name)
 }
 
 /// A replica on this node, and the log that it stays in.

@@ -47,7 +47,9 @@ pub(super) fn read(path: &Path) -> Result<Vec<Entry>, SettingError> {
         let written = text.lines().nth(line - 1).unwrap_or_default().trim();
         let lacks_quotes = written.contains('=') && !written.contains(['"', '\'']);
         let hint = if lacks_quotes { " (text, and numbers with units, go in quotes)" } else { "" };
-        syntax_error(line, format!("{} is not valid TOML: {reason}{hint}", quote(written)))
+        let is_secret = written.to_ascii_lowercase().contains("password");
+        let written = if is_secret { "this line".to_owned() } else { quote(written) };
+        syntax_error(line, format!("{written} is not valid TOML: {reason}{hint}"))
     })
 }
 

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::error::SettingError;
-use super::format::{BOOLEAN, Count, Format, KAFKA_MAX, Kind, Size, Time, UNLIMITED};
+use super::format::{BOOLEAN, Choice, Count, Format, KAFKA_MAX, Kind, Size, Time, UNLIMITED};
 
 pub(super) struct Declaration {
     pub key: &'static str,
@@ -55,6 +55,14 @@ const ALL_MOVES: &str = "every move is throttled, so any list is kept as `*`";
 const LOCAL: &str = "there is no remote storage";
 
 const ANY_TIME: Time = Time(Duration::ZERO..=UNLIMITED);
+const CODECS: Choice<u8> = Choice(&[
+    ("producer", 0),
+    ("uncompressed", 1),
+    ("gzip", 2),
+    ("snappy", 3),
+    ("lz4", 4),
+    ("zstd", 5),
+]);
 
 /// The replicas that Kafka's throttle applies to. Its value is whether the list names any.
 struct ThrottledReplicas;
@@ -86,7 +94,7 @@ impl Format for ThrottledReplicas {
 pub(super) const DECLARATIONS: &[Declaration] = &[
     ignored!("compression.gzip.level" = "-1", Count(-1..=9), CODEC),
     ignored!("compression.lz4.level" = "9", Count(1..=17), CODEC),
-    fixed!("compression.type" = "producer", Text, CODEC),
+    ignored!("compression.type" = "producer", CODECS, CODEC),
     ignored!("compression.zstd.level" = "3", Count(-131_072..=22), CODEC),
     fixed!("errors.deadletterqueue.group.enable" = "false", Boolean, "share groups are not served"),
     ignored!("file.delete.delay.ms" = "60000", ANY_TIME, SEGMENTS),

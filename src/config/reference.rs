@@ -71,10 +71,13 @@ It can hold the keys above and RocketMQ's, and so can `--set`. A key that is lef
 above, not RocketMQ's.
 
 - Other keys of RocketMQ's, such as those of thread pools, are listed once as ignored. One that is a letter
-  away from a known key is refused, and so is `aclEnable=true`.
+  away from a known key is refused.
+- `aclEnable`, `authenticationEnabled` and `authorizationEnabled` set `auth=required` if any is true. RocketMQ's
+  account files are not read: create the users with `ringmq user`.
 - A `brokerId` above 0, `brokerRole=SLAVE`, DLedger and controller mode need `peers`. Leaders are then
   elected, whatever the ids and roles.
-- Unless `host` is set, a `brokerIP1` that is not loopback makes every listener bind all interfaces.
+- Unless `host` is set, a `brokerIP1` that is not loopback makes every listener bind all interfaces. That needs
+  `auth`, and with `peers` also `peer.tls.ca` or `peer.auth=off`.
 - `storePathCommitLog` comes before `storePathRootDir`, which then holds the indexes. Further paths in it are
   `data.extra.dirs`. RocketMQ's own data files are not read.
 - Beyond `diskMaxUsedSpaceRatio`, sends are refused; nothing is deleted early.

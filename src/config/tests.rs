@@ -164,7 +164,8 @@ fn bad_values_are_refused() {
 #[test]
 fn values_must_agree() {
     assert_refused(load("host = '::'", &[], &[]), "--advertise");
-    let settings = load("host = '0.0.0.0'", &[], &[("advertise", "mq.example")]).unwrap();
+    let flags = [("advertise", "mq.example"), ("auth", "off")];
+    let settings = load("host = '0.0.0.0'", &[], &flags).unwrap();
     assert_eq!(settings.advertised_host(), "mq.example");
     assert_refused(load("http.port = 9092", &[], &[]), "both 9092");
     assert!(load("http.port = 0\nkafka.port = 0", &[], &[]).is_ok());

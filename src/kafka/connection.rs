@@ -14,10 +14,14 @@ use ringmq_io::sync::{Permit, Signal};
 use super::Kafka;
 use super::api::{self, Producing, Response};
 use super::errors::Hangup;
+use super::kinds::kind_of;
 
 use super::request::Request;
+use super::session::Session;
 use crate::broker::Frames;
+use crate::broker::monitor::FrontEnd;
 use crate::net::Connection;
+use crate::net::usage::Flow;
 
 const MAX_UNANSWERED: usize = 128;
 
@@ -35,11 +39,19 @@ struct Pipeline {
     sent: Signal,
 }
 
+impl Pipeline {
+    fn push(&self, answer: Answer) {
+        self.answers.borrow_mut().push_back(answer);
+        self.queued.notify();
+    }
+}
+
 pub(super) async fn serve(kafka: &Kafka, connection: &Connection) {
-    let pipeline = Pipeline::default();
+    let (pipeline, _open) = (Pipeline::default(), kafka.broker.count_connection(FrontEnd::Kafka));
     let reading = async {
-        if let Err(reason) = read(kafka, connection, &pipeline).await {
-            connection.explain_closing(reason);
+        match read(kafka, connection, &pipeline).await {
+            Ok(()) | Err(Hangup::Refused) => {}
+            Err(reason) => connection.explain_closing(reason),
         }
         pipeline.reading_is_over.set(true);
         pipeline.queued.notify();
@@ -51,7 +63,7 @@ pub(super) async fn serve(kafka: &Kafka, connection: &Connection) {
             connection.explain_closing(reason);
         }
     };
-    future::or(reading, writing).await;
+    future::or(future::or(reading, writing), late_login(kafka)).await;
     // Batches hold their memory until they are written, so they keep their admission until then.
     for answer in pipeline.answers.take() {
         if let Answer::Produce(mut producing) = answer {
@@ -60,23 +72,62 @@ pub(super) async fn serve(kafka: &Kafka, connection: &Connection) {
     }
 }
 
+/// Ends if a client that has to log in has not done so in time.
+async fn late_login(kafka: &Kafka) {
+    let is_anonymous = || kafka.caller().name().is_none() && !kafka.is_admitted();
+    if is_anonymous() {
+        kafka.broker.io().sleep(kafka.broker.settings().connections_max_login).await;
+    }
+    match is_anonymous() {
+        true => kafka.caller().record_refusal(format_args!("a client that did not log in in time")),
+        false => future::pending().await,
+    }
+}
+
 async fn read(kafka: &Kafka, connection: &Connection, pipeline: &Pipeline) -> Result<(), Hangup> {
     let mut frames = Frames::new(&kafka.broker, connection, usize::MAX);
-    while let Some(frame) = frames.next().await? {
-        let request = Request::admit(frame, kafka.broker.memory()).await?;
+    let mut session = Session::default();
+    while !session.has_failed() {
+        frames.narrow(session.frame_bytes(kafka));
+        let Some(frame) = frames.next().await? else { break };
+        if session.expects_bare_token() {
+            pipeline.sent.until(|| connection.unanswered() == 0).await;
+            let answer = Box::pin(session.take_bare_token(kafka, frame)).await?;
+            if !connection.take_request() {
+                break;
+            }
+            pipeline.push(Answer::Ready(answer));
+            continue;
+        }
+        let api = Request::api_of(&frame)?;
+        session.admit(kafka, api)?;
+        let length = frame.bytes.len();
+        let request = Request::admit(api, frame, kafka.broker.memory()).await?;
         let overlaps = request.envelope.api == ApiKey::Produce;
         let allowed = if overlaps { MAX_UNANSWERED } else { 1 };
         pipeline.sent.until(|| connection.unanswered() < allowed).await;
+        if session.is_settled() && kafka.broker.is_uncounted(connection, kafka.caller().name()) {
+            let user = kafka.caller().name().map(str::to_owned);
+            Box::pin(kafka.broker.admit_to_quotas(connection, user.as_deref())).await?;
+        }
         if !connection.take_request() {
             break;
         }
+        let (kind, began) = (kind_of(request.envelope.api), kafka.broker.io().turn_began());
         let answer = match overlaps {
-            true => Answer::Produce(api::produce(kafka, request).await?),
+            true => {
+                let throttle = kafka.broker.throttle(connection, Flow::Produce, length);
+                Answer::Produce(api::produce(kafka, request, throttle).await?)
+            }
             // Boxed, as the handlers' futures are far larger than an idle connection should be.
-            false => Answer::Ready(Box::pin(api::answer(kafka, connection, request)).await?),
+            false => Answer::Ready(
+                Box::pin(api::answer(kafka, connection, &mut session, request)).await?,
+            ),
         };
-        pipeline.answers.borrow_mut().push_back(answer);
-        pipeline.queued.notify();
+        if !overlaps {
+            kafka.broker.count_request(FrontEnd::Kafka, kind, began);
+        }
+        pipeline.push(answer);
     }
     Ok(())
 }

@@ -6,11 +6,16 @@ use ringmq_replica::AppendError;
 
 use super::shape::ShapeError;
 use crate::broker::PartitionError;
+use crate::broker::access::{Denied, ResourceKind};
+use crate::broker::transactions::TransactionError;
 use crate::cluster::ChangeError;
+use crate::cluster::security::SecurityError;
 
 /// Why the node ends a connection, where the protocol has no answer.
 #[derive(Debug, thiserror::Error)]
 pub enum Hangup {
+    #[error(transparent)]
+    Quota(#[from] crate::broker::TooManyConnections),
     #[error(transparent)]
     FrameLength(#[from] crate::broker::FrameLength),
     #[error("API key {0} is unknown")]
@@ -23,6 +28,18 @@ pub enum Hangup {
     Unencodable(String),
     #[error("a produce without acknowledgement failed: {0}")]
     UnacknowledgedFailure(ResponseError),
+    /// The audit log has the reason.
+    #[error("it was refused")]
+    Refused,
+}
+
+pub fn of_denial(denied: Denied) -> ResponseError {
+    match denied.kind {
+        ResourceKind::Topic => ResponseError::TopicAuthorizationFailed,
+        ResourceKind::Group => ResponseError::GroupAuthorizationFailed,
+        ResourceKind::Cluster => ResponseError::ClusterAuthorizationFailed,
+        ResourceKind::TransactionalId => ResponseError::TransactionalIdAuthorizationFailed,
+    }
 }
 
 pub fn of_partition(error: PartitionError) -> ResponseError {
@@ -31,6 +48,7 @@ pub fn of_partition(error: PartitionError) -> ResponseError {
         PartitionError::UnknownTopicId => ResponseError::UnknownTopicId,
         PartitionError::NotLeader => ResponseError::NotLeaderOrFollower,
         PartitionError::Internal => ResponseError::InvalidTopicException,
+        PartitionError::Denied(denied) => of_denial(denied),
         PartitionError::OldTerm => ResponseError::FencedLeaderEpoch,
         PartitionError::FutureTerm => ResponseError::UnknownLeaderEpoch,
         PartitionError::OutOfRange(_) => ResponseError::OffsetOutOfRange,
@@ -38,6 +56,42 @@ pub fn of_partition(error: PartitionError) -> ResponseError {
         PartitionError::Unreadable(_) => ResponseError::KafkaStorageError,
         PartitionError::Batch(error) => of_batch(error),
         PartitionError::Append(error) => of_append(error),
+        // Producers would take a coordinator's error for their own coordinator's.
+        PartitionError::Transaction(error) => match of_enrolment(error) {
+            passing if passing.is_retriable() => ResponseError::NotEnoughReplicas,
+            lasting => lasting,
+        },
+    }
+}
+
+/// For a request to a transaction's coordinator.
+pub fn of_transaction(error: TransactionError) -> ResponseError {
+    match error {
+        TransactionError::InvalidId | TransactionError::TooLarge => ResponseError::InvalidRequest,
+        TransactionError::InvalidTimeout => ResponseError::InvalidTransactionTimeout,
+        TransactionError::UnknownId => ResponseError::TransactionalIdNotFound,
+        TransactionError::UnknownProducer => ResponseError::InvalidProducerIdMapping,
+        TransactionError::Fenced => ResponseError::ProducerFenced,
+        TransactionError::InvalidState => ResponseError::InvalidTxnState,
+        TransactionError::NotEnrolled => ResponseError::TransactionAbortable,
+        TransactionError::Ending => ResponseError::ConcurrentTransactions,
+        TransactionError::NotCoordinator => ResponseError::NotCoordinator,
+        TransactionError::Loading => ResponseError::CoordinatorLoadInProgress,
+        TransactionError::OutOfMemory | TransactionError::Unavailable => {
+            ResponseError::CoordinatorNotAvailable
+        }
+    }
+}
+
+/// For a write that its transaction's coordinator has not let in.
+pub fn of_enrolment(error: TransactionError) -> ResponseError {
+    match error {
+        TransactionError::Fenced => ResponseError::InvalidProducerEpoch,
+        TransactionError::NotEnrolled => ResponseError::InvalidTxnState,
+        TransactionError::Ending | TransactionError::NotCoordinator => {
+            ResponseError::CoordinatorLoadInProgress
+        }
+        other => of_transaction(other),
     }
 }
 
@@ -65,7 +119,6 @@ fn of_batch(error: BatchError) -> ResponseError {
             ResponseError::InvalidTimestamp
         }
         BatchError::ZstdNotAllowed => ResponseError::UnsupportedCompressionType,
-        BatchError::Transactional => ResponseError::InvalidTxnState,
     }
 }
 
@@ -79,6 +132,7 @@ fn of_append(error: AppendError) -> ResponseError {
         AppendError::TooFewCopiesAfterAppend => ResponseError::NotEnoughReplicasAfterAppend,
         AppendError::StaleEpoch { .. } => ResponseError::InvalidProducerEpoch,
         AppendError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
+        AppendError::OutsideTransaction => ResponseError::InvalidTxnState,
     }
 }
 
@@ -106,6 +160,15 @@ pub fn of_change(error: &ChangeError) -> ResponseError {
         | ChangeError::Removed(_)
         | ChangeError::Incompatible(..)
         | ChangeError::TooManyNodes(_) => ResponseError::InvalidRequest,
+        ChangeError::Security(error) => match error {
+            SecurityError::Invalid(_) => ResponseError::InvalidRequest,
+            SecurityError::UnknownUser | SecurityError::NoCredential => {
+                ResponseError::ResourceNotFound
+            }
+            SecurityError::UserExists => ResponseError::DuplicateResource,
+            SecurityError::TooMany(_) => ResponseError::PolicyViolation,
+            SecurityError::Busy => ResponseError::RequestTimedOut,
+        },
         ChangeError::Storage(AppendError::DiskFull) => ResponseError::KafkaStorageError,
         // The metadata's group is no partition that a client knows of.
         ChangeError::NoController | ChangeError::Storage(_) => ResponseError::RequestTimedOut,

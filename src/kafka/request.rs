@@ -6,6 +6,7 @@ use kafka_protocol::protocol::{Decodable, Encodable};
 use ringmq_io::sync::Permit;
 
 use super::errors::Hangup;
+use super::rules::{Guarded, Sealed, Unscreened};
 
 use super::shape::{self, MAX_BYTES_PER_ELEMENT, ShapeError};
 use crate::broker::{Frame, Memory};
@@ -68,12 +69,19 @@ pub struct Request {
 }
 
 impl Request {
+    /// The API, its version and the correlation id.
+    pub const MIN_BYTES: usize = 8;
+
+    pub fn api_of(frame: &Frame) -> Result<ApiKey, Hangup> {
+        let key = (&frame.bytes[..]).get_i16();
+        ApiKey::try_from(key).map_err(|()| Hangup::UnknownApi(key))
+    }
+
     /// Checks the frame's shape, and waits for the memory to decode it.
-    pub async fn admit(frame: Frame, memory: &Memory) -> Result<Self, Hangup> {
+    pub async fn admit(api: ApiKey, frame: Frame, memory: &Memory) -> Result<Self, Hangup> {
         let Frame { bytes, permit } = frame;
-        let mut start = &bytes[..];
-        let (key, version, correlation_id) = (start.get_i16(), start.get_i16(), start.get_i32());
-        let api = ApiKey::try_from(key).map_err(|()| Hangup::UnknownApi(key))?;
+        let mut start = &bytes[size_of::<i16>()..];
+        let (version, correlation_id) = (start.get_i16(), start.get_i32());
         // Enough to name every partition. Only one such request is admitted at a time.
         let max_elements = 2 * memory.limits.requests / MAX_BYTES_PER_ELEMENT;
         let elements = match shape::check(api, version, &bytes, max_elements) {
@@ -95,11 +103,17 @@ impl Request {
     }
 
     /// Decodes the body, once. Its strings and records share the frame.
-    pub fn decode<T: Decodable>(&mut self) -> Result<T, Hangup> {
+    pub fn decode<T: Unscreened>(&mut self) -> Result<T, Hangup> {
         self.decode_with_header().map(|(_, body)| body)
     }
 
-    pub fn decode_with_header<T: Decodable>(&mut self) -> Result<(RequestHeader, T), Hangup> {
+    /// The same for a request whose rule comes before its handler.
+    pub fn decode_sealed<T: Guarded>(&mut self) -> Result<Sealed<T>, Hangup> {
+        let (header, body) = self.decode_with_header()?;
+        Ok(Sealed::new(header, body))
+    }
+
+    fn decode_with_header<T: Decodable>(&mut self) -> Result<(RequestHeader, T), Hangup> {
         let Envelope { api, version, .. } = self.envelope;
         let mut frame = self.frame.take().ok_or(ShapeError::UnsupportedVersion(api, version))?;
         RequestHeader::decode(&mut frame, api.request_header_version(version))

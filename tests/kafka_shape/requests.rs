@@ -38,6 +38,13 @@ pub fn apis() -> Vec<Api> {
         api(metadata),
         api(offset_for_leader_epoch),
         api(produce),
+        api(transactions::add_partitions_to_txn),
+        api(transactions::add_offsets_to_txn),
+        api(transactions::end_txn),
+        api(transactions::write_txn_markers),
+        api(transactions::describe_producers),
+        api(transactions::describe_transactions),
+        api(transactions::list_transactions),
         api(groups::delete_groups),
         api(groups::describe_groups),
         api(groups::heartbeat),
@@ -48,6 +55,9 @@ pub fn apis() -> Vec<Api> {
         api(groups::offset_delete),
         api(groups::offset_fetch),
         api(groups::sync_group),
+        api(groups::consumer_group_describe),
+        api(groups::consumer_group_heartbeat),
+        api(groups::txn_offset_commit),
         api(admin::alter_configs),
         api(admin::create_partitions),
         api(admin::delete_records),
@@ -64,6 +74,14 @@ pub fn apis() -> Vec<Api> {
         api(admin::describe_quorum),
         api(admin::elect_leaders),
         api(admin::unregister_broker),
+        api(security::sasl_handshake),
+        api(security::sasl_authenticate),
+        api(security::create_acls),
+        api(security::delete_acls),
+        api(security::describe_credentials),
+        api(security::alter_credentials),
+        api(security::describe_quotas),
+        api(security::alter_quotas),
     ]
 }
 
@@ -151,6 +169,8 @@ macro_rules! make {
 
 mod admin;
 mod groups;
+mod security;
+mod transactions;
 
 fn api_versions(s: &mut Source) -> ApiVersionsRequest {
     make!(s, ApiVersionsRequest {

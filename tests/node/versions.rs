@@ -57,6 +57,19 @@ fn each_advertised_api_has_a_test_and_nothing_untested_below_it() {
         lowest::<ListGroupsRequest>(),
         lowest::<DescribeGroupsRequest>(),
         lowest::<DeleteGroupsRequest>(),
+        // In `consumer_groups.rs` and `pending_offsets.rs`.
+        lowest::<ConsumerGroupHeartbeatRequest>(),
+        lowest::<ConsumerGroupDescribeRequest>(),
+        lowest::<TxnOffsetCommitRequest>(),
+        // In `access`.
+        lowest::<SaslHandshakeRequest>(),
+        lowest::<SaslAuthenticateRequest>(),
+        lowest::<CreateAclsRequest>(),
+        lowest::<DeleteAclsRequest>(),
+        lowest::<DescribeUserScramCredentialsRequest>(),
+        lowest::<AlterUserScramCredentialsRequest>(),
+        lowest::<DescribeClientQuotasRequest>(),
+        lowest::<AlterClientQuotasRequest>(),
         // In `admin.rs` and `configs.rs`.
         lowest::<AlterConfigsRequest>(),
         lowest::<CreatePartitionsRequest>(),

@@ -173,6 +173,11 @@ impl Controller {
             Request::SetGroupSettings { group, settings } => {
                 queues::set_group_settings(metadata, group, settings)
             }
+            Request::Security(change) => {
+                let commands = metadata.security().decide(*change)?.into_iter();
+                let commands = commands.map(|command| Command::Security(command.into()));
+                Ok(Decision::new(commands.collect(), Reply::Done))
+            }
             Request::Order(orders) => Ok(self.carry_out(metadata, orders)),
             Request::SetDuty { node, duty, may_shrink } => {
                 self.set_duty(metadata, node, duty, may_shrink)

@@ -97,7 +97,7 @@ impl Layout<'_> {
         let metadata = self.metadata;
         let present = |id: NodeId| {
             let mut known = [group.target(), &group.settled].into_iter().filter_map(|it| it.on(id));
-            known.find(|it| !metadata.is_lost(it) && !group.unfit.contains(&it.replica)).copied()
+            known.find(|it| !metadata.is_broken(group, it)).copied()
         };
         let mut members = Vec::new();
         for node in named_nodes(metadata, ids, |id| present(id).is_some())? {

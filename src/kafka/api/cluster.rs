@@ -3,12 +3,12 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{
-    DescribeAclsRequest, DescribeAclsResponse, DescribeClusterRequest, DescribeClusterResponse,
-    UnregisterBrokerRequest, UnregisterBrokerResponse,
+    DescribeClusterRequest, DescribeClusterResponse, UnregisterBrokerRequest,
+    UnregisterBrokerResponse,
 };
 use ringmq_record::NodeId;
 
-use super::metadata::{CLUSTER_OPERATIONS, cluster_id};
+use super::metadata::{cluster_id, cluster_operations};
 use super::refusal::{Refusal, code_and_message, latest};
 use super::{message, text};
 use crate::cluster::{Duty, Node};
@@ -32,7 +32,7 @@ pub async fn describe_cluster(
         return response.with_error_code(error.code()).with_error_message(reason);
     }
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = cluster_operations(kafka);
     }
     let (broker, metadata) = (&kafka.broker, kafka.broker.metadata());
     let describe = |node: &Node| {
@@ -63,21 +63,14 @@ pub async fn unregister_broker(
 /// In Kafka a broker that runs is soon back. Here it would be emptied for good, so it is refused.
 async fn remove(kafka: &Kafka, id: NodeId) -> Result<(), Refusal> {
     match latest(kafka).await?.node(id) {
-        Some(node) if node.is_up && node.is_open() => Err(Refusal(
-            ResponseError::InvalidRequest,
-            format!("node {id} is running: stop it first, or run `ringmq cluster remove {id}`"),
-        )),
-        _ => Ok(kafka.broker.set_duty(id, Duty::Leaving, false).await?),
+        Some(node) if node.is_up && node.is_open() => {
+            return Err(Refusal(
+                ResponseError::InvalidRequest,
+                format!("node {id} is running: stop it first, or run `ringmq cluster remove {id}`"),
+            ));
+        }
+        _ => kafka.broker.set_duty(id, Duty::Leaving, false).await?,
     }
-}
-
-/// Consoles ask this to learn whether there is access control.
-pub async fn describe_acls(
-    _kafka: &Kafka,
-    _request: DescribeAclsRequest,
-    _version: i16,
-) -> DescribeAclsResponse {
-    DescribeAclsResponse::default()
-        .with_error_code(ResponseError::SecurityDisabled.code())
-        .with_error_message(message("this node has no access control"))
+    kafka.caller().record(format_args!("began to remove node {id}"));
+    Ok(())
 }

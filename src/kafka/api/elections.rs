@@ -53,6 +53,12 @@ pub async fn elect_leaders(
             plan(&metadata, kind, topic, index).map(|key| keys.push(key))
         }));
     }
+    if !keys.is_empty() {
+        let count = keys.len();
+        kafka
+            .caller()
+            .record(format_args!("asked for the preferred leaders of {count} partitions"));
+    }
     let mut elected = elect(kafka, keys, deadline).await.into_iter();
 
     let _building = kafka.room_for(verdicts.len() * BYTES_PER_PARTITION).await;

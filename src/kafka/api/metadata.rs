@@ -13,7 +13,9 @@ use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
-use super::{Response, broker_ids, epoch_of, find_topic, text};
+use super::{Response, broker_ids, epoch_of, text};
+use crate::broker::access::Operation::{Create, Describe};
+use crate::broker::access::Resource;
 use crate::broker::{Leadership, PartitionError};
 use crate::cluster::{
     ChangeError, Metadata, NewTopic, OFFSETS_TOPIC, Topic, check_topic_name, is_internal_topic,
@@ -27,11 +29,13 @@ const FIRST_WITH_NULL_NAMES: i16 = 12;
 /// What describing a partition takes, in structures and encoded.
 pub(super) const BYTES_PER_PARTITION: usize = 500;
 
-/// Without access control, every operation that applies is allowed. Bits are Kafka's ACL codes:
-/// read, write, create, delete, alter, describe, describe configs and alter configs for a topic;
-/// for the cluster, the last six but delete, with cluster action and idempotent write.
-pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+/// Only those who may describe the cluster are told.
+pub(super) fn cluster_operations(kafka: &Kafka) -> i32 {
+    match kafka.may(Describe, Resource::Cluster) {
+        true => kafka.operations(Resource::Cluster),
+        false => 0,
+    }
+}
 
 pub async fn metadata(kafka: &Kafka, mut request: Request) -> Result<Response, Hangup> {
     let body: MetadataRequest = request.decode()?;
@@ -42,7 +46,10 @@ pub async fn metadata(kafka: &Kafka, mut request: Request) -> Result<Response, H
         asked.retain(|topic| seen.insert((topic.name.clone(), topic.topic_id)));
     }
     let mut names = asked.iter().flatten().flat_map(|topic| &topic.name);
-    if body.allow_auto_topic_creation && names.any(|name| name.as_str() == OFFSETS_TOPIC) {
+    if body.allow_auto_topic_creation
+        && names.any(|name| name.as_str() == OFFSETS_TOPIC)
+        && kafka.may(Create, Resource::Topic(OFFSETS_TOPIC))
+    {
         // A failure is logged, and the topic is reported as missing.
         broker.create_offsets_topic().await.ok();
     }
@@ -57,11 +64,14 @@ pub async fn metadata(kafka: &Kafka, mut request: Request) -> Result<Response, H
 
     let metadata = broker.metadata();
     let topics: Vec<Result<&Topic, MetadataResponseTopic>> = match asked {
-        None => metadata.topics().map(Ok).collect(),
+        None => {
+            let topics = metadata.topics();
+            topics.filter(|it| kafka.may(Describe, Resource::Topic(it.name()))).map(Ok).collect()
+        }
         Some(asked) => {
             let find = |asked: MetadataRequestTopic| {
                 let name = asked.name.as_ref().map_or("", |name| name.as_str());
-                let found = find_topic(&metadata, name, id_of(&asked));
+                let found = kafka.permitted_topic(Describe, &metadata, name, id_of(&asked));
                 found.map_err(|error| missing(asked, error, &refusals, version))
             };
             asked.into_iter().map(find).collect()
@@ -95,13 +105,15 @@ pub async fn metadata(kafka: &Kafka, mut request: Request) -> Result<Response, H
     for topic in topics {
         let mut answer =
             topic.map_or_else(|missing| missing, |topic| describe(topic, &mut leaderships));
-        if body.include_topic_authorized_operations {
-            answer.topic_authorized_operations = TOPIC_OPERATIONS;
+        if let Some(name) =
+            answer.name.as_ref().filter(|_| body.include_topic_authorized_operations)
+        {
+            answer.topic_authorized_operations = kafka.operations(Resource::Topic(name));
         }
         response.topics.push(answer);
     }
     if body.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = cluster_operations(kafka);
     }
     response.cluster_id = Some(cluster_id(&metadata));
     response.controller_id = kafka.controller_id();
@@ -126,13 +138,21 @@ async fn create_missing(
     let names = names.filter(|name| {
         metadata.topic(name).is_none() && check_topic_name(name).is_ok() && !is_internal_topic(name)
     });
-    let topics: Vec<_> =
-        names.map(|name| NewTopic { name: name.to_string(), ..NewTopic::default() }).collect();
+    let (mut topics, mut refusals) = (Vec::new(), HashMap::new());
+    for name in names.filter(|name| kafka.may(Describe, Resource::Topic(name))) {
+        match kafka.check_create_topic(name) {
+            Ok(()) => topics.push(NewTopic { name: name.to_string(), ..NewTopic::default() }),
+            Err(denied) => drop(refusals.insert(name.to_string(), errors::of_denial(denied))),
+        }
+    }
     if topics.is_empty() {
-        return HashMap::new();
+        return refusals;
     }
     let outcomes = kafka.broker.create_topics(topics.clone(), false).await;
     let refusal = |(topic, outcome): (NewTopic, Result<_, ChangeError>)| {
+        if outcome.is_ok() {
+            kafka.caller().record(format_args!("created topic {:?} by using it", topic.name));
+        }
         let error = outcome.err().filter(|error| !matches!(error, ChangeError::Exists(_)))?;
         // This response has no room for the reason.
         tracing::warn!("cannot create topic {} on its first use: {error}", topic.name);
@@ -143,7 +163,8 @@ async fn create_missing(
         };
         Some((topic.name, code))
     };
-    topics.into_iter().zip(outcomes).filter_map(refusal).collect()
+    refusals.extend(topics.into_iter().zip(outcomes).filter_map(refusal));
+    refusals
 }
 
 fn missing(
@@ -154,6 +175,7 @@ fn missing(
 ) -> MetadataResponseTopic {
     let name = asked.name.as_ref().filter(|_| id_of(&asked).is_none());
     let refusal = name.and_then(|name| match check_topic_name(name) {
+        _ if matches!(error, PartitionError::Denied(_)) => None,
         Err(invalid) => Some(errors::of_change(&invalid)),
         Ok(()) => refusals.get(name.as_str()).copied(),
     });

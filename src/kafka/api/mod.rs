@@ -18,27 +18,38 @@ mod records;
 #[cfg(test)]
 mod reference;
 mod refusal;
+mod security;
 mod throttle;
 mod topics;
+mod transactions;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{self, ApiKey, ApiVersionsResponse, BrokerId};
-use kafka_protocol::protocol::{Encodable, Message, StrBytes, VersionRange};
+use kafka_protocol::protocol::{Encodable, StrBytes, VersionRange};
 use ringmq_io::sync::Permit;
 use ringmq_record::{NodeId, Term};
 use uuid::Uuid;
 
+pub(super) use self::configs::owner_of_settings;
 pub(super) use self::fetch::Sessions;
 pub(super) use self::produce::{Producing, produce};
+pub(super) use self::security::quotas::echo_entity;
 use super::Kafka;
 use super::errors::Hangup;
 use super::request::{Envelope, Request};
+use super::rules::Guarded;
+use super::session::Session;
 use super::shape::ShapeError;
-use crate::broker::{PartitionError, Target, locate};
+use crate::broker::access::{Operation, Resource};
+use crate::broker::{Isolation, PartitionError, Target, locate};
 use crate::cluster::{Metadata, Topic, TopicId};
 use crate::net::Connection;
+
+const FIRST_WITH_FEATURES: i16 = 3;
 
 /// An encoded response, and the permit for its memory.
 pub(super) struct Response {
@@ -50,19 +61,25 @@ pub(super) struct Response {
 /// and its version, and gives the response.
 macro_rules! apis {
     ($($api:ident $request:ident $(=> $handler:path)?,)+) => {
-        const SERVED: &[(ApiKey, VersionRange)] = &[$((ApiKey::$api, messages::$request::VERSIONS)),+];
+        const SERVED: &[(ApiKey, VersionRange)] = &[$((ApiKey::$api, versions_of::<messages::$request>())),+];
 
         async fn dispatch(kafka: &Kafka, mut request: Request) -> Result<Response, Hangup> {
             let envelope = request.envelope;
             match envelope.api {
                 $($(ApiKey::$api => {
-                    let body = $handler(kafka, request.decode()?, envelope.version).await;
+                    let handle = async |body| $handler(kafka, body, envelope.version).await;
+                    let body = kafka.guarded(request.decode_sealed()?, handle).await;
                     kafka.respond(envelope, &body)
                 })?)+
                 api => Err(ShapeError::UnsupportedApi(api).into()),
             }
         }
     };
+}
+
+/// An API cannot be served without a rule.
+const fn versions_of<R: Guarded>() -> VersionRange {
+    R::VERSIONS
 }
 
 apis! {
@@ -74,7 +91,14 @@ apis! {
     ApiVersions ApiVersionsRequest,
     CreateTopics CreateTopicsRequest => topics::create_topics,
     DeleteTopics DeleteTopicsRequest => topics::delete_topics,
-    InitProducerId InitProducerIdRequest => coordinator::init_producer_id,
+    InitProducerId InitProducerIdRequest => transactions::init_producer_id,
+    AddPartitionsToTxn AddPartitionsToTxnRequest => transactions::add_partitions_to_txn,
+    AddOffsetsToTxn AddOffsetsToTxnRequest => transactions::add_offsets_to_txn,
+    EndTxn EndTxnRequest => transactions::end_txn,
+    WriteTxnMarkers WriteTxnMarkersRequest => transactions::admin::write_txn_markers,
+    DescribeProducers DescribeProducersRequest => transactions::admin::describe_producers,
+    DescribeTransactions DescribeTransactionsRequest => transactions::admin::describe_transactions,
+    ListTransactions ListTransactionsRequest => transactions::admin::list_transactions,
     OffsetForLeaderEpoch OffsetForLeaderEpochRequest => offsets::offset_for_leader_epoch,
     JoinGroup JoinGroupRequest,
     SyncGroup SyncGroupRequest,
@@ -85,6 +109,9 @@ apis! {
     OffsetDelete OffsetDeleteRequest => groups::offsets::offset_delete,
     ListGroups ListGroupsRequest,
     DescribeGroups DescribeGroupsRequest,
+    ConsumerGroupHeartbeat ConsumerGroupHeartbeatRequest,
+    ConsumerGroupDescribe ConsumerGroupDescribeRequest,
+    TxnOffsetCommit TxnOffsetCommitRequest => groups::pending::txn_offset_commit,
     DeleteGroups DeleteGroupsRequest => groups::admin::delete_groups,
     CreatePartitions CreatePartitionsRequest => partitions::create_partitions,
     DescribeTopicPartitions DescribeTopicPartitionsRequest => partitions::describe_topic_partitions,
@@ -96,7 +123,16 @@ apis! {
     DescribeLogDirs DescribeLogDirsRequest => log_dirs::describe_log_dirs,
     AlterReplicaLogDirs AlterReplicaLogDirsRequest => log_dirs::alter_replica_log_dirs,
     DeleteRecords DeleteRecordsRequest => records::delete_records,
-    DescribeAcls DescribeAclsRequest => cluster::describe_acls,
+    SaslHandshake SaslHandshakeRequest,
+    SaslAuthenticate SaslAuthenticateRequest,
+    DescribeAcls DescribeAclsRequest => security::acls::describe_acls,
+    CreateAcls CreateAclsRequest => security::acls::create_acls,
+    DeleteAcls DeleteAclsRequest => security::acls::delete_acls,
+    DescribeUserScramCredentials DescribeUserScramCredentialsRequest
+        => security::users::describe_credentials,
+    AlterUserScramCredentials AlterUserScramCredentialsRequest => security::users::alter_credentials,
+    DescribeClientQuotas DescribeClientQuotasRequest => security::quotas::describe_quotas,
+    AlterClientQuotas AlterClientQuotasRequest => security::quotas::alter_quotas,
     ListPartitionReassignments ListPartitionReassignmentsRequest
         => reassignments::list_partition_reassignments,
     AlterPartitionReassignments AlterPartitionReassignmentsRequest
@@ -110,10 +146,13 @@ apis! {
 pub(super) async fn answer(
     kafka: &Kafka,
     connection: &Connection,
+    session: &mut Session,
     request: Request,
 ) -> Result<Response, Hangup> {
     match request.envelope.api {
         ApiKey::ApiVersions => api_versions(kafka, &request),
+        ApiKey::SaslHandshake => session.handshake(kafka, request),
+        ApiKey::SaslAuthenticate => Box::pin(session.authenticate(kafka, request)).await,
         // These can be far larger than their requests, and wait for memory.
         ApiKey::Fetch => fetch::fetch(kafka, connection, request).await,
         ApiKey::Metadata => metadata::metadata(kafka, request).await,
@@ -121,6 +160,11 @@ pub(super) async fn answer(
         ApiKey::OffsetFetch => Box::pin(groups::offsets::offset_fetch(kafka, request)).await,
         ApiKey::ListGroups => Box::pin(groups::admin::list_groups(kafka, request)).await,
         ApiKey::DescribeGroups => Box::pin(groups::admin::describe_groups(kafka, request)).await,
+        ApiKey::ConsumerGroupDescribe => Box::pin(groups::consumer::describe(kafka, request)).await,
+        // This needs the client id in the header.
+        ApiKey::ConsumerGroupHeartbeat => {
+            Box::pin(groups::consumer::heartbeat(kafka, request)).await
+        }
         // These wait for other clients.
         ApiKey::JoinGroup => {
             Box::pin(groups::membership::join_group(kafka, connection, request)).await
@@ -143,20 +187,40 @@ fn api_versions(kafka: &Kafka, request: &Request) -> Result<Response, Hangup> {
     });
     let response = ApiVersionsResponse::default().with_api_keys(advertised.collect());
     if request.is_readable() {
+        let response = match request.envelope.version {
+            ..FIRST_WITH_FEATURES => response,
+            _ => with_features(response),
+        };
         return kafka.respond(request.envelope, &response);
     }
     let response = response.with_error_code(ResponseError::UnsupportedVersion.code());
     kafka.respond(request.envelope.with_version(0), &response)
 }
 
+/// Each feature has one level, which never changes.
+fn with_features(mut response: ApiVersionsResponse) -> ApiVersionsResponse {
+    let (name, level) = transactions::FEATURE;
+    let supported = SupportedFeatureKey::default().with_min_version(level).with_max_version(level);
+    let finalized = FinalizedFeatureKey::default().with_min_version_level(level);
+    response.supported_features.push(supported.with_name(name.into()));
+    response
+        .finalized_features
+        .push(finalized.with_max_version_level(level).with_name(name.into()));
+    response.with_finalized_features_epoch(0)
+}
+
 impl Kafka {
-    fn respond(&self, envelope: Envelope, body: &impl Encodable) -> Result<Response, Hangup> {
+    pub(super) fn respond(
+        &self,
+        envelope: Envelope,
+        body: &impl Encodable,
+    ) -> Result<Response, Hangup> {
         let mut encoded = BytesMut::with_capacity(256);
         envelope.encode(body, &mut encoded)?;
         Ok(self.response_of(encoded))
     }
 
-    fn response_of(&self, encoded: BytesMut) -> Response {
+    pub(super) fn response_of(&self, encoded: BytesMut) -> Response {
         let permit = self.broker.memory().responses.overdraw(encoded.capacity());
         Response { parts: vec![encoded.freeze()], permit }
     }
@@ -204,6 +268,24 @@ fn find_topic<'a>(
     }
 }
 
+impl Kafka {
+    /// [`find_topic`], if the caller may do that to it. A name that it may not use is refused
+    /// whether or not a topic has it.
+    #[inline]
+    fn permitted_topic<'a>(
+        &self,
+        operation: Operation,
+        metadata: &'a Metadata,
+        name: &str,
+        id: Option<Uuid>,
+    ) -> Result<&'a Topic, PartitionError> {
+        let topic = find_topic(metadata, name, id);
+        let name = if id.is_some() { topic?.name() } else { name };
+        self.check(operation, Resource::Topic(name))?;
+        topic
+    }
+}
+
 fn find_target(
     topic: Result<&Topic, PartitionError>,
     partition: i32,
@@ -212,9 +294,17 @@ fn find_target(
     Ok(Target { term: term_of(leader_epoch), ..Target::of(locate(topic?, partition)?) })
 }
 
+fn isolation_of(level: i8) -> Isolation {
+    if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
+}
+
 /// A negative epoch means that the client knows none.
 fn term_of(leader_epoch: i32) -> Option<Term> {
     u64::try_from(leader_epoch).ok().map(Term)
+}
+
+fn throttle_millis(delay: std::time::Duration) -> i32 {
+    delay.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(i32::MAX)
 }
 
 fn epoch_of(term: Term) -> i32 {

@@ -12,8 +12,8 @@ use kafka_protocol::messages::{
 };
 use ringmq_record::Timestamp;
 
-use super::{epoch_of, find_target, find_topic, term_of};
-use crate::broker::Position;
+use super::{epoch_of, find_target, find_topic, isolation_of, term_of};
+use crate::broker::{Position, Target};
 use crate::kafka::{Kafka, errors};
 
 const FIRST_WITH_EPOCH: i16 = 4;
@@ -39,6 +39,7 @@ pub async fn list_offsets(
     request: ListOffsetsRequest,
     version: i16,
 ) -> ListOffsetsResponse {
+    let isolation = isolation_of(request.isolation_level);
     let metadata = kafka.broker.metadata();
     let mut questions = Vec::new();
     for asked in &request.topics {
@@ -46,7 +47,7 @@ pub async fn list_offsets(
         questions.extend(asked.partitions.iter().map(|partition| {
             let target =
                 find_target(topic, partition.partition_index, partition.current_leader_epoch)?;
-            Ok((target, position_of(partition.timestamp)))
+            Ok((Target { isolation, ..target }, position_of(partition.timestamp)))
         }));
     }
     let mut outcomes = kafka.broker.find_offsets(questions).await.into_iter();

@@ -16,10 +16,11 @@ use kafka_protocol::messages::{
 
 use uuid::Uuid;
 
-use super::metadata::{BYTES_PER_PARTITION, TOPIC_OPERATIONS};
+use super::metadata::BYTES_PER_PARTITION;
 use super::refusal::{Refusal, code_and_message, latest, named_topic, without_repeats};
 use super::{broker_ids, epoch_of, node_ids, text};
 use crate::broker::Leadership;
+use crate::broker::access::{Operation::Describe, Resource};
 use crate::cluster::{Metadata, Topic};
 use crate::kafka::{Kafka, broker_id, errors};
 
@@ -52,7 +53,12 @@ async fn grow(
     let topic = named_topic(metadata, &asked.name)?;
     let assignments =
         asked.assignments.iter().flatten().map(|it| node_ids(&it.broker_ids)).collect();
-    Ok(kafka.broker.add_partitions(topic.id(), asked.count, assignments, check_only).await?)
+    kafka.broker.add_partitions(topic.id(), asked.count, assignments, check_only).await?;
+    if !check_only {
+        let (name, count) = (topic.name(), asked.count);
+        kafka.caller().record(format_args!("gave topic {name:?} {count} partitions"));
+    }
+    Ok(())
 }
 
 pub async fn describe_topic_partitions(
@@ -76,8 +82,9 @@ pub async fn describe_topic_partitions(
     let (first_name, first_index) = cursor.unwrap_or_default();
 
     let metadata = kafka.broker.metadata();
+    let is_visible = |name: &&str| kafka.may(Describe, Resource::Topic(name));
     let names: Box<dyn Iterator<Item = &str>> = match named.is_empty() {
-        true => Box::new(metadata.topics_from(first_name).map(Topic::name)),
+        true => Box::new(metadata.topics_from(first_name).map(Topic::name).filter(is_visible)),
         false => Box::new(named.range(first_name..).copied()),
     };
     let mut left = request.response_partition_limit.clamp(1, MAX_PARTITIONS_PER_PAGE);
@@ -85,11 +92,14 @@ pub async fn describe_topic_partitions(
     for name in names {
         let mut next = if name == first_name { first_index } else { 0 };
         if left > 0 {
-            let topic = named_topic(&metadata, name);
+            let topic = kafka.check(Describe, Resource::Topic(name)).map_err(errors::of_denial);
+            let topic = topic.and_then(|()| {
+                named_topic(&metadata, name).map_err(|error| errors::of_change(&error))
+            });
             let count = topic.as_ref().map_or(0, |topic| topic.partition_count() as i32);
             let indexes = next.min(count)..next.saturating_add(left).min(count);
             (left, next) = (left - indexes.len() as i32, indexes.end);
-            page.push((name, topic.map_err(|error| errors::of_change(&error)), indexes));
+            page.push((name, topic, indexes));
             if next == count {
                 continue;
             }
@@ -107,7 +117,8 @@ pub async fn describe_topic_partitions(
     let mut leaderships = kafka.broker.leaderships(&metadata, partitions).await.into_iter();
     for (name, topic, indexes) in page {
         response.topics.push(match topic {
-            Ok(topic) => describe(topic, indexes, &mut leaderships),
+            Ok(topic) => describe(topic, indexes, &mut leaderships)
+                .with_topic_authorized_operations(kafka.operations(Resource::Topic(name))),
             Err(error) => refused(name, error),
         });
     }
@@ -134,6 +145,5 @@ fn describe(
         .with_name(Some(TopicName(text(topic.name()))))
         .with_topic_id(Uuid::from_u128(topic.id().0))
         .with_is_internal(topic.is_internal())
-        .with_topic_authorized_operations(TOPIC_OPERATIONS)
         .with_partitions(indexes.zip(leaderships).map(partition).collect())
 }

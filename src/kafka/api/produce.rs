@@ -7,13 +7,18 @@ use std::time::Duration;
 use bytes::BytesMut;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::{
-    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
+    TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
+use ringmq_record::BatchError;
 use ringmq_replica::{Acks, AppendError, Appended};
 
 use super::hints::{Hints, Whereabouts};
-use super::{find_target, find_topic, message, text};
+use super::{find_target, find_topic, message, text, throttle_millis};
+use crate::broker::access::{Operation::Write, Resource};
+use crate::broker::monitor::{FrontEnd, RequestKind};
+use crate::broker::transactions::{Enrolment, TransactionError};
 use crate::broker::{Durability, PartitionError};
 use crate::config::TimestampType;
 use crate::kafka::Kafka;
@@ -21,9 +26,14 @@ use crate::kafka::errors::{self, Hangup};
 use crate::kafka::request::{Admission, Envelope, Request};
 
 const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_BLAME: i16 = 8;
 const FIRST_WITH_HINTS: i16 = 10;
+const FIRST_WITH_ABORTABLE: i16 = 11;
+const FIRST_THAT_ENROLS: i16 = 12;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 const ALL: i16 = -1;
+/// The most records that one response names as the cause of a refusal.
+const MAX_BLAMED: usize = 1000;
 
 /// A request whose batches are queued. It gives the response once they are durable.
 pub struct Producing {
@@ -55,17 +65,27 @@ impl Producing {
 }
 
 /// Returns once the batches are queued, so that the next request's come after them.
-pub async fn produce(kafka: &Kafka, mut request: Request) -> Result<Producing, Hangup> {
+pub async fn produce(
+    kafka: &Kafka,
+    mut request: Request,
+    throttle: Duration,
+) -> Result<Producing, Hangup> {
     let body: ProduceRequest = request.decode()?;
     let (broker, envelope) = (&kafka.broker, request.envelope);
+    let began = broker.io().turn_began();
     let acks_are_valid = (-1..=1).contains(&body.acks);
     let metadata = broker.metadata();
-    let mut response = ProduceResponse::default();
+    let may_transact = body.transactional_id.as_ref().map_or(Ok(()), |id| {
+        kafka.check(Write, Resource::TransactionalId(id)).map_err(PartitionError::from)
+    });
+    let mut response = ProduceResponse::default().with_throttle_time_ms(throttle_millis(throttle));
     let count = body.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
     let mut batches = Vec::with_capacity(count);
+    let mut may_blame = if envelope.version >= FIRST_WITH_BLAME { MAX_BLAMED } else { 0 };
     for sent in body.topic_data {
         let id = (envelope.version >= FIRST_WITH_TOPIC_IDS).then_some(sent.topic_id);
-        let topic = find_topic(&metadata, &sent.name, id);
+        let topic =
+            may_transact.and_then(|()| kafka.permitted_topic(Write, &metadata, &sent.name, id));
         let stamps = topic.is_ok_and(|topic| {
             topic.settings.message_timestamp_type == TimestampType::LogAppendTime
         });
@@ -78,7 +98,18 @@ pub async fn produce(kafka: &Kafka, mut request: Request) -> Result<Producing, H
                 (Ok(topic), _) if topic.is_internal() => Err(PartitionError::Internal),
                 (Ok(topic), Ok(target)) => {
                     let allow_zstd = envelope.version >= FIRST_WITH_ZSTD;
-                    broker.check_batch(topic, target.place, records, allow_zstd).await
+                    let checked =
+                        broker.check_batch(topic, target.place, records.clone(), allow_zstd).await;
+                    if let (Err(PartitionError::Batch(error)), Some(answer)) =
+                        (&checked, answers.last_mut())
+                        && error.is_of_one_record()
+                        && may_blame > 0
+                    {
+                        let culprits = Box::pin(broker.blame(topic, &records, may_blame)).await;
+                        may_blame -= culprits.len();
+                        answer.record_errors = culprits.into_iter().map(culprit).collect();
+                    }
+                    checked
                 }
                 (Err(error), _) | (_, Err(error)) => Err(error),
             });
@@ -88,7 +119,13 @@ pub async fn produce(kafka: &Kafka, mut request: Request) -> Result<Producing, H
         let answer = TopicProduceResponse::default().with_name(name).with_topic_id(sent.topic_id);
         response.responses.push(answer.with_partition_responses(answers));
     }
-    let acks = if body.acks == ALL { Acks::All } else { Acks::Leader };
+    if let (Some(id), Ok(())) = (&body.transactional_id, may_transact) {
+        let how =
+            if envelope.version >= FIRST_THAT_ENROLS { Enrolment::Add } else { Enrolment::Verify };
+        Box::pin(broker.enrol_batches(id, how, &mut batches)).await;
+    }
+    let acks =
+        if body.acks == ALL || body.transactional_id.is_some() { Acks::All } else { Acks::Leader };
     let patience = Duration::from_millis(body.timeout_ms.try_into().unwrap_or(0));
     let appending =
         broker.produce(batches, Durability { acks, ..Durability::full(patience) }).await;
@@ -98,11 +135,13 @@ pub async fn produce(kafka: &Kafka, mut request: Request) -> Result<Producing, H
         let answers =
             response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
         for (at, answer) in answers.enumerate() {
-            record(answer, outcomes.get(at));
+            record(answer, outcomes.get(at), envelope.version);
         }
         if outcomes.iter().any(Result::is_err) {
+            kafka.broker.count_failed_produce(FrontEnd::Kafka);
             Box::pin(redirect(&kafka, envelope.version, &mut response, &outcomes)).await;
         }
+        kafka.broker.count_request(FrontEnd::Kafka, RequestKind::Produce, began);
         response
     });
     Ok(Producing {
@@ -111,6 +150,12 @@ pub async fn produce(kafka: &Kafka, mut request: Request) -> Result<Producing, H
         acknowledges: body.acks != 0,
         _admission: request.admission,
     })
+}
+
+/// It lets a client tell the records that were wrong from those that only shared their batch.
+fn culprit((position, error): (i32, BatchError)) -> BatchIndexAndErrorMessage {
+    let culprit = BatchIndexAndErrorMessage::default().with_batch_index(position);
+    culprit.with_batch_index_error_message(message(error))
 }
 
 /// Sends the producer on from the partitions that live elsewhere in a cluster.
@@ -129,7 +174,7 @@ async fn redirect(
             let Some(partition) = topic.and_then(|it| it.partition(answer.index)) else { continue };
             if let Err(PartitionError::Append(AppendError::UnknownReplica)) = outcome {
                 // The replica went, perhaps after it had passed the batch on to one that stays.
-                record(answer, Some(&Err(AppendError::Undecided.into())));
+                record(answer, Some(&Err(AppendError::Undecided.into())), version);
             } else if version >= FIRST_WITH_HINTS
                 && answer.error_code == ResponseError::NotLeaderOrFollower.code()
             {
@@ -162,6 +207,7 @@ fn unanswered(index: i32, stamps: bool) -> PartitionProduceResponse {
 fn record(
     answer: &mut PartitionProduceResponse,
     outcome: Option<&Result<Appended, PartitionError>>,
+    version: i16,
 ) {
     let stamps = std::mem::replace(&mut answer.log_append_time_ms, -1) == 0;
     match outcome {
@@ -173,7 +219,14 @@ fn record(
             }
         }
         Some(Err(error)) => {
-            answer.error_code = errors::of_partition(*error).code();
+            answer.error_code = match error {
+                PartitionError::Transaction(TransactionError::NotEnrolled)
+                    if version >= FIRST_WITH_ABORTABLE =>
+                {
+                    ResponseError::TransactionAbortable.code()
+                }
+                _ => errors::of_partition(*error).code(),
+            };
             answer.error_message = message(error);
         }
         None => answer.error_code = ResponseError::InvalidRequiredAcks.code(),

@@ -53,6 +53,9 @@ async fn reassign(
     });
     let topics = request.topics.into_iter().map(|topic| {
         let answers = topic.partitions.iter().zip(&mut outcomes).map(|(asked, outcome)| {
+            if outcome.is_ok() {
+                record(kafka, &topic.name, asked);
+            }
             let (code, reason) = code_and_message(outcome);
             let answer = ReassignablePartitionResponse::default();
             let answer = answer.with_partition_index(asked.partition_index);
@@ -62,6 +65,14 @@ async fn reassign(
         answer.with_name(topic.name)
     });
     Ok(topics.collect())
+}
+
+fn record(kafka: &Kafka, topic: &str, asked: &ReassignablePartition) {
+    let partition = format!("partition {} of topic {topic:?}", asked.partition_index);
+    match asked.replicas.as_ref().map(|nodes| nodes.iter().map(|it| it.0).collect::<Vec<_>>()) {
+        Some(nodes) => kafka.caller().record(format_args!("moved {partition} to nodes {nodes:?}")),
+        None => kafka.caller().record(format_args!("cancelled the move of {partition}")),
+    }
 }
 
 fn plan(

@@ -35,6 +35,12 @@ pub async fn delete_records(
     let mut response = DeleteRecordsResponse::default();
     for asked in request.topics {
         let answers = asked.partitions.iter().zip(&mut outcomes).map(|(partition, outcome)| {
+            if let Ok(start) = outcome {
+                let (name, index) = (asked.name.as_str(), partition.partition_index);
+                kafka.caller().record(format_args!(
+                    "deleted the records before {start} of partition {index} of topic {name:?}"
+                ));
+            }
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(partition.partition_index)
                 .with_low_watermark(outcome.map_or(-1, |start| start.0))

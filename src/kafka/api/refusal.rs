@@ -15,8 +15,8 @@ use crate::kafka::{Kafka, errors};
 pub(super) struct Refusal(pub ResponseError, pub String);
 
 impl Refusal {
-    pub fn new(error: ResponseError, reason: &str) -> Self {
-        Self(error, reason.to_owned())
+    pub fn new(error: ResponseError, reason: impl ToString) -> Self {
+        Self(error, reason.to_string())
     }
 }
 

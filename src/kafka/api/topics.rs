@@ -48,6 +48,10 @@ pub async fn create_topics(
         let is_described = response.topics.len() < described;
         let outcome =
             plan.and_then(|plan| Ok((plan, outcomes.next().expect("one for each topic")?)));
+        if let (Ok((plan, _)), false) = (&outcome, request.validate_only) {
+            let NewTopic { name, overrides, .. } = plan;
+            kafka.caller().record(format_args!("created topic {name:?} with {overrides:?}"));
+        }
         response.topics.push(match outcome {
             Ok((plan, Created { id, partitions, replicas })) => answer
                 .with_topic_id(if request.validate_only {
@@ -162,5 +166,7 @@ async fn delete(
     };
     answer.name = Some(TopicName(text(topic.name())));
     answer.topic_id = Uuid::from_u128(topic.id().0);
-    Ok(kafka.broker.delete_topic(topic.id()).await?)
+    kafka.broker.delete_topic(topic.id()).await?;
+    kafka.caller().record(format_args!("deleted topic {:?}", topic.name()));
+    Ok(())
 }

@@ -29,16 +29,6 @@ pub(super) const DELETE_RECORDS: &[Field] = &[
     INT32,                                    // timeout
 ];
 
-pub(super) const DESCRIBE_ACLS: &[Field] = &[
-    INT8,   // resource type
-    STRING, // resource name
-    INT8,   // pattern type
-    STRING, // principal
-    STRING, // host
-    INT8,   // operation
-    INT8,   // permission
-];
-
 pub(super) const DESCRIBE_CLUSTER: &[Field] = &[
     BOOL,          // include the authorized operations
     INT8.since(1), // endpoint type

@@ -8,6 +8,8 @@
 mod admin;
 mod groups;
 mod requests;
+mod security;
+mod transactions;
 
 use kafka_protocol::messages::ApiKey;
 use ringmq_record::varint;

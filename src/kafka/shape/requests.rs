@@ -7,7 +7,7 @@ use kafka_protocol::messages::{self, ApiKey};
 use kafka_protocol::protocol::{Message, VersionRange};
 
 use super::{BOOL, BYTES, INT8, INT16, INT32, INT32_ARRAY, INT64, STRING, STRING_ARRAY, UUID};
-use super::{Field, admin, array, groups, structure};
+use super::{Field, admin, array, groups, security, structure, transactions};
 
 /// The versions of `api` that can be decoded, and their fields.
 pub(super) fn shape(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
@@ -22,6 +22,15 @@ pub(super) fn shape(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
         ApiKey::Metadata => (messages::MetadataRequest::VERSIONS, METADATA),
         ApiKey::OffsetForLeaderEpoch => {
             (messages::OffsetForLeaderEpochRequest::VERSIONS, OFFSET_FOR_LEADER_EPOCH)
+        }
+        ApiKey::ConsumerGroupDescribe => {
+            (messages::ConsumerGroupDescribeRequest::VERSIONS, groups::CONSUMER_GROUP_DESCRIBE)
+        }
+        ApiKey::ConsumerGroupHeartbeat => {
+            (messages::ConsumerGroupHeartbeatRequest::VERSIONS, groups::CONSUMER_GROUP_HEARTBEAT)
+        }
+        ApiKey::TxnOffsetCommit => {
+            (messages::TxnOffsetCommitRequest::VERSIONS, groups::TXN_OFFSET_COMMIT)
         }
         ApiKey::DeleteGroups => (messages::DeleteGroupsRequest::VERSIONS, groups::DELETE_GROUPS),
         ApiKey::DescribeGroups => {
@@ -41,7 +50,28 @@ pub(super) fn shape(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
             (messages::CreatePartitionsRequest::VERSIONS, admin::CREATE_PARTITIONS)
         }
         ApiKey::DeleteRecords => (messages::DeleteRecordsRequest::VERSIONS, admin::DELETE_RECORDS),
-        ApiKey::DescribeAcls => (messages::DescribeAclsRequest::VERSIONS, admin::DESCRIBE_ACLS),
+        ApiKey::SaslHandshake => {
+            (messages::SaslHandshakeRequest::VERSIONS, security::SASL_HANDSHAKE)
+        }
+        ApiKey::SaslAuthenticate => {
+            (messages::SaslAuthenticateRequest::VERSIONS, security::SASL_AUTHENTICATE)
+        }
+        ApiKey::DescribeAcls => (messages::DescribeAclsRequest::VERSIONS, security::ACL),
+        ApiKey::CreateAcls => (messages::CreateAclsRequest::VERSIONS, security::ACLS),
+        ApiKey::DeleteAcls => (messages::DeleteAclsRequest::VERSIONS, security::ACLS),
+        ApiKey::DescribeUserScramCredentials => (
+            messages::DescribeUserScramCredentialsRequest::VERSIONS,
+            security::DESCRIBE_CREDENTIALS,
+        ),
+        ApiKey::AlterUserScramCredentials => {
+            (messages::AlterUserScramCredentialsRequest::VERSIONS, security::ALTER_CREDENTIALS)
+        }
+        ApiKey::DescribeClientQuotas => {
+            (messages::DescribeClientQuotasRequest::VERSIONS, security::DESCRIBE_QUOTAS)
+        }
+        ApiKey::AlterClientQuotas => {
+            (messages::AlterClientQuotasRequest::VERSIONS, security::ALTER_QUOTAS)
+        }
         ApiKey::DescribeCluster => {
             (messages::DescribeClusterRequest::VERSIONS, admin::DESCRIBE_CLUSTER)
         }
@@ -77,6 +107,25 @@ pub(super) fn shape(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
         ApiKey::ElectLeaders => (messages::ElectLeadersRequest::VERSIONS, admin::ELECT_LEADERS),
         ApiKey::UnregisterBroker => {
             (messages::UnregisterBrokerRequest::VERSIONS, admin::UNREGISTER_BROKER)
+        }
+        ApiKey::AddPartitionsToTxn => {
+            (messages::AddPartitionsToTxnRequest::VERSIONS, transactions::ADD_PARTITIONS_TO_TXN)
+        }
+        ApiKey::AddOffsetsToTxn => {
+            (messages::AddOffsetsToTxnRequest::VERSIONS, transactions::ADD_OFFSETS_TO_TXN)
+        }
+        ApiKey::EndTxn => (messages::EndTxnRequest::VERSIONS, transactions::END_TXN),
+        ApiKey::WriteTxnMarkers => {
+            (messages::WriteTxnMarkersRequest::VERSIONS, transactions::WRITE_TXN_MARKERS)
+        }
+        ApiKey::DescribeProducers => {
+            (messages::DescribeProducersRequest::VERSIONS, transactions::DESCRIBE_PRODUCERS)
+        }
+        ApiKey::DescribeTransactions => {
+            (messages::DescribeTransactionsRequest::VERSIONS, transactions::DESCRIBE_TRANSACTIONS)
+        }
+        ApiKey::ListTransactions => {
+            (messages::ListTransactionsRequest::VERSIONS, transactions::LIST_TRANSACTIONS)
         }
         _ => return None,
     })

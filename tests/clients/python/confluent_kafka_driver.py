@@ -1,6 +1,7 @@
 """Drives confluent-kafka, which wraps a current librdkafka."""
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka_logins import log_in
 from driver import TICK_MS, Record, input_ended, main, report, say
 
 
@@ -99,4 +100,4 @@ def unpack(message):
     return message.offset(), record
 
 
-main(produce, consume, join, transact)
+main(produce, consume, join, transact, log_in)

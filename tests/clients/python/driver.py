@@ -61,7 +61,7 @@ def input_ended():
     return select.select([sys.stdin], [], [], 0)[0] and not sys.stdin.readline()
 
 
-def main(produce, consume, join=None):
+def main(produce, consume, join=None, transact=None, log_in=None):
     """`consume` and `join` yield (offset, Record) pairs: `count`, or until the input ends."""
     match sys.argv[1:]:
         case ["produce", broker, topic, codec]:
@@ -73,5 +73,9 @@ def main(produce, consume, join=None):
             member = Member(broker, topic, group, assignor, int(session_ms), *instance)
             for offset, record in join(member):
                 show(offset, record)
+        case ["transact", broker, topic] if transact:
+            transact(broker, topic)
+        case ["log-in", broker, authority, password] if log_in:
+            log_in(broker, authority, password)
         case other:
             sys.exit(f"unknown command: {other}")

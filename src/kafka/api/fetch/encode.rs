@@ -1,5 +1,7 @@
 //! The response is encoded here, and not by `kafka-protocol`, which would copy the records.
 
+use std::time::Duration;
+
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::BrokerId;
@@ -8,9 +10,9 @@ use kafka_protocol::protocol::Encodable;
 use ringmq_record::Codec;
 
 use super::{Asked, FIRST_WITH_TOPIC_IDS};
-use crate::broker::{Fetched, PartitionError};
+use crate::broker::{Fetched, Isolation, PartitionError};
 use crate::kafka::api::hints::{Hints, Whereabouts};
-use crate::kafka::api::{put_length, put_varint};
+use crate::kafka::api::{put_length, put_varint, throttle_millis};
 use crate::kafka::errors::{self, Hangup};
 use crate::kafka::request::{Envelope, set_length};
 
@@ -36,10 +38,11 @@ struct Encoder {
 pub(super) fn encode(
     envelope: Envelope,
     session_id: i32,
+    throttle: Duration,
     asked: &[Asked],
     outcomes: Vec<Result<Fetched, PartitionError>>,
     hints: Hints,
-    read_committed: bool,
+    isolation: Isolation,
 ) -> Result<Vec<Bytes>, Hangup> {
     let version = envelope.version;
     let parts = outcomes.iter().flatten().flat_map(|fetched| &fetched.batches.parts);
@@ -47,7 +50,7 @@ pub(super) fn encode(
     let out = BytesMut::with_capacity(64 * (1 + asked.len()) + 48 * outcomes.len() + copied);
     let mut encoder = Encoder { version, out, separate: Vec::new() };
     envelope.begin(&mut encoder.out);
-    encoder.out.put_i32(0); // throttle time
+    encoder.out.put_i32(throttle_millis(throttle));
     if version >= FIRST_WITH_SESSIONS {
         encoder.out.put_i16(0); // error
         encoder.out.put_i32(session_id);
@@ -58,7 +61,7 @@ pub(super) fn encode(
         encoder.topic(topic);
         encoder.length(Some(topic.partitions.len()));
         for (&index, outcome) in topic.partitions.iter().zip(&mut outcomes) {
-            encoder.partition(index, outcome, read_committed);
+            encoder.partition(index, outcome, isolation);
             encoder.end_partition(leaders.next().flatten());
         }
         encoder.end_structure();
@@ -119,23 +122,31 @@ impl Encoder {
         &mut self,
         index: i32,
         outcome: Result<Fetched, PartitionError>,
-        read_committed: bool,
+        isolation: Isolation,
     ) {
         let outcome = outcome.map_err(errors::of_read).and_then(|fetched| {
             let unreadable = self.version < FIRST_WITH_ZSTD && has_zstd(&fetched);
             if unreadable { Err(ResponseError::UnsupportedCompressionType) } else { Ok(fetched) }
         });
-        let (start, end) = outcome
-            .as_ref()
-            .map_or((-1, -1), |fetched| (fetched.status.start.0, fetched.status.end.0));
+        let [start, stable_end, end] =
+            outcome.as_ref().map_or([-1; 3], |Fetched { status, .. }| {
+                [status.start.0, status.stable_end.0, status.end.0]
+            });
         self.out.put_i32(index);
         self.out.put_i16(outcome.as_ref().map_or_else(ResponseError::code, |_| 0));
         self.out.put_i64(end);
-        self.out.put_i64(end); // last stable offset
+        self.out.put_i64(stable_end);
         if self.version >= FIRST_WITH_LOG_START {
             self.out.put_i64(start);
         }
-        self.length(read_committed.then_some(0)); // aborted transactions
+        let aborted =
+            outcome.as_ref().map(|it| it.aborts.among(&it.batches.parts)).unwrap_or_default();
+        self.length((isolation == Isolation::Committed).then_some(aborted.len()));
+        for transaction in aborted {
+            self.out.put_i64(transaction.producer.0);
+            self.out.put_i64(transaction.first.0);
+            self.end_structure();
+        }
         if self.version >= FIRST_WITH_PREFERRED_REPLICA {
             let elsewhere = outcome.as_ref().ok().and_then(|fetched| fetched.elsewhere);
             self.out.put_i32(elsewhere.map_or(-1, |node| node.0));

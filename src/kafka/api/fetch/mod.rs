@@ -4,6 +4,7 @@
 //! that it is not found, and starts a new one.
 
 mod cache;
+mod count;
 mod encode;
 mod redirect;
 mod session;
@@ -22,17 +23,17 @@ pub use self::cache::Sessions;
 use self::encode::encode;
 use self::redirect::redirect;
 use self::session::Session;
-use super::{Response, find_target, find_topic};
-use crate::broker::{Fetch, PartitionError, PartitionFetch, Vicinity};
+use super::{Response, find_target, isolation_of};
+use crate::broker::access::Operation;
+use crate::broker::{Fetch, Fetched, Isolation, PartitionError, PartitionFetch, Target, Vicinity};
 use crate::cluster::{Node, Topic};
 use crate::kafka::Kafka;
 use crate::kafka::errors::Hangup;
 use crate::kafka::request::Request;
 use crate::net::Connection;
+use crate::net::usage::Flow;
 
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
-
-const READ_COMMITTED: i8 = 1;
 
 const NO_SESSION: i32 = 0;
 /// The epochs of full requests, which ask for a new session and for none.
@@ -74,9 +75,9 @@ impl From<&FetchPartition> for Wanted {
 }
 
 impl Wanted {
-    fn in_topic(self, topic: Outcome<&Topic>) -> Outcome<PartitionFetch> {
+    fn in_topic(self, topic: Outcome<&Topic>, isolation: Isolation) -> Outcome<PartitionFetch> {
         Ok(PartitionFetch {
-            target: find_target(topic, self.index, self.leader_epoch)?,
+            target: Target { isolation, ..find_target(topic, self.index, self.leader_epoch)? },
             from: self.from,
             max_bytes: size(self.max_bytes),
         })
@@ -105,23 +106,27 @@ pub async fn fetch(
             return kafka.respond(envelope, &response);
         }
     };
-    let read_committed = body.isolation_level == READ_COMMITTED;
+    let isolation = isolation_of(body.isolation_level);
     let max_wait = Duration::from_millis(size(body.max_wait_ms) as u64);
     let mut fetch = Fetch {
         partitions: Vec::new(),
         min_bytes: size(body.min_bytes),
-        max_bytes: size(body.max_bytes),
+        // One response holds no more than a second's quota, unless its first batch does.
+        max_bytes: size(body.max_bytes)
+            .min(broker.quota(connection, Flow::Fetch).map_or(usize::MAX, |rate| rate as usize)),
         // A client that vanishes without closing is not noticed while its fetch waits.
         max_wait: max_wait.min(broker.settings().connections_max_idle),
     };
 
     let near = vicinity(kafka, &body.rack_id);
+    let rules = || broker.with_security(|security| security.edition());
+    let rules_before = rules();
 
     // A long wait must not hold memory that producers need.
     let (session_id, asked, mut outcomes, mut permit) = if let Some(mut held) = held {
         // The session's charge covers the wait.
         drop((body, request.admission));
-        fetch.partitions = held.session.plan(&broker.metadata());
+        fetch.partitions = held.session.plan(kafka, isolation);
         let (mut outcomes, permit) = broker.fetch_near(&fetch, near, connection.abandoned()).await;
         let (id, asked) = (held.id, held.session.report(&mut outcomes));
         kafka.sessions.put(held, broker.io().now());
@@ -139,10 +144,29 @@ pub async fn fetch(
         let (outcomes, permit) = broker.fetch_near(&fetch, near, connection.abandoned()).await;
         (NO_SESSION, asked, outcomes, permit)
     };
+    if rules() != rules_before {
+        check_again(kafka, by_id, &asked, &mut outcomes);
+    }
     let hints = redirect(kafka, envelope.version, &asked, &mut outcomes).await;
-    let parts = encode(envelope, session_id, &asked, outcomes, hints, read_committed)?;
+    count::count_sent(broker, by_id, &asked, &outcomes);
+    let records = outcomes.iter().flatten().flat_map(|fetched| &fetched.batches.parts);
+    let throttle = broker.throttle(connection, Flow::Fetch, records.map(Bytes::len).sum());
+    let parts = encode(envelope, session_id, throttle, &asked, outcomes, hints, isolation)?;
     permit.resize(parts.iter().map(Bytes::len).sum());
     Ok(Response { parts, permit })
+}
+
+/// A fetch may have waited for minutes, and lost its permission meanwhile.
+fn check_again(kafka: &Kafka, by_id: bool, asked: &[Asked], outcomes: &mut [Outcome<Fetched>]) {
+    let (metadata, mut outcomes) = (kafka.broker.metadata(), outcomes.iter_mut());
+    for Asked { name, id, partitions } in asked {
+        let topic = kafka.permitted_topic(Operation::Read, &metadata, name, by_id.then_some(*id));
+        for outcome in outcomes.by_ref().take(partitions.len()) {
+            if let Err(error) = topic {
+                *outcome = Err(error);
+            }
+        }
+    }
 }
 
 /// The nodes in a consumer's rack that it can reach, if it names a rack.
@@ -200,10 +224,13 @@ fn plan(
     partitions: &mut Vec<Outcome<PartitionFetch>>,
 ) -> Vec<Asked> {
     let metadata = kafka.broker.metadata();
-    let mut asked = Vec::new();
+    let (mut asked, isolation) = (Vec::new(), isolation_of(request.isolation_level));
     for wanted in request.topics {
-        let topic = find_topic(&metadata, &wanted.topic, by_id.then_some(wanted.topic_id));
-        partitions.extend(wanted.partitions.iter().map(|one| Wanted::from(one).in_topic(topic)));
+        let id = by_id.then_some(wanted.topic_id);
+        let topic = kafka.permitted_topic(Operation::Read, &metadata, &wanted.topic, id);
+        partitions.extend(
+            wanted.partitions.iter().map(|one| Wanted::from(one).in_topic(topic, isolation)),
+        );
         asked.push(Asked {
             name: wanted.topic.to_string(),
             id: wanted.topic_id,

@@ -8,9 +8,9 @@ use ringmq_record::Offset;
 use uuid::Uuid;
 
 use super::{Asked, OPEN, Outcome, WAITING_BYTES_PER_ITEM, Wanted};
-use crate::broker::{Fetched, PartitionFetch};
-use crate::cluster::Metadata;
-use crate::kafka::api::find_topic;
+use crate::broker::access::Operation;
+use crate::broker::{Fetched, Isolation, PartitionFetch};
+use crate::kafka::Kafka;
 
 /// A session's structure, its places in the cache, and its fetch's future.
 const SESSION_BYTES: usize = 1024;
@@ -33,8 +33,8 @@ impl TopicKey {
 struct Entry {
     topic: Rc<TopicKey>,
     wanted: Wanted,
-    /// The start and end that the consumer was last told, unless that was an error.
-    told: Option<(Offset, Offset)>,
+    /// The start, stable end and end that the consumer was last told, unless that was an error.
+    told: Option<[Offset; 3]>,
 }
 
 pub(super) struct Session {
@@ -93,12 +93,14 @@ impl Session {
         self.entries.shrink_to(2 * self.entries.len());
     }
 
-    pub fn plan(&self, metadata: &Metadata) -> Vec<Outcome<PartitionFetch>> {
+    pub fn plan(&self, kafka: &Kafka, isolation: Isolation) -> Vec<Outcome<PartitionFetch>> {
+        let metadata = kafka.broker.metadata();
         let mut partitions = Vec::with_capacity(self.entries.len());
         for run in self.entries.chunk_by(|entry, next| entry.topic == next.topic) {
             let TopicKey { name, id } = &*run[0].topic;
-            let topic = find_topic(metadata, name, self.uses_topic_ids.then_some(*id));
-            partitions.extend(run.iter().map(|entry| entry.wanted.in_topic(topic)));
+            let id = self.uses_topic_ids.then_some(*id);
+            let topic = kafka.permitted_topic(Operation::Read, &metadata, name, id);
+            partitions.extend(run.iter().map(|entry| entry.wanted.in_topic(topic, isolation)));
         }
         partitions
     }
@@ -110,7 +112,8 @@ impl Session {
         outcomes.retain(|outcome| {
             let entry = entries.next().expect("one outcome for each entry");
             let fetched = outcome.as_ref().ok();
-            let bounds = fetched.map(|fetched| (fetched.status.start, fetched.status.end));
+            let bounds =
+                fetched.map(|Fetched { status, .. }| [status.start, status.stable_end, status.end]);
             let has_records = fetched.is_some_and(|fetched| fetched.batches.bytes > 0);
             served.push(has_records);
             let is_referred = fetched.is_some_and(|fetched| fetched.elsewhere.is_some());

@@ -114,7 +114,7 @@ async fn add_partitions(
         topics.iter().flat_map(|it| it.partitions.iter().map(|&index| find(&it.name, index)));
     let shared = match named.collect() {
         Ok(participants) => {
-            let request = Enrol { producer, participants, how, metadata: metadata.stage() };
+            let request = Enrol { producer, participants, how, metadata: metadata.edition() };
             let enrolled = kafka.broker.enrol_here(id, request).await;
             enrolled.err().map_or(0, |error| code(error, version >= FIRST_WITH_FENCED))
         }
