@@ -335,7 +335,7 @@ impl World {
         let metadata = self.members()[0].1.metadata();
         metadata.groups().any(|(_, group)| {
             let is_sound =
-                |it: &Member| !metadata.is_lost(it) && !group.unfit.contains(&it.replica);
+                |it: &Member| !metadata.is_broken(group, it);
             !group.unfit.is_empty() && !group.settled.has_majority(is_sound)
         })
     }

@@ -220,6 +220,7 @@ pub(super) fn host_and_port(host: &str, port: i32) -> String {
 pub(super) fn is_ready(code: i16) -> Result<bool> {
     match ResponseError::try_from_code(code) {
         Some(error) if error.is_retriable() => Ok(false),
+        Some(ResponseError::ConcurrentTransactions) => Ok(false),
         _ => check(code).map(|()| true),
     }
 }

@@ -60,12 +60,16 @@ impl Census {
         self.holdings.get(&(member.node, member.replica))
     }
 
+    fn leader<'a>(&self, group: &'a Group) -> Option<&'a Member> {
+        group.members().find(|it| self.holding(it).is_some_and(|it| it.is_elected))
+    }
+
     /// In the middle of a move, only the replicas know who votes.
     pub fn has_majority(&self, group: &Group) -> bool {
         let intact = group.members().filter(|member| self.can_vote(member));
         let informed = intact.filter_map(|it| self.holding(it)).filter(|it| !it.voters.is_empty());
         // One that cannot catch up still votes, but commits nothing, and so leaves no leader.
-        let is_led = group.members().filter_map(|it| self.holding(it)).any(|it| it.is_elected);
+        let is_led = self.leader(group).is_some();
         let counts = |voter: &Member| {
             self.can_vote(voter) && (is_led || !group.unfit.contains(&voter.replica))
         };
@@ -119,9 +123,9 @@ impl Census {
             )));
         }
         for (_, group) in self.metadata.groups() {
-            let leader =
-                group.members().find(|it| self.holding(it).is_some_and(|it| it.is_elected));
-            if let Some(Member { node, .. }) = leader.filter(|_| !self.has_majority(group)) {
+            if let Some(Member { node, .. }) =
+                self.leader(group).filter(|_| !self.has_majority(group))
+            {
                 return unsettled(format!(
                     "node {node} still hears nodes that do not answer {here}"
                 ));

@@ -10,7 +10,7 @@ use crate::broker::transactions::{
     Enrol, Enrolment, Participant, Selection, TransactionError, TransactionReport,
 };
 use crate::broker::{Broker, PartitionError};
-use crate::cluster::{Stage, TRANSACTION_TOPIC};
+use crate::cluster::{Edition, TRANSACTION_TOPIC};
 
 /// What a coordinator says, if the errand has found it.
 type Said<T> = Result<T, TransactionError>;
@@ -101,7 +101,7 @@ impl Broker {
         how: Enrolment,
     ) -> Said<TransactionNumber> {
         let metadata = self.metadata();
-        let request = Enrol { producer, participants, how, metadata: metadata.stage() };
+        let request = Enrol { producer, participants, how, metadata: metadata.edition() };
         if metadata.is_alone() {
             return self.enrol_here(id, request).await;
         }
@@ -134,7 +134,7 @@ impl Broker {
         &self,
         participants: &mut Vec<Participant>,
         marker: Marker,
-        known_since: Stage,
+        known_since: Edition,
     ) -> Outcome<()> {
         let (mut keys, mut groups) = (Vec::new(), Vec::new());
         for participant in participants.drain(..) {
@@ -154,7 +154,7 @@ impl Broker {
         let (metadata, mut outcome) = (self.metadata(), Ok(()));
         let is_deleted = |it: &Participant| {
             matches!(it, Participant::Partition(key) if key.partition(&metadata).is_none())
-                && metadata.stage() >= known_since
+                && metadata.edition() >= known_since
         };
         let partitions = keys.into_iter().map(Participant::Partition).zip(outcomes.0);
         let groups = groups.into_iter().map(Participant::Group).zip(outcomes.1);

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use futures_lite::future::or;
 use futures_util::future::join_all;
+use ringmq_io::Moment;
 use ringmq_io::sync::{Permit, Signal};
 use ringmq_log::Unreadable;
-use ringmq_record::{BatchBuilder, Codec, Offset, ProducerLife, Timestamp, TransactionNumber};
+use ringmq_record::{BatchBuilder, Codec, Offset, ProducerLife, TransactionNumber};
 use ringmq_replica::{AppendError, Completion};
 
 use super::format::{self, Ownership, Participant, Phase};
@@ -26,8 +27,7 @@ const ENTRY_BYTES: usize = 2 * size_of::<(Rc<str>, Entry)>();
 /// How long a request waits for markers. After that, the client is told to come again.
 const MARKER_PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// The wall clock may jump meanwhile.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
 const DEADLINES_AT_ONCE: usize = 256;
 /// When memory is short, an id that has been idle this long makes room for a new one.
 const EARLIEST_EXPIRY: Duration = Duration::from_secs(3600);
@@ -36,6 +36,8 @@ struct Entry {
     ownership: Ownership,
     /// It counts once the partition is committed up to here.
     stored_until: Offset,
+    /// By the clock that never jumps.
+    deadline: Option<Moment>,
     _memory: Permit,
 }
 
@@ -45,14 +47,14 @@ pub struct Coordinator {
     table: RefCell<BTreeMap<Rc<str>, Entry>>,
     finished: Signal,
     /// No deadline is earlier.
-    alarm: Cell<Timestamp>,
+    alarm: Cell<Option<Moment>>,
     alarm_moved: Signal,
 }
 
 /// How a request that changes nothing makes sure of its answer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Proof {
-    /// The state is committed. That will do where the partition has the last word.
+    /// The state is committed. That will do for a partition, which refuses a transaction that has ended.
     Committed,
     /// No other node has taken over, and knows better.
     Latest,
@@ -186,9 +188,11 @@ impl Coordinator {
         }
         let needed = growth + if held.is_none() { memory.capacity() / 4 } else { 0 };
         if memory.available() < needed {
-            let unused =
-                self.due(EARLIEST_EXPIRY, |other, it| other != id && it.phase != Phase::Open);
-            for id in unused {
+            let oldest = self.broker.now().before(EARLIEST_EXPIRY);
+            let unused = self.find(|other, Entry { ownership: it, .. }| {
+                other != id && matches!(it.phase, Phase::Idle(_)) && it.updated <= oldest
+            });
+            for (id, _) in unused {
                 if memory.available() < needed {
                     drop(self.store(&id, None)?);
                 }
@@ -217,14 +221,25 @@ impl Coordinator {
     fn set(&self, id: &str, ownership: Option<Ownership>, stored_until: Offset) {
         let mut table = self.table.borrow_mut();
         let Some(ownership) = ownership else { return drop(table.remove(id)) };
-        let deadline = ownership.deadline(self.broker.settings().transactional_id_expiration);
-        if let Some(deadline) = deadline.filter(|it| *it < self.alarm.get()) {
+        let expiry = self.broker.settings().transactional_id_expiration;
+        let left = ownership.time_left(expiry, self.broker.now());
+        let old = table.get_mut(id);
+        let deadline = match &old {
+            Some(old)
+                if (old.ownership.phase, ownership.phase) == (Phase::Open, Phase::Open)
+                    && old.ownership.number == ownership.number =>
+            {
+                old.deadline
+            }
+            _ => left.map(|left| self.broker.io().now() + left),
+        };
+        if deadline.is_some_and(|it| self.alarm.get().is_none_or(|alarm| it < alarm)) {
             self.alarm.set(deadline);
             self.alarm_moved.notify();
         }
         let _memory = self.broker.0.transactions.memory.overdraw(bytes(id, &ownership));
-        let entry = Entry { ownership, stored_until, _memory };
-        match table.get_mut(id) {
+        let entry = Entry { ownership, stored_until, deadline, _memory };
+        match old {
             Some(old) => *old = entry,
             None => drop(table.insert(id.into(), entry)),
         }
@@ -260,42 +275,51 @@ impl Coordinator {
         self.finished.notify();
     }
 
-    /// Some of the `wanted` ids whose deadlines have passed, if idle ones last for `expiry`.
-    fn due(&self, expiry: Duration, wanted: impl Fn(&str, &Ownership) -> bool) -> Vec<Rc<str>> {
-        let (now, table) = (self.broker.now(), self.table.borrow());
-        let due = table.iter().filter(|(id, Entry { ownership, .. })| {
-            ownership.deadline(expiry).is_some_and(|it| it <= now) && wanted(id, ownership)
-        });
-        due.map(|(id, _)| id.clone()).take(DEADLINES_AT_ONCE).collect()
+    /// Some of the `wanted` ids, each with the transaction that it has open.
+    fn find(
+        &self,
+        wanted: impl Fn(&str, &Entry) -> bool,
+    ) -> Vec<(Rc<str>, Option<TransactionNumber>)> {
+        let table = self.table.borrow();
+        let found = table.iter().filter(|(id, entry)| wanted(id, entry)).take(DEADLINES_AT_ONCE);
+        let open = |it: &Ownership| (it.phase == Phase::Open).then_some(it.number);
+        found.map(|(id, entry)| (id.clone(), open(&entry.ownership))).collect()
     }
 
     async fn keep_deadlines_forever(self: Rc<Self>) {
-        let (io, expiry) = (self.broker.io(), self.broker.settings().transactional_id_expiration);
+        let io = self.broker.io();
         loop {
-            for id in self.due(expiry, |_, it| it.phase != Phase::Open) {
-                self.store(&id, None).ok();
+            let (now, mut aborts) = (io.now(), Vec::new());
+            for (id, open) in self.find(|_, it| it.deadline.is_some_and(|deadline| deadline <= now))
+            {
+                match open {
+                    Some(number) => aborts.push(self.time_out(id, number)),
+                    None => drop(self.store(&id, None)),
+                }
             }
-            let late = self.due(expiry, |_, it| it.phase == Phase::Open);
-            join_all(late.iter().map(|id| self.time_out(id))).await;
+            join_all(aborts).await;
             io.sleep(RETRY_PAUSE).await;
 
-            let first =
-                self.table.borrow().values().filter_map(|it| it.ownership.deadline(expiry)).min();
-            self.alarm.set(first.unwrap_or(Timestamp(i64::MAX)));
-            while let left @ 1.. = self.alarm.get().0.saturating_sub(self.broker.now().0) {
-                let (alarm, left) = (self.alarm.get(), Duration::from_millis(left as u64));
+            self.alarm.set(self.table.borrow().values().filter_map(|it| it.deadline).min());
+            while self.alarm.get().is_none_or(|alarm| io.now() < alarm) {
+                let alarm = self.alarm.get();
                 let moved = self.alarm_moved.until(|| self.alarm.get() != alarm);
-                io.before(io.now() + left.min(LONGEST_SLEEP), moved).await;
+                match alarm {
+                    Some(alarm) => io.before(alarm, moved).await.unwrap_or_default(),
+                    None => moved.await,
+                }
             }
         }
     }
 
-    async fn time_out(self: &Rc<Self>, id: &str) {
-        let abort_if_late = |known: Option<&Ownership>, world: World| {
-            let late = known.filter(|it| it.began.after(it.timeout) <= world.now);
-            late.ok_or(TransactionError::InvalidState)?.abort(world)
+    async fn time_out(self: &Rc<Self>, id: Rc<str>, number: TransactionNumber) {
+        let abort = |known: Option<&Ownership>, world: World| {
+            known
+                .filter(|it| it.number == number)
+                .ok_or(TransactionError::InvalidState)?
+                .abort(world)
         };
-        if self.step(id, Proof::Committed, abort_if_late).await.is_ok() {
+        if self.step(&id, Proof::Committed, abort).await.is_ok() {
             tracing::info!("aborted the transaction of {id:?}, which outlasted its timeout");
         }
     }

@@ -10,7 +10,7 @@ use ringmq_record::{Marker, ProducerLife, Timestamp, TransactionNumber, Verdict}
 use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::broker::remote::PartitionKey;
-use crate::cluster::Stage;
+use crate::cluster::Edition;
 
 const KEY_PREFIX: u8 = 0x80;
 
@@ -42,7 +42,7 @@ pub struct Ownership {
     /// Sorted. None while it is idle.
     pub participants: Vec<Participant>,
     /// Metadata this new knows every participant that has not been deleted.
-    pub metadata: Stage,
+    pub metadata: Edition,
     pub began: Timestamp,
     pub updated: Timestamp,
 }

@@ -165,13 +165,16 @@ impl Ownership {
         Self { phase: Phase::Idle(Some(verdict)), participants: Vec::new(), updated: now, ..*self }
     }
 
-    /// When its transaction is aborted, or the id is forgotten.
-    pub fn deadline(&self, expiry: Duration) -> Option<Timestamp> {
-        match self.phase {
-            Phase::Idle(_) => Some(self.updated.after(expiry)),
-            Phase::Open => Some(self.began.after(self.timeout)),
-            Phase::Ending(_) => None,
-        }
+    /// Until its transaction is aborted, or the id is forgotten. A clock that is behind the one
+    /// which wrote this does not make that longer than the whole time.
+    pub fn time_left(&self, expiry: Duration, now: Timestamp) -> Option<Duration> {
+        let (since, allowed) = match self.phase {
+            Phase::Idle(_) => (self.updated, expiry),
+            Phase::Open => (self.began, self.timeout),
+            Phase::Ending(_) => return None,
+        };
+        let passed = u64::try_from(now.0 - since.0).unwrap_or(0);
+        Some(allowed.saturating_sub(Duration::from_millis(passed)))
     }
 }
 

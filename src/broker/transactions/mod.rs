@@ -47,6 +47,10 @@ impl Transactions {
     pub fn new(bytes: usize) -> Self {
         Self { roster: Roster::default(), memory: Budget::new(bytes) }
     }
+
+    pub fn used_bytes(&self) -> usize {
+        self.memory.capacity() - self.memory.available()
+    }
 }
 
 impl Broker {
@@ -127,7 +131,10 @@ impl Broker {
 
     /// As [`Self::enrol`], for a client that has found the coordinator.
     pub async fn enrol_here(&self, id: &str, request: Enrol) -> Outcome<TransactionNumber> {
-        let terms = (Proof::Committed, TransactionError::UnknownProducer);
+        // A group does not remember which transactions have ended, so it must not hear of an old one.
+        let has_group = request.participants.iter().any(|it| matches!(it, Participant::Group(_)));
+        let proof = if has_group { Proof::Latest } else { Proof::Committed };
+        let terms = (proof, TransactionError::UnknownProducer);
         Ok(self.step_here(id, terms, move |it, world| it.enrol(&request, world)).await?.1)
     }
 

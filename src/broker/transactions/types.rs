@@ -7,7 +7,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 
 use super::format::{Ownership, Participant, Phase};
 use crate::broker::remote::{Fault, FaultKind};
-use crate::cluster::Stage;
+use crate::cluster::Edition;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Archive, Serialize, Deserialize)]
 pub enum TransactionError {
@@ -64,7 +64,7 @@ pub struct Enrol {
     pub participants: Vec<Participant>,
     pub how: Enrolment,
     /// That in which the participants were found.
-    pub metadata: Stage,
+    pub metadata: Edition,
 }
 
 #[derive(Clone, Copy, Debug)]

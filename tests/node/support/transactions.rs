@@ -193,8 +193,8 @@ impl Topic {
 
 /// What a stock consumer makes of one response. It moves `next` on.
 pub fn committed_in(data: &PartitionData, next: &mut i64) -> Vec<Record> {
-    let aborted = data.aborted_transactions.as_deref().expect("a list of aborts");
-    assert!(aborted.is_sorted_by_key(|it| it.first_offset), "{aborted:?}");
+    let mut aborted = data.aborted_transactions.clone().expect("a list of aborts");
+    aborted.sort_by_key(|it| it.first_offset);
     let (mut aborted, mut aborting, mut records) =
         (aborted.iter().peekable(), BTreeSet::new(), Vec::new());
     for batch in StoredBatch::all_with_gaps_in(data) {

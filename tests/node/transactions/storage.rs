@@ -44,6 +44,12 @@ fn open_and_aborted_transactions_outlast_restarts_and_trimming() {
     assert_code!(long.end(false), None);
     assert_code!(short.end(true), None);
     let mut client = node.client();
+    // franz-go relies on this order.
+    let aborted =
+        only(fetched(client.call(FETCH, &topic.committed_request(0, 0)))).aborted_transactions;
+    assert!(aborted.is_some_and(
+        |all| all.len() == MANY_ABORTS + 1 && all.is_sorted_by_key(|it| it.first_offset)
+    ));
     assert_eq!(client.committed_values(&topic, 0), committed);
     assert_eq!(client.committed_values_by(&topic, 0, 1), committed);
 

@@ -169,9 +169,14 @@ impl Replica {
     pub fn end_transaction(
         &mut self,
         marker: Marker,
+        has_room_for_producers: bool,
         cx: &mut Context,
     ) -> Result<Completion, AppendError> {
         self.meet_demands(Urgency::Sync.into(), None, cx.wall())?;
+        // Such a producer has written nothing here, so its marker's wait holds no reader back.
+        if !has_room_for_producers && self.newcomer(Some(marker.stamp())).is_some() {
+            return Err(AppendError::TooManyProducers);
+        }
         if self.state.producers.lacks(marker) {
             self.append_marker(marker, cx)?;
         }

@@ -26,7 +26,8 @@ impl Store {
         id: ReplicaId,
         marker: Marker,
     ) -> Result<Completion, AppendError> {
-        self.drive(id, |replica, cx| replica.end_transaction(marker, cx))
+        let has_room = self.has_room_for_producers();
+        self.drive(id, |replica, cx| replica.end_transaction(marker, has_room, cx))
             .ok_or(AppendError::UnknownReplica)?
     }
 
