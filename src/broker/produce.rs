@@ -6,7 +6,9 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
 use ringmq_log::Urgency;
-use ringmq_record::{BatchError, Check, Checked, CheckedBatch, ProducerStamp, Role, Rules, Term};
+use ringmq_record::{
+    BatchError, Blame, Check, Checked, CheckedBatch, Culprits, ProducerStamp, Role, Rules, Term,
+};
 use ringmq_replica::{Acks, Appended, Demands};
 
 use super::Broker;
@@ -63,18 +65,7 @@ impl Broker {
         records: Bytes,
         allow_zstd: bool,
     ) -> Outcome<PartitionBatch> {
-        let settings = &topic.settings;
-        let millis = |limit: Duration| i64::try_from(limit.as_millis()).unwrap_or(i64::MAX);
-        let rules = Rules {
-            max_batch_bytes: settings.max_message_bytes,
-            max_decompressed_bytes: self.settings().max_decompressed_message_bytes,
-            now: self.now(),
-            log_append_time: settings.message_timestamp_type == TimestampType::LogAppendTime,
-            timestamp_before_max_ms: millis(settings.message_timestamp_before_max),
-            timestamp_after_max_ms: millis(settings.message_timestamp_after_max),
-            require_keys: settings.cleanup_policy.compact,
-            allow_zstd,
-        };
+        let (settings, rules) = (&topic.settings, self.rules_of(topic, allow_zstd));
         let batch = match Check::begin(records.clone(), &rules)? {
             Checked::Done(batch) => batch,
             compressed => Box::pin(self.check_compressed(compressed, records, &rules)).await?,
@@ -99,6 +90,30 @@ impl Broker {
             is_internal: topic.is_internal(),
             has_room: true,
         })
+    }
+
+    #[inline]
+    fn rules_of(&self, topic: &Topic, allow_zstd: bool) -> Rules {
+        let settings = &topic.settings;
+        let millis = |limit: Duration| i64::try_from(limit.as_millis()).unwrap_or(i64::MAX);
+        Rules {
+            max_batch_bytes: settings.max_message_bytes,
+            max_decompressed_bytes: self.settings().max_decompressed_message_bytes,
+            now: self.now(),
+            log_append_time: settings.message_timestamp_type == TimestampType::LogAppendTime,
+            timestamp_before_max_ms: millis(settings.message_timestamp_before_max),
+            timestamp_after_max_ms: millis(settings.message_timestamp_after_max),
+            require_keys: settings.cleanup_policy.compact,
+            allow_zstd,
+        }
+    }
+
+    /// The first records of a refused batch that are at fault, if that can be told.
+    pub async fn blame(&self, topic: &Topic, records: &Bytes, most: usize) -> Culprits {
+        let rules = self.rules_of(topic, true);
+        let begin = || Blame::begin(records, &rules, most);
+        let advance = |job: &mut Blame, bytes| Ok((job.advance(bytes)?, job.memory_bytes()));
+        async { self.inflate(begin()?, begin, advance).await }.await.unwrap_or_default()
     }
 
     async fn check_compressed(

@@ -273,7 +273,7 @@ fn settings_without_effect_say_so_and_false_promises_are_refused() {
     let padded = format!("{}1", " ".repeat(30_000));
     for (key, value, reason) in [
         ("leader.replication.throttled.replicas", "all", "PARTITION:BROKER"),
-        ("compression.type", "gzip", "as the producer compressed them"),
+        ("compression.type", "brotli", "`lz4` or `zstd`"),
         ("unclean.leader.election.enable", "true", "never leads"),
         ("retention.ms", &padded, "longer than"),
     ] {

@@ -257,3 +257,20 @@ fn a_wrong_max_timestamp_is_recomputed() {
         }
     }
 }
+
+#[test]
+fn a_refusal_names_the_records_that_caused_it() {
+    let mut target = Target::new(&[("cleanup.policy", "compact")]);
+    for codec in [Codec::None, Codec::Lz4] {
+        let mut batch = Batch::of(["a", "b", "c", "d"]).compressed(codec);
+        for keyed in [0, 2] {
+            batch.records[keyed].key = Some("key".into());
+        }
+        let result = target.client.try_produce(&target.topic, 0, batch.encode());
+        assert_code!(result.error_code, InvalidRecord);
+        assert_eq!(
+            result.record_errors.iter().map(|it| it.batch_index).collect::<Vec<_>>(),
+            [1, 3]
+        );
+    }
+}

@@ -13,6 +13,9 @@ use crate::{
     TransactionNumber,
 };
 
+const KEY_IS_MISSING: BatchError =
+    BatchError::Invalid("a compacted topic takes no record without a key");
+
 /// What the topic and the request allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rules {
@@ -209,6 +212,55 @@ impl Check {
     }
 }
 
+impl BatchError {
+    /// Whether the batch's other records could be sent again without the one that caused this.
+    pub fn is_of_one_record(self) -> bool {
+        self == KEY_IS_MISSING || matches!(self, Self::TimestampOutOfRange { .. })
+    }
+}
+
+/// Records by their positions in a batch, each with what is wrong with it.
+pub type Culprits = Vec<(i32, BatchError)>;
+
+/// A second pass over a refused batch, for all the records that are at fault.
+#[derive(Debug)]
+pub struct Blame {
+    audit: Audit,
+    scan: Scan,
+    found: Culprits,
+    most: usize,
+}
+
+impl Blame {
+    pub fn begin(records: &Bytes, rules: &Rules, most: usize) -> Result<Self, BatchError> {
+        let header = BatchHeader::parse(records)?;
+        let scan = Scan::new(records, &header, rules.max_decompressed_bytes)?;
+        Ok(Self { audit: Audit::new(&header, rules), scan, found: Vec::new(), most })
+    }
+
+    /// As [`Check::advance`].
+    pub fn advance(&mut self, inflated_byte_budget: usize) -> Result<Option<Culprits>, BatchError> {
+        let Self { audit, scan, found, most } = self;
+        let visit = |record: Outline| {
+            let position = audit.next_offset_delta;
+            match audit.admit(record) {
+                _ if found.len() == *most => return Ok(ControlFlow::Break(())),
+                Err(error) if error.is_of_one_record() => found.push((position, error)),
+                other => other?,
+            }
+            Ok(ControlFlow::Continue(()))
+        };
+        Ok(match scan.advance(inflated_byte_budget, visit)? {
+            Progress::Pending => None,
+            Progress::Stopped(()) | Progress::Ended => Some(std::mem::take(found)),
+        })
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.scan.memory_bytes()
+    }
+}
+
 fn check_header(header: &BatchHeader<'_>, rules: &Rules) -> Result<(), BatchError> {
     if header.codec() == Codec::Zstd && !rules.allow_zstd {
         return Err(BatchError::ZstdNotAllowed);
@@ -276,7 +328,7 @@ impl Audit {
         self.next_offset_delta += 1;
         self.asks_delay |= record.asks_delay;
         if self.require_keys && !record.has_key {
-            return Err(BatchError::Invalid("a compacted topic takes no record without a key"));
+            return Err(KEY_IS_MISSING);
         }
         let timestamp = self.origin.timestamp(record.timestamp_delta);
         let Self { earliest, latest, .. } = *self;

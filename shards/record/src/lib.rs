@@ -20,7 +20,7 @@ pub mod varint;
 mod walk;
 
 pub use builder::BatchBuilder;
-pub use check::{Check, Checked, CheckedBatch, Rules};
+pub use check::{Blame, Check, Checked, CheckedBatch, Culprits, Rules};
 pub use checksum::{crc32c, crc32c_of_parts};
 pub use codec::{Codec, UnknownCodec};
 pub use compact::{Candidate, Inflated, Retained};
