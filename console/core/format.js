@@ -25,8 +25,9 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 export function size(bytes) {
   if (bytes == null) return UNKNOWN;
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-  const power = Math.min(Math.floor(Math.log2(Math.max(bytes * 1.024, 1)) / 10), units.length - 1);
-  return `${(power ? rounded : whole).format(bytes / 1024 ** power)} ${units[power]}`;
+  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), units.length - 1);
+  const value = bytes / 1024 ** power;
+  return `${(power && value < 100 ? rounded : whole).format(value)} ${units[power]}`;
 }
 
 /** @type {[string, number][]} */

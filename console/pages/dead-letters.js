@@ -36,7 +36,7 @@ function source(topic) {
   if (group !== undefined) return ["Given up by the group ", link("groups", group)];
   return topic === UNDECIDED
     ? "Half messages that their producers never decided"
-    : "Written by a Kafka application";
+    : "A Kafka application's, to judge by its name";
 }
 
 /** @type {Page} */

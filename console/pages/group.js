@@ -6,12 +6,12 @@ import { h } from "../core/dom.js";
 import { brief, count, duration, plural, ranges, total, UNKNOWN } from "../core/format.js";
 import { visible } from "../core/payload.js";
 import { href } from "../core/view.js";
-import { badge, card, figures, gauge, heading, link, named } from "../parts/blocks.js";
+import { badge, card, figures, heading, link, named } from "../parts/blocks.js";
 import { ask } from "../parts/dialog.js";
 import { button } from "../parts/forms.js";
 import { kindOf, stateBadge, TIME_BEHIND, timeBehind } from "../parts/group-labels.js";
 import { empty, notice, show, toast } from "../parts/notices.js";
-import { numbers, table } from "../parts/table.js";
+import { gauges, numbers, table } from "../parts/table.js";
 import { resetOffsets } from "./group-reset.js";
 
 /** @import { Sighting, Trend } from "../core/diagnosis.js" */
@@ -136,11 +136,7 @@ function partitionTable(view, { partitions, members }, trend) {
       numbers("Committed", ({ committed }) => committed),
       numbers("End", ({ end }) => end),
       TIME_BEHIND,
-      numbers(
-        "Lag",
-        ({ lag }) => lag,
-        (value) => gauge(value, most),
-      ),
+      gauges("Lag", ({ lag }) => lag, most),
       {
         title: "Next message",
         kind: "actions",
@@ -187,11 +183,7 @@ function memberTable(view, { members, partitions }) {
       },
       { title: "Host", by: ({ host }) => host, cell: ({ host }) => named(host.replace(/^\//, "")) },
       { title: "Partitions", kind: "wraps", cell: ({ assignment }) => assigned(assignment) },
-      numbers(
-        "Lag",
-        ({ id }) => lags.get(id),
-        (value) => gauge(value, whole),
-      ),
+      gauges("Lag", ({ id }) => lags.get(id), whole),
     ],
   });
 }

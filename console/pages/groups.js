@@ -2,11 +2,11 @@
 
 import { h } from "../core/dom.js";
 import { count, plural } from "../core/format.js";
-import { card, gauge, heading, link, named } from "../parts/blocks.js";
+import { card, heading, link, named } from "../parts/blocks.js";
 import { nameFilter } from "../parts/forms.js";
 import { kindOf, stateBadge, TIME_BEHIND } from "../parts/group-labels.js";
 import { empty, notice, show } from "../parts/notices.js";
-import { numbers, table } from "../parts/table.js";
+import { gauges, numbers, table } from "../parts/table.js";
 
 /** @import { Page, Resource } from "../core/view.js" */
 
@@ -67,11 +67,7 @@ export function groups(view) {
               { title: "Topics", kind: "grow", cell: ({ topics }) => topicLinks(topics ?? []) },
               numbers("Members", ({ members }) => members),
               TIME_BEHIND,
-              numbers(
-                "Lag",
-                ({ lag }) => lag,
-                (value) => gauge(value, most),
-              ),
+              gauges("Lag", ({ lag }) => lag, most),
             ],
           }),
         ),

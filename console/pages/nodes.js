@@ -2,10 +2,10 @@
 
 import { h } from "../core/dom.js";
 import { brief, capitalised, count, percent, UNKNOWN } from "../core/format.js";
-import { badge, card, figures, gauge, heading, link, named } from "../parts/blocks.js";
+import { badge, card, figures, heading, link, named } from "../parts/blocks.js";
 import { show } from "../parts/notices.js";
 import { PLACEMENT_COLUMNS } from "../parts/placement.js";
-import { numbers, table } from "../parts/table.js";
+import { gauges, numbers, table } from "../parts/table.js";
 
 /** @import { Page, Resource, View } from "../core/view.js" */
 /** @typedef {Api.Shard & Partial<Api.ShardSample>} Shard */
@@ -85,11 +85,7 @@ function nodeTable(view, { nodes, node: here, controller }) {
       { title: "Console", cell: ownConsole },
       { title: "Rack", by: ({ rack }) => rack ?? "", cell: ({ rack }) => named(rack ?? UNKNOWN) },
       numbers("Replicas", ({ replicas }) => replicas),
-      numbers(
-        "Leaders",
-        ({ leaders }) => leaders,
-        (value) => gauge(value, most),
-      ),
+      gauges("Leaders", ({ leaders }) => leaders, most),
     ],
   });
 }
@@ -114,11 +110,7 @@ function shardTable(view, rows) {
           h("span", { class: "muted" }, ` on core ${core}`),
         ],
       },
-      numbers(
-        "CPU",
-        ({ cpu }) => cpu,
-        (value) => gauge(value, 1, percent),
-      ),
+      gauges("CPU", ({ cpu }) => cpu, 1, percent),
       numbers(
         "Messages in",
         (it) => it.messages_in,

@@ -13,8 +13,16 @@ import { plot } from "../parts/plot.js";
 
 const MAX_SAMPLES = 450;
 const MAX_ALERTS = 5;
-/** @type {Record<string, string | undefined>} */
-const SECTION_OF_SUBJECT = { group: "groups", topic: "topics" };
+
+/**
+ * The page that says more about an alert.
+ * @param {Api.Alert} alert
+ */
+function pageOf({ subject: { kind, name } }) {
+  if (kind === "group" || kind === "topic") return href(`${kind}s`, name);
+  if (kind === "transaction") return href("transactions");
+  return ["cluster", "node", "shard"].includes(kind) ? href("nodes") : undefined;
+}
 
 /**
  * After a gap, such as a restart or a hidden tab, it asks for the whole again.
@@ -130,14 +138,19 @@ function alertList(view, { alerts, silent, omitted }) {
   const isWhole = view.choices.alerts === "all";
   const each = alerts.slice(0, isWhole ? undefined : MAX_ALERTS).map((alert, at) => {
     const { name, state, severity, subject, since, summary, advice } = alert;
-    const section = SECTION_OF_SUBJECT[subject.kind];
+    const page = pageOf(alert);
     const age = duration(Math.max(nodeTime() - since, 1000));
-    return notice(
-      state === "pending" ? "info" : severity === "critical" ? "bad" : "warn",
-      [...prose(capitalised(summary)), h("span", { class: "aside" }, `${name}, ${state} for ${age}`)],
-      alerts.findIndex((it) => it.name === name) === at && [...prose(advice), " "],
-      section && h("a", { href: href(section, subject.name) }, "Find out why"),
-    );
+    const why = page && h("a", { href: page }, "Look into it");
+    const title = [
+      ...prose(capitalised(summary)),
+      " ",
+      why,
+      h("span", { class: "aside" }, `${name}, ${state} for ${age}`),
+    ];
+    // A group's page says more than the advice could.
+    const isAdvised = subject.kind !== "group" && alerts.findIndex((it) => it.name === name) === at;
+    const tone = state === "pending" ? "info" : severity === "critical" ? "bad" : "warn";
+    return notice(tone, title, ...(isAdvised ? prose(advice) : []));
   });
   const onclick = () => view.choose({ alerts: isWhole ? null : "all" });
   return [

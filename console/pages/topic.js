@@ -4,13 +4,13 @@ import { call, hasCode, path } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count, plural, size, total } from "../core/format.js";
 import { href } from "../core/view.js";
-import { badge, card, gauge, heading, link, named, tabs } from "../parts/blocks.js";
+import { badge, card, heading, link, named, tabs } from "../parts/blocks.js";
 import { ask } from "../parts/dialog.js";
 import { button, field, input, numberInput } from "../parts/forms.js";
 import { TIME_BEHIND } from "../parts/group-labels.js";
 import { empty, failure, notice, show, toast } from "../parts/notices.js";
 import { PLACEMENT_COLUMNS } from "../parts/placement.js";
-import { numbers, table } from "../parts/table.js";
+import { gauges, numbers, table } from "../parts/table.js";
 import { messagesTab } from "./topic-messages.js";
 import { sendMessage } from "./topic-send.js";
 import { settingsTab } from "./topic-settings.js";
@@ -97,11 +97,7 @@ function partitionsTab(view, topic) {
           numbers("Start", (it) => it.start),
           numbers("End", (it) => it.end),
           numbers("Messages", messagesIn),
-          numbers(
-            "Size",
-            (it) => it.bytes,
-            (value) => gauge(value, most, size),
-          ),
+          gauges("Size", (it) => it.bytes, most, size),
         ],
       });
       return card(null, !internal && h("div", { class: "toolbar" }, add), list);
@@ -129,11 +125,7 @@ function groupsTab(view) {
           cell: ({ group }) => link("groups", group),
         },
         TIME_BEHIND,
-        numbers(
-          "Lag",
-          ({ lag }) => lag,
-          (value) => gauge(value, most),
-        ),
+        gauges("Lag", ({ lag }) => lag, most),
       ],
     });
   };

@@ -4,11 +4,11 @@ import { call } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count, plural, size, total } from "../core/format.js";
 import { href } from "../core/view.js";
-import { badge, card, gauge, heading, link } from "../parts/blocks.js";
+import { badge, card, heading, link } from "../parts/blocks.js";
 import { ask } from "../parts/dialog.js";
 import { button, field, input, nameFilter, numberInput, numberOf, pairsOf, select } from "../parts/forms.js";
 import { empty, show, toast } from "../parts/notices.js";
-import { numbers, table } from "../parts/table.js";
+import { gauges, numbers, table } from "../parts/table.js";
 
 /** @import { Page, Resource } from "../core/view.js" */
 
@@ -75,11 +75,7 @@ export function topics(view) {
               },
               numbers("Partitions", (it) => it.partitions),
               numbers("Messages", (it) => it.messages),
-              numbers(
-                "Size",
-                (it) => it.bytes,
-                (value) => gauge(value, most, size),
-              ),
+              gauges("Size", (it) => it.bytes, most, size),
             ],
           }),
         ),

@@ -3,11 +3,11 @@
 import { call, path } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { capitalised, count, duration, ranges, total } from "../core/format.js";
-import { badge, card, gauge, heading, link, named } from "../parts/blocks.js";
+import { badge, card, heading, link, named } from "../parts/blocks.js";
 import { ask } from "../parts/dialog.js";
 import { button } from "../parts/forms.js";
 import { empty, notice, show, toast } from "../parts/notices.js";
-import { numbers, table } from "../parts/table.js";
+import { gauges, numbers, table } from "../parts/table.js";
 
 /** @import { Page, Resource } from "../core/view.js" */
 
@@ -87,7 +87,7 @@ export function transactions(view) {
           (it) => it.timeout_ms,
           (timeout) => duration(timeout ?? 0),
         ),
-        numbers("Held back", heldBack, (value) => gauge(value, most)),
+        gauges("Held back", heldBack, most),
         {
           title: "Abort",
           kind: "actions",

@@ -1,7 +1,6 @@
 // What pages are laid out with: headings, cards, figures, badges and links.
 
-import { h, svg } from "../core/dom.js";
-import { count } from "../core/format.js";
+import { h } from "../core/dom.js";
 import { visible } from "../core/payload.js";
 import { href } from "../core/view.js";
 
@@ -67,23 +66,6 @@ export const named = (text) =>
  * @param {string} name
  */
 export const link = (section, name) => h("a", { href: href(section, name) }, named(name));
-
-/**
- * A number, and a bar for its share.
- * @param {number | null | undefined} value
- * @param {number} most
- * @param {(value: number) => string} [show]
- */
-export function gauge(value, most, show = count) {
-  if (value == null) return count(value);
-  const width = `${value > 0 ? Math.max(3, Math.min(100, (100 * value) / most)) : 0}%`;
-  const bar = svg(
-    "svg",
-    { class: "bar", "aria-hidden": "true" },
-    svg("rect", { width, height: "100%", rx: 3 }),
-  );
-  return h("span", { class: "gauge" }, bar, h("span", {}, show(value)));
-}
 
 /**
  * @param {string} label

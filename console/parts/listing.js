@@ -101,20 +101,21 @@ export class Listing {
       : hasMore
         ? empty("Nothing so far", null, "search")
         : none;
-    const footer = h(
+    const status = h(
       "div",
       { class: "pager" },
-      h("span", { role: "status" }, this.#status()),
+      h("span", { role: !this.isLive && "status" }, this.#status()),
       hasMore &&
         button(this.#isReading ? "Reading…" : more, () => this.#readMore(), { disabled: this.#isReading }),
     );
+    const error = Boolean(this.#error) && problem(this.#error);
     const isFinished = messages.length === 0 && !hasMore && !this.isLive;
     return h(
       "div",
       {},
-      messages.length > 0 ? this.#table(messages) : nothing,
-      Boolean(this.#error) && problem(this.#error),
-      !isFinished && footer,
+      this.isLive && [status, error],
+      h("div", { "data-key": "messages" }, messages.length > 0 ? this.#table(messages) : nothing),
+      !this.isLive && [error, !isFinished && status],
     );
   }
 }

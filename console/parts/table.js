@@ -1,6 +1,6 @@
 // A table that sorts and pages in the browser, so that 10,000 rows cost no more to draw than 50.
 
-import { h } from "../core/dom.js";
+import { h, svg } from "../core/dom.js";
 import { count } from "../core/format.js";
 import { button } from "./forms.js";
 
@@ -32,6 +32,26 @@ export const numbers = (title, by, show = count) => ({
   cell: (row) => show(by(row)),
   kind: "number",
 });
+
+/**
+ * A column of numbers, each with a bar for its share of `most`.
+ * @template T
+ * @param {string} title
+ * @param {(row: T) => number | null | undefined} by
+ * @param {number} most
+ * @param {(value: number) => string} [show]
+ * @returns {Column<T>}
+ */
+export function gauges(title, by, most, show = count) {
+  /** @param {number | null | undefined} value */
+  const gauge = (value) => {
+    if (value == null) return count(value);
+    const width = `${value > 0 ? Math.max(3, Math.min(100, (100 * value) / most)) : 0}%`;
+    const bar = svg("rect", { width, height: "100%", rx: 3 });
+    return [show(value), svg("svg", { class: "bar", "aria-hidden": "true" }, bar)];
+  };
+  return { ...numbers(title, by, gauge), kind: "number gauged" };
+}
 
 /**
  * A table that scrolls sideways by itself in a narrow window.
@@ -83,7 +103,7 @@ export function table(view, { label, rows, columns, key, none, order: usual, pre
   /** @param {Column<T>} column */
   const header = (column) => {
     if (!column.by) return plainHeader(column);
-    const isFalling = column === sorting ? sign > 0 : column.kind === "number";
+    const isFalling = column === sorting ? sign > 0 : column.kind?.startsWith("number");
     const onclick = () =>
       view.choose({ [`${prefix}order`]: (isFalling ? "-" : "") + column.title, [`${prefix}page`]: null });
     const state = column === sorting && (sign > 0 ? "ascending" : "descending");

@@ -1,7 +1,7 @@
 //! RocketMQ's physical offsets, which any node can resolve: a zero sign bit, the partition's number in
 //! 23 bits, and the low 40 bits of the offset.
 
-use ringmq_record::{Offset, Record};
+use ringmq_record::{BatchHeader, Offset, Record};
 
 use super::remote::{Fault, FaultKind, PartitionKey};
 use super::{Broker, PartitionError, Position};
@@ -68,7 +68,8 @@ impl Broker {
             _ => return Ok(None),
         };
         let batch = portion.parts().map(|part| &part[..]).collect::<Vec<_>>().concat();
-        if batch.is_empty() {
+        // A transaction's marker takes an offset, but is no message.
+        if batch.is_empty() || BatchHeader::parse(&batch).is_ok_and(|header| header.is_control()) {
             return Ok(None);
         }
         Ok(self.record_in(&batch.into(), offset).await.map_err(PartitionError::from)?)

@@ -30,7 +30,7 @@ export async function watchTheCluster(visitor, { nodes }) {
   await visitor.see(`${nodes} of ${nodes}`);
   await visitor.page.getByRole("img", { name: /^Memory: at most [1-9]/ }).waitFor();
   assert.equal(await visitor.page.locator("figure").count(), 6);
-  await visitor.see(/group "stalled" is .* behind/);
+  await visitor.see(/Group "stalled" is .* behind/);
   await visitor.page.locator('[aria-label="Alerts"] a[href$="/stalled"]').first().click();
   await visitor.see("No consumer is running");
   await visitor.follow("Nodes");

@@ -10,7 +10,9 @@ async function assertLight({ page }) {
 }
 
 export async function tenThousandTopics(visitor) {
-  await visitor.api("POST", "topics/topic-43/records", { records: [{ value: "the only one" }] });
+  await visitor.api("POST", "topics/topic-43/records", {
+    records: Array(5).fill({ value: "in the fullest" }),
+  });
   const real = await visitor.api("GET", "topics");
   const json = span(0, 9999).map(
     (n) => real.find(({ name }) => name === `topic-${n}`) ?? { ...real[0], name: `topic-${n}` },
@@ -36,7 +38,7 @@ export async function tenThousandTopics(visitor) {
   await filter.clear();
   await visitor.press("Messages");
   await visitor.page.locator("tbody a").first().click();
-  await visitor.see("the only one");
+  await visitor.see("in the fullest");
 
   await visitor.open("search");
   await visitor.fill({ Topic: "999" });
