@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::cli::{BrokerOptions, Protocol};
 use crate::process::{Child, Process, total};
-use crate::{interrupt, socket};
+use crate::{interrupt, socket, tls};
 
 const START_PATIENCE: Duration = Duration::from_secs(120);
 const TMPFS_MAGIC: FsWord = 0x0102_1994;
@@ -38,6 +38,7 @@ impl Broker {
         let Some(address) = options.address(protocol) else {
             return Self::start_node(options, protocol);
         };
+        options.tls_ca.as_deref().map(tls::trust).transpose()?;
         if let Some((program, arguments)) = options.command.split_first() {
             return Self::launch(address, program, arguments);
         }
@@ -101,7 +102,9 @@ impl Broker {
         command.args(["--set", "rocketmq.namesrv.port=0", "--set", "rocketmq.port=0"]);
         // Or a line for each rebalance of each group would bury the result.
         command.args(["--set", "log.level=warn"]);
-        command.args(options.set.iter().flat_map(|setting| ["--set", setting]));
+        let tls = options.tls.then(|| tls::certify_own_node(directory.path())).transpose()?;
+        let settings = tls.iter().flatten().chain(&options.set);
+        command.args(settings.flat_map(|setting| ["--set", setting]));
         let launched = Some(Instant::now());
         let mut child = Child::spawn(command.stdout(Stdio::piped()))?;
         let line = child.read_line(START_PATIENCE).context("the node did not start")?;

@@ -151,6 +151,12 @@ pub struct BrokerOptions {
     /// The node's HTTP listener, for query
     #[arg(long, value_name = "HOST:PORT", requires = "broker")]
     pub http: Option<String>,
+    /// Use TLS, with a node that gets a certificate for the run
+    #[arg(long, conflicts_with_all = ["broker", "client"])]
+    pub tls: bool,
+    /// Use TLS with --broker, and trust the CA in this PEM file
+    #[arg(long, value_name = "FILE", requires = "broker", conflicts_with = "client")]
+    pub tls_ca: Option<PathBuf>,
     /// Cores for the node [default: all but one, which the generator takes]
     #[arg(long, value_name = "LIST", conflicts_with = "broker")]
     pub cores: Option<String>,

@@ -15,6 +15,7 @@ mod rocketmq;
 mod run;
 mod run_rocketmq;
 mod socket;
+mod tls;
 mod units;
 mod workload;
 

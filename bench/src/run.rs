@@ -13,7 +13,7 @@ use crate::process::{Process, total};
 use crate::query::Keys;
 use crate::result::{Figures, Run};
 use crate::workload::{Shape, Workload};
-use crate::{run_rocketmq, units};
+use crate::{run_rocketmq, tls, units};
 
 pub const DEFAULT_MAX_BYTES: u64 = 10_000_000_000;
 const DEFAULT_BACKLOG_BYTES: u64 = 6_000_000_000;
@@ -45,6 +45,7 @@ pub fn run(options: &RunOptions) -> Result<(Run, Measurement)> {
             (produced.measurement, produced.notes)
         }
     };
+    notes.extend(tls::is_on().then(|| tls::NOTE.to_owned()));
     let Figures { generator_cpu_seconds, seconds, .. } = measurement.figures;
     if generator_cpu_seconds.is_some_and(|busy| busy > seconds * BUSY_GENERATOR) {
         notes.push("The generator used over 90% of a core, so it may have been the limit.".into());
@@ -115,6 +116,12 @@ fn validate(options: &RunOptions, shape: &Shape) -> Result<()> {
         "start must launch the broker: leave out --broker, or give its command after `--`"
     );
     ensure!(workload == Workload::Tail || options.load.client.is_none(), "--client is for tail");
+    let Shape { size, batch, connections, partitions, .. } = *shape;
+    ensure!(
+        workload != Workload::Transactions
+            || *shape == Shape { size, batch, connections, partitions, ..workload.shape() },
+        "transactions is shaped only by --size, --batch, --connections and --partitions"
+    );
     ensure!(workload == Workload::IdleGroups || shape.groups == 0, "--groups is for idle-groups");
     ensure!(
         matches!(workload, Workload::Backlog | Workload::Query) || broker.drop_caches.is_none(),
@@ -144,7 +151,11 @@ impl Session<'_> {
             }
             Workload::Query => self.query(&topic)?,
             Workload::Backlog => self.read_backlog(&topic)?,
-            Workload::Small | Workload::Bulk | Workload::Wide | Workload::Tail => {
+            Workload::Small
+            | Workload::Bulk
+            | Workload::Wide
+            | Workload::Tail
+            | Workload::Transactions => {
                 if self.options.workload == Workload::Tail && self.options.load.client.is_none() {
                     self.note("Measured with the built-in client, not a stock client library.");
                 }
@@ -177,13 +188,19 @@ impl Session<'_> {
 
     fn produce(&mut self, topic: &Topic, limits: Limits) -> Result<(Measurement, Vec<String>)> {
         let (before, broker) = (self.cluster.end_offsets(topic)?, &self.broker.processes);
+        let is_transactional = self.options.workload == Workload::Transactions;
         let produced = match &self.options.load.client {
             Some(program) => {
                 load::run_stock_client(program, topic, &self.shape, limits, &before, broker)?
             }
+            None if is_transactional => {
+                load::run_transactions(&mut self.cluster, topic, &self.shape, limits, broker)?
+            }
             None => load::run_traffic(topic, &self.shape, limits, &before, broker)?,
         };
-        let acknowledged = produced.acknowledged as i64;
+        let markers =
+            if is_transactional { produced.acknowledged / u64::from(self.shape.batch) } else { 0 };
+        let acknowledged = (produced.acknowledged + markers) as i64;
         let began = Instant::now();
         loop {
             let grown = records_between(&before, &self.cluster.end_offsets(topic)?);
@@ -191,7 +208,9 @@ impl Session<'_> {
                 return Ok((produced.measurement, produced.notes));
             }
             // With acks=1 the end offset may follow the answer, once the records are committed.
-            let may_follow = self.shape.acks == Acks::Leader && grown < acknowledged;
+            // So may a transaction's marker.
+            let may_follow =
+                (is_transactional || self.shape.acks == Acks::Leader) && grown < acknowledged;
             ensure!(
                 may_follow && began.elapsed() < COMMIT_PATIENCE,
                 "the broker acknowledged {acknowledged} records, but its log grew by {grown}"

@@ -62,8 +62,18 @@ fn small() {
 }
 
 #[test]
+fn transactions() {
+ assert_measures("transactions", "--connections 4 --partitions 2", "acknowledge");
+}
+
+#[test]
 fn small_over_rocketmq() {
     assert_measures("small", "--protocol rocketmq --connections 4 --partitions 8", "acknowledge");
+}
+
+#[test]
+fn bulk_over_tls_with_a_consumer() {
+    assert_measures("bulk", "--tls --consumers 1", "end-to-end");
 }
 
 #[test]

@@ -70,6 +70,18 @@ class Harness:
     def results(self) -> Path:
         return self.scratch / "results.json"
 
+    @property
+    def certificate(self) -> Path:
+        """For --tls: one file with a key and its certificate, which every broker gets."""
+        return self.scratch / "tls.pem"
+
+    def make_certificate(self) -> None:
+        request = ["openssl", "req", "-x509", "-nodes", "-days=30", "-subj=/CN=compare"]
+        request += ["-addext=subjectAltName=IP:127.0.0.1", "-addext=basicConstraints=CA:FALSE"]
+        key = output("openssl", "genpkey", "-algorithm=EC", "-pkeyopt=ec_paramgen_curve:P-256")
+        self.certificate.write_text(f"{key}\n")
+        self.certificate.write_text(f"{key}\n{output(*request, '-key', self.certificate)}\n")
+
     def on_broker_core(self, *command: str | Path) -> Command:
         return ["taskset", "-c", str(self.options.broker_core), *command]
 
@@ -98,6 +110,8 @@ class Harness:
         command += ["--warmup", str(self.options.warmup if label else 0), *flags]
         if self.options.cluster:
             command += CLUSTER_FLAGS[workload]
+        if self.options.tls:
+            command += ["--tls-ca", self.certificate]
         if workload == "tail":
             command += ["--client", STOCK_CLIENT]
         if label is None:

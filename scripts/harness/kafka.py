@@ -25,6 +25,7 @@ class Kafka:
 
     directory: Path
     nodes: dict[str, "subprocess.Popen[bytes]"]
+    tls_address: str | None
 
     def addresses(self) -> list[str]:
         if any(node.poll() is not None for node in self.nodes.values()):
@@ -46,31 +47,37 @@ class Kafka:
         fail("Kafka did not become idle between runs")
 
 
-def commands(harness: Harness, directory: Path, hosts: Sequence[str]) -> dict[str, Command]:
-    """What launches each node, by its address."""
-    nodes = [(number, host, *free_ports(host, 2)) for number, host in enumerate(hosts, 1)]
-    voters = ",".join(f"{number}@{host}:{controller}" for number, host, _, controller in nodes)
-    launches = {}
-    for number, host, port, controller in nodes:
+def commands(
+    harness: Harness, directory: Path, hosts: Sequence[str]
+) -> tuple[dict[str, Command], str | None]:
+    """What launches each node, by its address, and with --tls where one node takes TLS."""
+    nodes = [(number, host, *free_ports(host, 3)) for number, host in enumerate(hosts, 1)]
+    voters = ",".join(f"{number}@{host}:{controller}" for number, host, _, controller, _ in nodes)
+    launches, tls_address = {}, None
+    for number, host, port, controller, tls_port in nodes:
         environment = ["env", f"NODE_ID={number}", f"VOTERS={voters}", f"HOST={host}"]
         environment += [f"PORT={port}", f"CONTROLLER_PORT={controller}"]
+        if harness.options.tls:
+            environment += [f"TLS_PEM={harness.certificate}", f"TLS_PORT={tls_port}"]
+            tls_address = f"{host}:{tls_port}"
         launches[f"{host}:{port}"] = harness.on_broker_core(
             *environment, PEER, "kafka", directory / str(number), *SETTINGS
         )
-    return launches
+    return launches, tls_address
 
 
 @contextlib.contextmanager
 def started(harness: Harness, hosts: Sequence[str]) -> Iterator[Kafka]:
     """Load runs inside the block, so however that ends, the load stops before any node does."""
     with harness.data_directory() as directory, contextlib.ExitStack() as stack:
+        launches, tls_address = commands(harness, directory, hosts)
         nodes = {
             address: stack.enter_context(running(command, subprocess.DEVNULL))
-            for address, command in commands(harness, directory, hosts).items()
+            for address, command in launches.items()
         }
         if len(nodes) > 1:
             stack.callback(time.sleep, DRAIN_SECONDS)
-        kafka = Kafka(directory, nodes)
+        kafka = Kafka(directory, nodes, tls_address)
         await_brokers(kafka.addresses, time.monotonic() + PATIENCE_SECONDS)
         yield kafka
 
@@ -81,7 +88,7 @@ def measure(harness: Harness) -> None:
     if "start" in options.workloads:
         for _ in range(options.repeats):
             with harness.data_directory() as directory:
-                ((address, command),) = commands(harness, directory, hosts).items()
+                ((address, command),) = commands(harness, directory, hosts)[0].items()
                 harness.bench("Kafka", "start", ["--keep", f"--broker={address}", "--", *command])
     # Deleting wide's 4,000 partitions is slow, so it goes last and keeps them.
     workloads = sorted(
@@ -93,7 +100,8 @@ def measure(harness: Harness) -> None:
 
 
 def measure_warm(harness: Harness, workloads: list[str], kafka: Kafka) -> None:
-    broker = broker_flags(kafka.addresses(), kafka.pids())
+    addresses = [kafka.tls_address] if kafka.tls_address else kafka.addresses()
+    broker = broker_flags(addresses, kafka.pids())
     warmup = harness.options.jvm_warmup
     flags: dict[str, Command] = {
         "wide": ["--topic=wide", "--keep"],

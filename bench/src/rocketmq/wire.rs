@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -11,7 +10,7 @@ use bytes::BufMut;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::socket;
+use crate::socket::{self, Stream};
 
 /// The ordinal of RocketMQ 5.3.3.
 const VERSION: i32 = 479;
@@ -64,13 +63,13 @@ pub struct Response {
     pub body: Vec<u8>,
 }
 
-pub struct Client(TcpStream);
+pub struct Client(Stream);
 
 impl Client {
     pub fn connect(address: &str) -> Result<Self> {
-        let stream = socket::connect(address)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        let stream = Stream::connect(address)?;
+        stream.socket().set_read_timeout(Some(PATIENCE))?;
+        stream.socket().set_write_timeout(Some(PATIENCE))?;
         Ok(Self(stream))
     }
 
