@@ -130,7 +130,7 @@ mod tests {
     #[test]
     fn flags_reach_their_settings() {
         let flags = "--data-dir d --host :: --advertise mq --cores 0,2-3 --memory 1g --node-id 7 \
-                     --set flush=async --set shards=4";
+                     --set flush=async --set shards=4 --set auth=off";
         let table = settings_table(&settings(flags).unwrap());
         let rows: Vec<_> =
             table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();

@@ -5,8 +5,11 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -33,17 +36,21 @@ impl TlsOptions {
         if !address.is_https && self.tls_ca.is_none() && self.tls_cert.is_none() {
             return Ok(None);
         }
-        let trusted = match &self.tls_ca {
-            Some(path) => Authorities::read(("--tls-ca", path))?.0,
+        let Authorities { store, certificates } = match &self.tls_ca {
+            Some(path) => Authorities::read(("--tls-ca", path))?,
             None => {
                 let mut store = RootCertStore::empty();
                 store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-                Arc::new(store)
+                Authorities { store: Arc::new(store), certificates: Vec::new() }
             }
         };
+        let usual = WebPkiServerVerifier::builder_with_provider(store, provider())
+            .build()
+            .map_err(|_| "this system has no trusted CA; name one with --tls-ca FILE")?;
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
-            .with_root_certificates(trusted);
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Trust { usual, certificates }));
         let config = match &self.tls_cert {
             Some(cert) => {
                 let key = self
@@ -55,6 +62,53 @@ impl TlsOptions {
             None => builder.with_no_client_auth(),
         };
         Ok(Some(Tls(Arc::new(config).into())))
+    }
+}
+
+/// The usual checks, but a certificate that is itself in `--tls-ca` needs only the right name.
+/// `openssl req -x509` marks a self-signed one as a CA's, which rustls would refuse from a server.
+#[derive(Debug)]
+struct Trust {
+    usual: Arc<WebPkiServerVerifier>,
+    certificates: Vec<CertificateDer<'static>>,
+}
+
+impl ServerCertVerifier for Trust {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer,
+        links: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if !self.certificates.iter().any(|trusted| trusted == own) {
+            return self.usual.verify_server_cert(own, links, name, ocsp, now);
+        }
+        rustls::client::verify_server_name(&ParsedCertificate::try_from(own)?, name)?;
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        signer: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.usual.verify_tls12_signature(message, signer, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        signer: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.usual.verify_tls13_signature(message, signer, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.usual.supported_verify_schemes()
     }
 }
 

@@ -71,7 +71,7 @@ pub struct Connections {
     complaints: RefCell<Complaints>,
     open: RefCell<Vec<Weak<Connection>>>,
     opened: Signal,
-    refusing: Cell<bool>,
+
     draining: Cell<bool>,
 }
 
@@ -85,7 +85,7 @@ impl Connections {
             complaints: RefCell::default(),
             open: RefCell::default(),
             opened: Signal::default(),
-            refusing: Cell::new(false),
+
             draining: Cell::new(false),
         })
     }
@@ -93,14 +93,14 @@ impl Connections {
     /// Takes a connection on, unless there are too many or its TLS handshake fails.
     pub async fn admit(self: &Rc<Self>, accepted: Accepted) -> Option<Rc<Connection>> {
         let Accepted { stream, door, ticket } = accepted;
-        let seat = self.seats.try_acquire(1);
-        if !self.refusing.replace(seat.is_none()) && seat.is_none() {
+        let Some(seat) = self.seats.try_acquire(1) else {
             let count = self.limits.count;
-            tracing::warn!(
+            self.complain(format!(
                 "refusing connections: this shard has its {count} (see max.connections)"
-            );
-        }
-        let (io, seat) = (self.core.io().clone(), seat?);
+            ));
+            return None;
+        };
+        let io = self.core.io().clone();
         let socket = Socket::new(&self.core, stream, self.limits.zero_copy).ok()?;
         let session = match self.tls.certificates.of(door.listener()) {
             Some(config) => Some(Box::pin(self.shake_hands(&socket, config, door)).await?),
@@ -139,13 +139,16 @@ impl Connections {
             Err(HandshakeError::Silent) => {}
             Err(error) => {
                 let key = door.listener().key();
-                let complaint = format!("refused a connection from {address} ({key}): {error}");
-                if self.complaints.borrow_mut().admit(&complaint, self.core.io().now()) {
-                    tracing::warn!("{complaint}");
-                }
+                self.complain(format!("refused a connection from {address} ({key}): {error}"));
             }
         }
         None
+    }
+
+    fn complain(&self, complaint: String) {
+        if self.complaints.borrow_mut().admit(&complaint, self.core.io().now()) {
+            tracing::warn!("{complaint}");
+        }
     }
 
     /// Closes connections that idle or stall. One timer serves them all.

@@ -207,6 +207,23 @@ fn certificates_are_replaced_while_connections_stay() {
 }
 
 #[test]
+fn the_command_line_trusts_a_self_signed_certificate_that_it_is_given() {
+    let (ca, other) = (Authority::new("CA"), Authority::new("other CA"));
+    // Marked as a CA's, as `openssl req -x509` does.
+    let own = ca.issue("mq", &["127.0.0.1"], |params| {
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    });
+    let node = options().tls(&own).start();
+    let list = |host: &str, trusted: &Path| {
+        let port = node.http().port();
+        command(format!("topic list --broker {host}:{port} --tls-ca {}", trusted.display()))
+    };
+    list("127.0.0.1", &own.cert).text();
+    list("localhost", &own.cert).assert_fails(&["not valid for name \"localhost\""]);
+    list("127.0.0.1", &other.server().cert).assert_fails(&["its certificate"]);
+}
+
+#[test]
 fn sighup_does_not_end_a_node_without_tls() {
     let node = options().start();
     node.signal(Signal::HUP);

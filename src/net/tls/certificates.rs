@@ -142,7 +142,8 @@ fn advertised(settings: &Settings, listener: ClientListener) -> String {
 }
 
 fn client_verifier(authorities: &Authorities, mode: TlsMode) -> Arc<dyn ClientCertVerifier> {
-    let builder = WebPkiClientVerifier::builder_with_provider(authorities.0.clone(), provider());
+    let builder =
+        WebPkiClientVerifier::builder_with_provider(authorities.store.clone(), provider());
     let builder = if mode == TlsMode::Mutual { builder } else { builder.allow_unauthenticated() };
     builder.build().expect("there is an authority, and no revocation list")
 }
@@ -179,7 +180,7 @@ fn peer_configs(
         ))
     })?;
     let of_clients = client_verifier(&authorities, TlsMode::Mutual);
-    let of_servers = WebPkiServerVerifier::builder_with_provider(authorities.0, provider())
+    let of_servers = WebPkiServerVerifier::builder_with_provider(authorities.store, provider())
         .build()
         .expect("there is an authority, and no revocation list");
     let ((own, links), now) = (pair.chain(), UnixTime::now());

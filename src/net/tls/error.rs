@@ -67,12 +67,13 @@ fn explain(error: &Error) -> String {
     use AlertDescription::{
         BadCertificate, CertificateExpired, CertificateRequired, CertificateUnknown, UnknownCA,
     };
-    use rustls::CertificateError::{BadSignature, UnknownIssuer};
+    use rustls::CertificateError::{BadSignature, Other, UnknownIssuer};
     match error {
         Error::NoCertificatesPresented => "it has no certificate, and this port demands one".into(),
         Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
             "its certificate is not signed by a trusted CA".into()
         }
+        Error::InvalidCertificate(Other(fault)) => format!("its certificate is refused: {fault}"),
         // The names in it are the other side's words.
         Error::InvalidCertificate(fault) => {
             format!(

@@ -12,7 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use x509_cert::Certificate;
-use x509_cert::der::Decode;
+use x509_cert::der::{Decode, Encode};
 use x509_cert::ext::pkix::SubjectAltName;
 use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::time::Time;
@@ -112,18 +112,14 @@ impl Pair {
         let signer = provider().key_provider.load_private_key(read_key(key)?).map_err(|_| {
             fault(key, "is not an RSA key of 2048 to 4096 bits, nor a P-256, P-384 or Ed25519 key")
         })?;
-        let certified = CertifiedKey::new(chain, signer);
-        match certified.keys_match() {
-            Ok(()) => Ok(Self { certified: Arc::new(certified), expiry }),
-            Err(rustls::Error::InconsistentKeys(_)) => Err(fault(
-                key,
-                format!("does not match the first certificate in {} {:?}", cert.0, cert.1),
-            )),
-            Err(error) => Err(fault(
-                cert,
-                format!("cannot be used; it must be X.509 version 3, with extensions ({error})"),
-            )),
+        // rustls's own check cannot read version 1 certificates, which some clients still accept.
+        let certified = Certificate::from_der(&chain[0])
+            .and_then(|it| it.tbs_certificate().subject_public_key_info().to_der());
+        if certified.ok().as_deref() != signer.public_key().as_deref() {
+            let text = format!("does not match the first certificate in {} {:?}", cert.0, cert.1);
+            return Err(fault(key, text));
         }
+        Ok(Self { certified: Arc::new(CertifiedKey::new(chain, signer)), expiry })
     }
 
     /// The certificate, and those that lead from it to an authority.
@@ -144,18 +140,25 @@ impl Pair {
 }
 
 /// Those whose signatures are trusted. There is at least one.
-pub struct Authorities(pub Arc<RootCertStore>);
+pub struct Authorities {
+    pub store: Arc<RootCertStore>,
+    /// Those that are valid now.
+    pub certificates: Vec<CertificateDer<'static>>,
+}
 
 impl Authorities {
     pub fn read(file: Named) -> Result<Self, CertificateError> {
-        let certificates = read_certificates(file)?;
+        let mut certificates = read_certificates(file)?;
         if certificates.iter().all(|certificate| check_validity(certificate).is_err()) {
             check_validity(&certificates[0]).map_err(|text| fault(file, text))?;
         }
         let mut store = RootCertStore::empty();
-        for certificate in certificates {
-            store.add(certificate).map_err(|error| fault(file, format!("is unusable: {error}")))?;
+        for certificate in &certificates {
+            store
+                .add(certificate.clone())
+                .map_err(|error| fault(file, format!("is unusable: {error}")))?;
         }
-        Ok(Self(Arc::new(store)))
+        certificates.retain(|certificate| check_validity(certificate).is_ok());
+        Ok(Self { store: Arc::new(store), certificates })
     }
 }

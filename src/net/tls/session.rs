@@ -30,6 +30,10 @@ const HANDSHAKE_BUFFER_BYTES: usize = 4 << 10;
 /// Handshakes take at most one part in this many of a shard's time, beyond a burst.
 const HANDSHAKE_SHARE: u32 = 3;
 const HANDSHAKE_BURST: Duration = Duration::from_millis(100);
+/// Clients' handshakes are bounded by their connections, and those on the peer port by this.
+const MAX_PEER_HANDSHAKES: usize = 64;
+/// For one that takes the last of those, so that strangers that stall do not keep nodes waiting.
+const CROWDED_PATIENCE: Duration = Duration::from_millis(200);
 
 /// Has handshakes compute in turn, with pauses between them.
 struct Pace {
@@ -67,6 +71,7 @@ pub struct ShardTls {
     /// A queue each, so that a flood of clients does not keep nodes apart.
     clients: Pace,
     peers: Pace,
+    peer_seats: Budget,
 }
 
 impl ShardTls {
@@ -78,7 +83,15 @@ impl ShardTls {
         patience: Duration,
     ) -> Rc<Self> {
         let (wide_buffers, clients, peers) = (Budget::new(memory), Pace::new(), Pace::new());
-        Rc::new(Self { io, certificates, wide_buffers, patience, clients, peers })
+        Rc::new(Self {
+            io,
+            certificates,
+            wide_buffers,
+            patience,
+            clients,
+            peers,
+            peer_seats: Budget::new(MAX_PEER_HANDSHAKES),
+        })
     }
 
     pub async fn accept_client(
@@ -95,8 +108,16 @@ impl ShardTls {
         socket: &Socket,
         PeerConfigs { server, name, .. }: PeerConfigs,
     ) -> Result<Session, HandshakeError> {
+        let _seat = self.peer_seats.acquire(1).await;
+        let patience =
+            if self.peer_seats.available() == 0 { CROWDED_PATIENCE } else { self.patience };
         let end = End::Server(UnbufferedServerConnection::new(server)?);
-        let session = self.shake_hands(socket, end, Some(&self.peers)).await?;
+        let shaking = Box::pin(self.shake_hands(socket, end, Some(&self.peers)));
+        let session = self
+            .io
+            .before(self.io.now() + patience, shaking)
+            .await
+            .ok_or(HandshakeError::TimedOut)??;
         // The same authority may sign clients' certificates.
         let own =
             session.records.borrow().state().peer_certificates().and_then(<[_]>::first).cloned();
@@ -159,9 +180,15 @@ impl ShardTls {
                 }
                 (length, _) => length,
             };
-            has_heard = true;
-            // A request that follows the handshake at once is kept as surplus.
-            let mut open = || session.open_narrow(&mut buffer, 0..length, HANDSHAKE_BUFFER_BYTES);
+            let is_hello = !std::mem::replace(&mut has_heard, true);
+            let mut open = || {
+                // In a storm, those that have given up waiting must not cost the others their turn.
+                if is_hello && pace.is_some() && socket.peer_has_left() {
+                    return Err(HandshakeError::Closed);
+                }
+                // A request that follows the handshake at once is kept as surplus.
+                Ok(session.open_narrow(&mut buffer, 0..length, HANDSHAKE_BUFFER_BYTES)?)
+            };
             match pace {
                 Some(pace) => pace.run(&self.io, open).await?,
                 None => open()?,
