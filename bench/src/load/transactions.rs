@@ -91,7 +91,7 @@ impl Transactions<'_> {
     }
 
     fn send(&mut self, token: usize, poller: &Poller) -> Result<()> {
-        let (now, Shape { batch, size, partitions, .. }) = (self.origin.elapsed(), *self.shape);
+        let (now, &Shape { batch, size, partitions, .. }) = (self.origin.elapsed(), self.shape);
         let Producer { link, transactor, turn, began } = &mut self.producers[token];
         if began.is_none() {
             let is_full = self.committed * u64::from(batch) * size >= self.limits.max_bytes;
