@@ -132,7 +132,11 @@ impl Aborts {
         self.0[..later].last().filter(|it| it.producer == id && offset < it.marker)
     }
 
-    /// Whether a batch is a marker, or was aborted.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+/// Whether a batch is a marker, or was aborted.
     pub fn hides(&self, batch: &BatchHeader<'_>) -> bool {
         batch.is_control() || self.of(batch).is_some()
     }

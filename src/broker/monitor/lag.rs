@@ -60,7 +60,7 @@ impl Broker {
         };
         let asked: Vec<usize> = offsets.iter().map(|(_, cursor)| place_of(*cursor)).collect();
         let (answers, now) = (self.arrears(&distinct).await, self.now());
-        let lookups = answers.iter().flatten().filter(|arrears| arrears.is_looked_up).count();
+        let lookups: usize = answers.iter().flatten().map(|it| it.lookups as usize).sum();
         survey.work += offsets.len() + LOOKUP_WORK * lookups;
         for ((group, (key, _)), place) in offsets.iter().zip(asked) {
             let Some(arrears) = answers[place].as_ref().ok().filter(|it| it.messages > 0) else {

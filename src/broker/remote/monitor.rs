@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ringmq_log::Read;
+use ringmq_log::format::Extent;
 use ringmq_record::{BatchHeader, NodeId, Offset, Timestamp};
 use ringmq_replica::Status;
 use rkyv::{Archive, Deserialize, Serialize};
@@ -14,10 +15,10 @@ use crate::broker::monitor::RaisedAlerts;
 use crate::broker::{Broker, PartitionError, Target};
 use crate::cluster::{Node, Place};
 
-/// A consumer commits the offset after its last message, which leaves it behind the markers that end
-/// transactions. They are looked for among this many last offsets.
-const MAX_TRAILING_MARKERS: i64 = 8;
-const MAX_MARKER_BYTES: usize = 128;
+/// A consumer may commit the offset after its last message, and so stay behind markers and aborted
+/// batches that it will never be given. This many of them are passed over.
+const MAX_HIDDEN_BATCHES: u32 = 256;
+const MAX_MARKER_BYTES: usize = 4096;
 
 /// What a partition has from some offset on.
 #[derive(Clone, Copy, Debug, Default, Archive, Serialize, Deserialize)]
@@ -25,8 +26,8 @@ pub struct Arrears {
     pub messages: u64,
     /// The timestamp of the first batch.
     pub oldest: Option<Timestamp>,
-    /// Whether the log had to be looked at, which costs more than comparing offsets.
-    pub is_looked_up: bool,
+    /// How many batches were looked at, which costs more than comparing offsets.
+    pub lookups: u32,
 }
 
 #[derive(Archive, Serialize, Deserialize)]
@@ -63,37 +64,36 @@ impl Errand for ListAlerts {
 }
 
 impl Broker {
-    async fn is_marker(&self, place: Place, from: Offset) -> bool {
-        let (replica, end) = (place.replica, from.after(1));
-        let read =
-            Read { replica, from, end, max_bytes: MAX_MARKER_BYTES, whole_first_batch: false };
-        let batches = self.store(place).log().read_each(read).await.unwrap_or_default();
-        batches
-            .first()
-            .is_some_and(|it| BatchHeader::parse(&it.batch).is_ok_and(|it| it.is_control()))
+    /// Whether a batch is a marker, or was aborted. Most can be told to be neither without reading.
+    async fn is_hidden(&self, place: Place, Extent { first, end, .. }: Extent) -> bool {
+        let (store, replica) = (self.store(place), place.replica);
+        let aborts = store.aborts(replica, first..end).await.unwrap_or_default();
+        if aborts.is_empty() && end != first.after(1) {
+            return false;
+        }
+        let (max_bytes, whole_first_batch) = (MAX_MARKER_BYTES, !aborts.is_empty());
+        let read = Read { replica, from: first, end, max_bytes, whole_first_batch };
+        let batches = store.log().read_each(read).await.unwrap_or_default();
+        let header = batches.first().and_then(|it| BatchHeader::parse(&it.batch).ok());
+        header.is_some_and(|header| aborts.hides(&header))
     }
 
     async fn arrears_here(&self, target: Target, from: Offset) -> Result<Arrears, PartitionError> {
         let (Status { start, end, .. }, place) = (self.status(target)?, target.place);
-        let mut from = from.max(start);
-        let is_looked_up = from < end;
-        while (1..=MAX_TRAILING_MARKERS).contains(&(end.0 - from.0))
-            && Box::pin(self.is_marker(place, from)).await
-        {
-            from = from.after(1);
+        let (log, mut from) = (self.store(place).log(), from.max(start));
+        let (mut oldest, mut lookups) = (None, 0);
+        while from < end && oldest.is_none() {
+            lookups += 1;
+            let first = log.first_batch_reaching(place.replica, from..end, Timestamp(i64::MIN));
+            // The count is still right if the batch has just expired, or is damaged.
+            let Ok(Some(batch)) = Box::pin(first).await else { break };
+            match lookups <= MAX_HIDDEN_BATCHES && Box::pin(self.is_hidden(place, batch)).await {
+                true => from = batch.end,
+                false => oldest = Some(batch.max_time),
+            }
         }
-        if from >= end {
-            return Ok(Arrears { is_looked_up, ..Arrears::default() });
-        }
-        let log = self.store(place).log();
-        let first = log.first_batch_reaching(place.replica, from..end, Timestamp(i64::MIN));
-        // The count is still right if the batch has just expired, or is damaged.
-        let oldest = Box::pin(first).await.ok().flatten().map(|batch| batch.max_time);
-        Ok(Arrears {
-            messages: end.0.abs_diff(from.0),
-            oldest: oldest.filter(|time| time.0 > 0),
-            is_looked_up,
-        })
+        let messages = u64::try_from(end.0 - from.0).unwrap_or(0);
+        Ok(Arrears { messages, oldest: oldest.filter(|time| time.0 > 0), lookups })
     }
 
     /// Asks each partition's leader once, without waiting for an election.

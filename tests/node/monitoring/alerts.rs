@@ -1,20 +1,18 @@
 //! One node raises and clears its alerts, and tells of them in every way.
 
-use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
-use kafka_protocol::messages::{
-    AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest, TransactionalId,
-};
 use serde_json::{Value, json};
 
 use super::{scrape_until, wait_for_alert, wait_for_no_alert, watchful};
 use crate::support::groups::{Member, group_id};
-use crate::support::requests::text;
+
+use crate::support::node::Options;
 use crate::support::tls::Authority;
+use crate::support::transactions::{Style, Transactor};
 use crate::support::{Batch, Node, assert_code, assert_says, now_ms, wait_for};
 
-/// The machine's own disk may be nearly full.
-fn options() -> crate::support::node::Options {
-    watchful(Node::options()).set("alerts.disk.percent", "off")
+/// The machine's own disk may be nearly full, and a start keeps a shard busy.
+fn options() -> Options {
+    watchful(Node::options()).set("alerts.disk.percent", "off").set("alerts.cpu.percent", "off")
 }
 
 #[test]
@@ -93,46 +91,25 @@ fn each_of_the_nodes_resources_raises_its_alert() {
 }
 
 #[test]
-fn an_open_transaction_raises_its_alert_and_its_marker_is_no_lag() {
-    const TRANSACTIONAL_AT: usize = 21;
+fn an_open_transaction_raises_its_alert_and_what_readers_never_get_is_no_lag() {
     let node = options().set("alerts.transaction.ms", 100).start();
-    let (mut client, id) = (node.client(), TransactionalId(text("payments")));
+    let mut client = node.client();
     let topic = client.new_topic(1);
-    let init = InitProducerIdRequest::default()
-        .with_transactional_id(Some(id.clone()))
-        .with_transaction_timeout_ms(600_000);
-    let producer =
-        wait_for("a producer id", || Some(client.call(1, &init)).filter(|it| it.error_code == 0));
-    let (producer_id, epoch) = (producer.producer_id, producer.producer_epoch);
-    let partition =
-        AddPartitionsToTxnTopic::default().with_name(topic.name.clone()).with_partitions(vec![0]);
-    let add = AddPartitionsToTxnRequest::default()
-        .with_v3_and_below_transactional_id(id.clone())
-        .with_v3_and_below_producer_id(producer_id)
-        .with_v3_and_below_producer_epoch(epoch)
-        .with_v3_and_below_topics(vec![partition]);
-    client.call(3, &add);
-    let batch = Batch::of(["x"; 3]).sent_by(producer_id.0, epoch, 0);
-    let mut request = topic.produce_request([(0, batch.forge(TRANSACTIONAL_AT, &[0, 0x10]))]);
-    request.transactional_id = Some(id.clone());
-    assert_code!(client.call(9, &request).responses[0].partition_responses[0].error_code, None);
-
+    let mut producer = Transactor::named(node.kafka(), "payments", Style::Explicit, 600_000);
+    producer.write(&topic, 0, Batch::of(["x"; 3]));
     assert_eq!(wait_for_alert(&node, "TransactionStuck")["subject"]["name"], "payments");
     let scrape = scrape_until(&node, "ringmq_transaction_held_back_messages", "", 3.0);
     assert_eq!(scrape.sum("ringmq_open_transactions"), Some(1.0));
     assert!(scrape.sum("ringmq_oldest_transaction_age_seconds") > Some(0.1));
-
-    let end = EndTxnRequest::default()
-        .with_transactional_id(id)
-        .with_producer_id(producer_id)
-        .with_producer_epoch(epoch)
-        .with_committed(true);
-    assert_code!(client.call(3, &end).error_code, None);
+    assert_code!(producer.end(true), None);
     wait_for_no_alert(&node, "TransactionStuck");
     scrape_until(&node, "ringmq_transaction_held_back_messages", "", 0.0);
-    assert_eq!(client.end_offset(&topic, 0), 4);
+
+    producer.transact(&topic, Batch::of(["aborted"; 20]), false);
+    client.wait_until_stable(&topic, 0, 25);
     assert_code!(client.commit(&group_id("ledger"), &topic, 3), None);
-    let scrape =
-        wait_for("the group", || Some(node.scrape()).filter(|it| it.text.contains("ledger")));
-    assert_eq!(scrape.sum("ringmq_group_lag_messages"), Some(0.0));
+    let scrape = scrape_until(&node, "ringmq_group_lag_messages", "ledger", 0.0);
+    assert_eq!(scrape.sum("ringmq_group_lag_seconds"), Some(0.0));
+    client.produce(&topic, 0, &Batch::of(["x"; 2]));
+    scrape_until(&node, "ringmq_group_lag_messages", "ledger", 2.0);
 }

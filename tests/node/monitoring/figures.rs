@@ -123,7 +123,8 @@ fn the_history_has_the_traffic_and_caches_are_not_memory_in_use() {
     let done = now_ms();
     let number = |value: &Value| value.as_f64().unwrap();
     let samples = wait_for("a sample after the traffic", || {
-        Some(samples()).filter(|it| it[it.len() - 2]["time"].as_i64() > Some(done))
+        Some(samples())
+            .filter(|it| it.iter().filter(|it| it["time"].as_i64() > Some(done)).count() > 1)
     });
     let counted = samples.windows(2).map(|pair| {
         number(&pair[1]["messages_in"]) * (number(&pair[1]["time"]) - number(&pair[0]["time"]))
