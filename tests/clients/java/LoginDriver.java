@@ -3,6 +3,8 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Scanner;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import org.apache.kafka.clients.admin.Admin;
@@ -24,12 +26,11 @@ import org.apache.kafka.common.resource.ResourceType;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
-/** Makes a user with ACLs, and has it produce and consume over TLS for longer than a login lasts. */
+/** Makes a user with ACLs, and has it produce over TLS until the input ends, and then consume. */
 record LoginDriver(String broker, String authority) {
   private static final List<String> MECHANISMS = List.of("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512");
   private static final String TOPIC = "anns-topic";
   private static final String PASSWORD = "sesame";
-  private static final Duration BUSY = Duration.ofMillis(2500);
 
   void run(String adminPassword) throws InterruptedException, ExecutionException {
     try (Admin admin = Admin.create(config("SCRAM-SHA-512", "admin", adminPassword))) {
@@ -64,11 +65,11 @@ record LoginDriver(String broker, String authority) {
 
   private int produce() throws InterruptedException, ExecutionException {
     var producers = MECHANISMS.stream().map(this::producer).toList();
-    int sent = sendOneEach(producers);
-    for (long end = System.nanoTime() + BUSY.toNanos(); System.nanoTime() < end; ) {
+    var inputEnded = CompletableFuture.runAsync(() -> new Scanner(System.in).hasNextLine());
+    int sent = 0;
+    while (!inputEnded.isDone()) {
       sent += sendOneEach(producers);
     }
-    sent += sendOneEach(producers);
     producers.forEach(KafkaProducer::close);
     MECHANISMS.forEach(mechanism -> System.out.println("produced with " + mechanism));
     return sent;

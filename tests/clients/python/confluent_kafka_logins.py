@@ -1,6 +1,4 @@
-"""Makes a user with ACLs, and has it produce and consume over TLS for longer than a login lasts."""
-
-import time
+"""Makes a user with ACLs, and has it produce over TLS until the input ends, then consume."""
 
 from confluent_kafka import Consumer, KafkaException, Producer
 from confluent_kafka.admin import (
@@ -16,12 +14,11 @@ from confluent_kafka.admin import (
     ScramMechanism,
     UserScramCredentialUpsertion,
 )
-from driver import say
+from driver import input_ended, say
 
 MECHANISMS = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
 TOPIC = "anns-topic"
 PASSWORD = "sesame"
-BUSY_SECONDS = 2.5
 ANY_ACL = AclBindingFilter(
     ResourceType.ANY,
     None,
@@ -89,17 +86,12 @@ def send(producer, topic):
 
 
 def produce(producers):
-    def send_one_each():
+    sent = 0
+    while not input_ended():
         for producer in producers:
             if error := send(producer, TOPIC):
                 raise KafkaException(error)
-        return len(producers)
-
-    sent = send_one_each()
-    end = time.monotonic() + BUSY_SECONDS
-    while time.monotonic() < end:
-        sent += send_one_each()
-    sent += send_one_each()
+            sent += 1
     for mechanism in MECHANISMS:
         say("produced with", mechanism)
     return sent

@@ -1,23 +1,27 @@
 //! The Java client and librdkafka log in over TLS, renew their logins, and manage users and ACLs.
 
-use crate::support::driver::Driver;
+use crate::support::driver::{Run, installed};
 use crate::support::http::password_of;
 use crate::support::tls::Authority;
-use crate::support::{Node, assert_says};
-
-/// The drivers keep each producer busy for longer than this.
-const LOGIN_LIFETIME: &str = "2s";
+use crate::support::{Node, wait_for};
 
 fn logs_in(driver: &'static str, denial: &str, wrong_password: &str) {
-    let Some(driver) = Driver::find(driver) else { return };
+    let Some(program) = installed("drivers", driver) else { return };
     let authority = Authority::new("test CA");
     let options = Node::options().closed().tls(&authority.server()).set("log.level", "debug");
     let options = options.set("offsets.topic.num.partitions", 1);
-    let node = options.set("connections.max.reauth.ms", LOGIN_LIFETIME).start();
-    let arguments = [&*authority.path().display().to_string(), &password_of("admin")];
-    let lines = driver.run("log-in", node.kafka(), &arguments);
+    let node = options.set("connections.max.reauth.ms", "2s").start();
+    let (broker, trusted) = (node.kafka().to_string(), authority.path().display().to_string());
+    let mut run = Run::start(&program, &["log-in", &broker, &trusted, &password_of("admin")], None);
+    for mechanism in ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] {
+        let renewal = format!("user \"ann\" has renewed its login with {mechanism}");
+        wait_for(&renewal, || {
+            run.lines_so_far();
+            node.log().contains(&renewal).then_some(())
+        });
+    }
     assert_eq!(
-        lines,
+        run.finish(),
         [
             "mechanisms 2",
             "acls 2",
@@ -30,10 +34,6 @@ fn logs_in(driver: &'static str, denial: &str, wrong_password: &str) {
             "deleted acls 2",
         ]
     );
-    let log = node.log();
-    for mechanism in ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] {
-        assert_says(&log, &[&format!("user \"ann\" has renewed its login with {mechanism}")]);
-    }
 }
 
 #[test]
