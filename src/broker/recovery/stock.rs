@@ -46,6 +46,7 @@ fn holding(store: &Store, site: SiteId, id: ReplicaId) -> Option<Holding> {
 impl Errand for TakeStock {
     type Answer = Stock;
     const SERVICE: Service = Service::TakeStock;
+    const NEEDS_METADATA: bool = false;
     const EFFECT: Effect = Effect::None;
 
     async fn run(self, broker: &Broker) -> Stock {

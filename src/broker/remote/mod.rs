@@ -42,6 +42,9 @@ use crate::net::peer::{CallError, Link};
 /// How often an errand that only reads looks whether its sender still waits.
 const ABANDONMENT_CHECK: Duration = Duration::from_millis(100);
 
+/// Ends every answer, so that an empty one is a refusal.
+const WAS_RUN: u8 = 1;
+
 pub(super) type Outcome<T> = Result<T, Fault>;
 
 /// The first byte of each errand's call. 0 is the agent's.
@@ -100,6 +103,7 @@ pub(super) trait Errand: Stored {
     const EFFECT: Effect;
     /// How long its sender waits for another node.
     const PATIENCE: Duration = Duration::from_secs(10);
+    const NEEDS_METADATA: bool = true;
 
     async fn run(self, broker: &Broker) -> Self::Answer;
 }
@@ -124,7 +128,10 @@ impl Broker {
             Err(CallError::Unanswered)
         };
         let answer = match or(calling, gone_down).await {
-            Ok(answer) => E::Answer::decode(&answer).ok(),
+            Ok(answer) => match answer.split_last() {
+                Some((_, answer)) => E::Answer::decode(answer).ok(),
+                None => return Err(unsent("it has yet to learn of its cluster".to_owned())),
+            },
             Err(CallError::NotSent(error)) => return Err(unsent(error.to_string())),
             Err(CallError::Unanswered) => None,
         };
@@ -167,6 +174,11 @@ impl Broker {
     }
 
     async fn serve<E: Errand>(&self, call: &[u8], link: &dyn Link) -> Option<Bytes> {
+        // A node that is joining, or has lost its data, takes itself for the whole cluster at first.
+        // It would say that what it does not know does not exist.
+        if E::NEEDS_METADATA && self.metadata().is_alone() {
+            return Some(Bytes::new());
+        }
         // Only changes carry records, and a read may wait for long. They do not queue behind clients'
         // requests, which may themselves be waiting for the node that sent this one.
         let _room = match E::EFFECT {
@@ -186,6 +198,8 @@ impl Broker {
                 }
             }
         };
-        or(async { Some(errand.run(self).await.encode().into()) }, abandoned).await
+        let mut answer = or(async { Some(errand.run(self).await.encode()) }, abandoned).await?;
+        answer.push(WAS_RUN);
+        Some(answer.into())
     }
 }
