@@ -19,7 +19,7 @@ use tokio::time::timeout;
 
 use super::address::Address;
 use super::transport::{self, Tls};
-use crate::admin::model::{ApiError, Code};
+use crate::admin::model::{ApiError, Code, Session};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 /// Longer than the node's own limit, whose error says more.
@@ -155,7 +155,12 @@ impl Client {
     ) -> Result<T, ClientError> {
         let deadline = Instant::now() + BUSY_PATIENCE;
         loop {
-            let (status, answer) = self.exchange(method, path, body.clone())?;
+            let (status, answer) = match self.exchange(method, path, body.clone()) {
+                Err(error @ ClientError::NotHttp(_)) if !body.is_empty() => {
+                    return Err(self.refused_login().unwrap_or(error));
+                }
+                outcome => outcome?,
+            };
             let stranger = |_| ClientError::Stranger(self.address.clone(), status);
             if status.is_success() {
                 return serde_json::from_slice(&answer).map_err(stranger);
@@ -170,6 +175,17 @@ impl Client {
                 return Err(error.into());
             }
             std::thread::sleep(BUSY_PAUSE);
+        }
+    }
+
+    /// A node reads no body without a login, so a large one can end in a reset that hides why.
+    fn refused_login(&mut self) -> Option<ClientError> {
+        match self.get("session") {
+            Ok(Session { login_required: true, user: None }) => {
+                Some(ClientError::NoLogin(self.address.clone()))
+            }
+            Ok(_) => None,
+            Err(error) => Some(error).filter(|error| matches!(error, ClientError::Refused(_))),
         }
     }
 

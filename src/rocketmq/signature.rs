@@ -42,9 +42,8 @@ impl Key {
     /// `None` if a field is given twice, since a handler might then read a value that no rule saw.
     fn hash_fields(&self, command: &Command, with_late: bool) -> Option<Hmac<Sha1>> {
         let mut fields = [("", ""); MAX_FIELDS];
-        let count =
-            command.fields.iter().zip(&mut fields).map(|(field, slot)| *slot = field).count();
-        let fields = &mut fields[..count];
+        fields.iter_mut().zip(command.fields.iter()).for_each(|(slot, field)| *slot = field);
+        let fields = &mut fields[..command.fields.iter().count().min(MAX_FIELDS)];
         fields.sort_unstable();
         if fields.windows(2).any(|pair| pair[0].0 == pair[1].0) {
             return None;

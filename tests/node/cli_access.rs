@@ -44,6 +44,9 @@ fn commands_log_in(node: &Node) {
     let file = dir.path().join("password");
     fs::write(&file, password_of("admin") + "\n").unwrap();
     node.command("topic list").assert_fails(&["needs a login", "--user"]);
+    let large = "x".repeat(900_000);
+    node.pipe(&large, "produce t").assert_fails(&["needs a login"]);
+    run_as(node, ("admin", "wrong"), &large, "produce t").assert_fails(&["password is wrong"]);
     node.command(&format!("--user admin topic list --password-file {file:?}")).text();
     node.command(&format!("cluster status --password-file {file:?}"))
         .assert_fails(&["needs --user"]);

@@ -30,7 +30,7 @@ pub struct Credentials {
     pub password: Password,
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Session {
     pub login_required: bool,
     /// Who is logged in.
@@ -80,6 +80,7 @@ pub struct Quota {
 /// A limit that is left out stays as it is, and null removes it.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("required" = ["user"]))]
 pub struct AlterQuota {
     /// Null is the default, for every user. It cannot be left out.
     #[serde(deserialize_with = "Option::deserialize")]

@@ -11,7 +11,7 @@ use crate::support::http::{acl, secret_of};
 use crate::support::network::PrivateNetwork;
 use crate::support::node::Options;
 use crate::support::tls::Authority;
-use crate::support::{Cluster, Node, note, scratch_dir};
+use crate::support::{Cluster, Node, assert_says, note, scratch_dir};
 
 const BROKER_CONF: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients/rocketmq/broker.conf");
@@ -99,6 +99,9 @@ fn play_signed_over_tls(driver: &str, scenarios: &str) {
     let trust = format!("TLS_CA={}", authority.path().display());
     let scenarios = ["refusals sends request-reply orderly transactions", scenarios];
     play(&driver, &["ACCESS_KEY=app", &secret, &trust], &node.namesrv().to_string(), &scenarios);
+    if std::env::var_os("TEST_SCENARIOS").is_none() {
+        assert_says(&node.log(), &["signature is wrong", r#"refused write on topic "forbidden""#]);
+    }
 }
 
 #[test]
