@@ -566,11 +566,13 @@ node_settings! {
 
     /// What producers can send to this node's leaders, as you have measured it. Without this or the
     /// next, there is no `WriteRateHigh`.
-    "alerts.write.capacity.bytes.per.second" alerts_write_capacity_bytes: Option<usize> = "none",
+    "alerts.write.capacity.bytes.per.second"
+        alerts_write_capacity_bytes_per_second: Option<usize> = "none",
         Or("none", Size(1..=TIB));
 
     /// The same, in messages.
-    "alerts.write.capacity.messages.per.second" alerts_write_capacity_messages: Option<u64> = "none",
+    "alerts.write.capacity.messages.per.second"
+        alerts_write_capacity_messages_per_second: Option<u64> = "none",
         Or("none", Count(1..=i64::MAX as u64));
 
     /// The share of either capacity above which `WriteRateHigh` is raised.

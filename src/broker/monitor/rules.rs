@@ -144,8 +144,8 @@ fn write_load(facts: &Facts) -> f64 {
         let total = |sample: &Sample| sample.shards.iter().map(rate).sum::<f64>();
         capacity.map_or(0.0, |capacity| facts.mean(settings.alerts_for, total) / capacity)
     };
-    let bytes = settings.alerts_write_capacity_bytes.map(|it| it as f64);
-    let messages = settings.alerts_write_capacity_messages.map(|it| it as f64);
+    let bytes = settings.alerts_write_capacity_bytes_per_second.map(|it| it as f64);
+    let messages = settings.alerts_write_capacity_messages_per_second.map(|it| it as f64);
     share(bytes, |shard| shard.received.bytes).max(share(messages, |it| it.received.messages))
 }
 
@@ -236,8 +236,8 @@ pub const RULES: &[Rule] = &[
         advice: "Add nodes, or limit producers with quotas.",
         phrase: "takes {value} of its stated write capacity, over the limit of {threshold}",
         threshold: |settings| {
-            let is_stated = settings.alerts_write_capacity_bytes.is_some()
-                || settings.alerts_write_capacity_messages.is_some();
+            let is_stated = settings.alerts_write_capacity_bytes_per_second.is_some()
+                || settings.alerts_write_capacity_messages_per_second.is_some();
             ratio(settings.alerts_write_percent).filter(|_| is_stated)
         },
         measure: |facts, gauge| gauge("node", &facts.node, write_load(facts)),

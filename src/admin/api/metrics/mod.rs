@@ -129,9 +129,9 @@ fn clients(out: &mut Exposition, reading: &Reading, settings: &Settings) {
     out.counter("ringmq_refusals_total", "Refusals for lack of a login or a permission.")
         .by("protocol", REFUSALS.by_protocol().map(|(it, count)| (it.name(), count)));
     out.gauge("ringmq_write_capacity_bytes_per_second", "What the node was stated to take.")
-        .value(settings.alerts_write_capacity_bytes);
+        .value(settings.alerts_write_capacity_bytes_per_second);
     out.gauge("ringmq_write_capacity_messages_per_second", "The same, in messages.")
-        .value(settings.alerts_write_capacity_messages);
+        .value(settings.alerts_write_capacity_messages_per_second);
 }
 
 fn storage(out: &mut Exposition, Reading { storage, directories, .. }: &Reading) {
