@@ -56,12 +56,14 @@ export function trendOf(sightings) {
  * @returns {Finding[]}
  */
 export function diagnose(group, trend, transactions) {
+  const held = heldBack(group, transactions);
   const faults = [
     leaderless(group),
     ...(group.warnings ?? []).map(misconfigured),
-    heldBack(group, transactions),
+    held,
     absent(group, trend) ?? rebalancing(group) ?? unassigned(group),
-    stuck(group, trend),
+    // Its readers would look stuck too.
+    held ? undefined : stuck(group, trend),
   ].filter((finding) => finding !== undefined);
   const hints = [skewed(group), idle(group)].filter((finding) => finding !== undefined);
   return [...(faults.length ? faults : [pace(group, trend)]), ...hints];
@@ -124,7 +126,7 @@ function unassigned({ members, partitions }) {
 /** @type {(group: Api.Group, trend?: Trend) => Finding | undefined} */
 function stuck({ members }, trend) {
   const owned = trend?.stuck.filter(({ member }) => member !== null) ?? [];
-  const [worst] = owned.sort((a, b) => (b.lag ?? 0) - (a.lag ?? 0));
+  const [worst] = owned.toSorted((a, b) => (b.lag ?? 0) - (a.lag ?? 0));
   if (!trend || !worst) return undefined;
   const owner = members.find(({ id }) => id === worst.member);
   const text = `Nothing has been committed in ${list(owned)} for ${duration(trend.seconds * 1000)} or more. ${nameOf(worst)} is read by ${owner?.client_id} on ${owner?.host}, which may be blocked, or failing on the message at offset ${count(worst.committed)}.`;

@@ -209,7 +209,7 @@ function plots(timeline) {
       ],
     }),
     plot(timeline, {
-      title: "Other latencies, p99",
+      title: "Other p99s",
       show: duration,
       series: [
         ["Disk sync", (it) => it.latency.sync?.p99],

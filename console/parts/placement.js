@@ -17,7 +17,7 @@ export const PLACEMENT_COLUMNS = [
         "span",
         { class: "row tight" },
         replicas.map((node) =>
-          in_sync.includes(node) ? badge(String(node)) : badge(`${node} behind`, "warn"),
+          in_sync.includes(node) ? badge(String(node)) : badge(`${node} out of sync`, "warn"),
         ),
       ),
   },

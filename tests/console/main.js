@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { createRequire } from "node:module";
 import * as access from "./access.js";
+import * as diagnosis from "./diagnosis.js";
 import * as journeys from "./journeys.js";
 import * as kafka from "./kafka.js";
 import * as scale from "./scale.js";
@@ -12,7 +13,7 @@ import { Visitor } from "./visitor.js";
 // Unlike `import`, this looks in NODE_PATH.
 const { chromium } = createRequire(import.meta.url)("playwright-core");
 
-const SUITES = { journeys, text, kafka, scale, access };
+const SUITES = { journeys, text, kafka, diagnosis, scale, access };
 const FLAGS = [
   "--disable-gpu",
   "--disable-quic",

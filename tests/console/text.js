@@ -139,3 +139,15 @@ export async function stuckConsumerIsNamed(visitor, { markup }) {
   await visitor.follow("See that message");
   await visitor.column("Messages", "Value", ["poison"]);
 }
+
+/** It also shows that a violation would fail any other journey. */
+export async function thePolicyIsInForce(visitor) {
+  await visitor.open("");
+  const write = visitor.page.evaluate(() => {
+    document.body.innerHTML = "<p>";
+  });
+  await assert.rejects(write, /TrustedHTML/);
+  await visitor.until(() => visitor.complaints.includes("violated require-trusted-types-for"), true);
+  await visitor.page.reload();
+  visitor.complaints.length = 0;
+}
