@@ -105,6 +105,22 @@ fn bad_heartbeats_are_refused_and_found_no_group() {
     assert_code!(client.describe_consumers(1, &group).error_code, GroupIdNotFound);
 }
 
+/// librdkafka repeats a heartbeat that timed out, and may forget that it has left.
+#[test]
+fn a_forgetful_member_is_told_its_assignment_until_it_confirms_and_told_to_join_properly() {
+    let node = Node::start();
+    let (group, topic) = (node.client().new_group(), node.client().new_topic(2));
+    let mut member = Consumer::new(node.kafka(), &group, &[&topic]);
+    let brief = |it: &mut ConsumerGroupHeartbeatRequest| {
+        (it.rebalance_timeout_ms, it.topic_partitions) = (-1, None)
+    };
+    assert_code!(member.beat_with(brief), UnknownMemberId);
+    member.beat();
+    member.owned.clear();
+    assert_code!(member.beat_with(brief), None);
+    assert_eq!(member.owned, topic.partitions(2));
+}
+
 #[test]
 fn a_newcomer_to_fifty_takes_only_its_share_and_the_rest_are_never_interrupted() {
     let (broker, _, group, topic) = start(204);

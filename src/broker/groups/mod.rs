@@ -86,10 +86,11 @@ impl Broker {
 
     /// The node that leads the partition that a group is stored in, which this creates if need be.
     pub async fn coordinator_of(&self, group: &str) -> Outcome<NodeId> {
+        let created = self.create_offsets_topic().await;
         if self.metadata().is_alone() {
             return Ok(self.node_id());
         }
-        self.create_offsets_topic().await?;
+        created?;
         let metadata = self.metadata();
         let topic = metadata.topic(OFFSETS_TOPIC).ok_or(GroupError::Unwritable)?;
         let partition = topic.partition(format::partition_of(group, topic.partition_count()));

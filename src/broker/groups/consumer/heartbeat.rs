@@ -16,10 +16,11 @@ use crate::broker::groups::{Generation, GroupError, Identity, MAX_ID_BYTES};
 /// Each is matched against every topic when topics change.
 const MAX_PATTERNS: usize = 32;
 /// How soon a member asks again while another still holds a partition for it. That partition is
-/// unread from its release until this member's next heartbeat.
-const EAGER_INTERVAL: Duration = Duration::from_millis(100);
+/// unread from its release until this member's next heartbeat. librdkafka also takes the interval
+/// as the timeout of that heartbeat, which must allow for a sync.
+const EAGER_INTERVAL: Duration = Duration::from_millis(250);
 /// The interval grows to this fraction of the wait so far, so that a stuck member costs little.
-const EAGERNESS_DECAY: u32 = 32;
+const EAGERNESS_DECAY: u32 = 16;
 
 fn check_lengths(beat: &Heartbeat) -> Result<(), GroupError> {
     let names = beat.identity.instance_id.iter().chain(&beat.rack);
@@ -63,7 +64,7 @@ impl ConsumerGroup {
         self.retarget(scene, context);
         let is_behind = self.members[&id].epoch != epoch;
         self.reconcile(&id, epoch, owned.as_ref());
-        Ok(self.tell(&id, is_full || is_behind, context.now))
+        Ok(self.tell(&id, owned.as_ref(), is_full || is_behind, context.now))
     }
 
     fn member(&mut self, id: &str) -> &mut Member {
@@ -233,11 +234,11 @@ impl ConsumerGroup {
             return;
         }
         self.release_revoked(id);
-        let Member { assigned, target, revoking, is_told, revoking_since, heard, .. } =
+        let Member { assigned, target, revoking, has_confirmed, revoking_since, heard, .. } =
             self.member(id);
         revoking.extend(assigned.extract_if(.., |source, _| !target.contains(source)));
         if !revoking.is_empty() {
-            (*is_told, *revoking_since) = (false, *heard);
+            (*has_confirmed, *revoking_since) = (false, *heard);
             if may_own_any(owned, revoking) {
                 return self.journal.note(Subject::Member(id.clone()));
             }
@@ -247,7 +248,7 @@ impl ConsumerGroup {
         let had = member.assigned.len();
         let free = member.target.iter().filter(|source| self.held.insert(**source));
         member.assigned.extend(free.map(|source| (*source, epoch)));
-        member.is_told &= member.assigned.len() == had;
+        member.has_confirmed &= member.assigned.len() == had;
         if member.epoch != epoch {
             (member.previous_epoch, member.epoch) = (told, epoch);
         } else if member.assigned.len() == had {
@@ -256,7 +257,13 @@ impl ConsumerGroup {
         self.journal.note(Subject::Member(id.clone()));
     }
 
-    fn tell(&mut self, id: &str, must_repeat: bool, now: Moment) -> Standing {
+    fn tell(
+        &mut self,
+        id: &str,
+        owned: Option<&Share>,
+        must_repeat: bool,
+        now: Moment,
+    ) -> Standing {
         let usual = self.timing.heartbeat_interval;
         let member = self.member(id);
         // One without a target may have subscribed to a topic that is just being created.
@@ -264,7 +271,12 @@ impl ConsumerGroup {
         let is_waiting = member.revoking.is_empty() && lacks;
         member.waiting_since = is_waiting.then(|| member.waiting_since.unwrap_or(now));
         let eager = |since| (now.since(since) / EAGERNESS_DECAY).max(EAGER_INTERVAL).min(usual);
-        let knows = std::mem::replace(&mut member.is_told, true) && !must_repeat;
+        if let Some(owned) = owned {
+            let is_assigned = |source| member.assigned.contains_key(&source);
+            member.has_confirmed = sources_in(owned).count() == member.assigned.len()
+                && sources_in(owned).all(is_assigned);
+        }
+        let knows = member.has_confirmed && !must_repeat;
         Standing {
             member_id: id.to_owned(),
             epoch: member.epoch,

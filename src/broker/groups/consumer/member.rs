@@ -77,8 +77,8 @@ pub struct Member {
     pub revoking: Tenure,
     /// What it is to have in the group's epoch.
     pub target: BTreeSet<Source>,
-    /// Whether it has been sent `assigned`.
-    pub is_told: bool,
+    /// Whether it has said that it owns just `assigned`. Until then every answer repeats that.
+    pub has_confirmed: bool,
     pub heard: Moment,
     /// When it was told to give up `revoking`.
     pub revoking_since: Moment,

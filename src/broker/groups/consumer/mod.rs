@@ -289,9 +289,6 @@ impl ConsumerGroup {
 
     pub fn stored(&mut self, outcome: Result<(), GroupError>, now: Moment) {
         self.journal.end(outcome, now);
-        if outcome.is_err() {
-            self.members.values_mut().for_each(|member| member.is_told = false);
-        }
     }
 
     /// Answers once a member may be told of its standing, or of its departure.

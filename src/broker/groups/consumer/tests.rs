@@ -67,6 +67,7 @@ struct Consumer {
     reading: Sources,
     /// What the group has heard of `reading`. `None` makes it say everything again.
     reported: Option<Sources>,
+    was_full: bool,
     waiting: Option<(Promised<Result<(), GroupError>>, Standing)>,
 }
 
@@ -74,6 +75,7 @@ impl Consumer {
     fn beat(&mut self, assignor: Assignor) -> Heartbeat {
         let reported = self.reported.replace(self.reading.clone());
         let is_full = reported.is_none();
+        self.was_full = is_full;
         Heartbeat {
             intent: self.epoch.map_or(Intent::Join, Intent::Stay),
             identity: self.identity.clone(),
@@ -83,6 +85,14 @@ impl Consumer {
             assignor: is_full.then_some(assignor),
             owned: (reported != self.reported).then(|| share_of(&self.reading)),
             ..Heartbeat::default()
+        }
+    }
+
+    /// librdkafka only repeats a heartbeat that timed out.
+    fn miss_answer(&mut self, says_everything: bool) {
+        if self.waiting.take().is_some() {
+            let outdated = [Source::new(TopicId(0), 0)].into();
+            self.reported = (!says_everything && !self.was_full).then_some(outdated);
         }
     }
 
@@ -297,9 +307,7 @@ impl Rig {
                 self.add(&[], former.identity.instance_id).topics = former.topics;
             }
             40 => self.subscribe_at_random(index, rng),
-            41..45 => {
-                (self.consumers[index].waiting, self.consumers[index].reported) = (None, None)
-            }
+            41..45 => self.consumers[index].miss_answer(rng.bool()),
             45..55 => self.consumers[index].reading = self.consumers[index].assignment.clone(),
             _ if self.consumers[index].waiting.is_some() => self.consumers[index].collect_answer(),
             _ => _ = self.beat(index),
@@ -398,7 +406,7 @@ fn a_member_that_keeps_its_partitions_too_long_is_removed() {
         rig.pass(SECOND);
     }
     // The one that waits asks often, but less so as time passes.
-    assert_eq!((intervals.len(), intervals[0], intervals[8]), (10, SECOND / 10, SECOND / 4));
+    assert_eq!((intervals.len(), intervals[0], intervals[8]), (10, SECOND / 4, SECOND / 2));
     assert_eq!(rig.group.size(), 1);
 }
 

@@ -101,6 +101,17 @@ fn read(
     version: i16,
     client: Client,
 ) -> Result<Heartbeat, Refusal> {
+    // librdkafka joins like this if it unsubscribed during a rebalance. Kafka's INVALID_REQUEST ends
+    // the consumer, whereas this error has it join properly.
+    let is_brief = request.rebalance_timeout_ms < 0 && request.topic_partitions.is_none();
+    if request.member_epoch == JOIN_EPOCH
+        && is_brief
+        && !request.member_id.is_empty()
+        && request.subscribed_topic_names.is_some()
+    {
+        let reason = "a join needs a rebalance timeout and an empty list of owned partitions";
+        return Err(Refusal::new(ResponseError::UnknownMemberId, reason));
+    }
     let intent = intent_of(request, version)
         .map_err(|reason| Refusal::new(ResponseError::InvalidRequest, reason))?;
     let assignor = |name: &str| {
