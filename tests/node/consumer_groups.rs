@@ -235,6 +235,22 @@ fn a_pattern_follows_topics_that_are_created_grown_and_deleted() {
 }
 
 #[test]
+fn a_pattern_matches_only_what_the_member_may_describe() {
+    let node = Node::options().closed().start();
+    let mut admin = node.client_of("admin");
+    let [open, secret] =
+        ["t-open", "t-secret"].map(|name| admin.create(&Topic::named(name), 1, &[]));
+    admin.add_user("ann", &["read group *", "read topic t-open"]);
+    let mut member = Consumer::new(node.kafka(), &admin.new_group(), &[]);
+    member.client = node.client_of("ann");
+    member.join.subscribed_topic_regex = Some(text("t-.*"));
+    member.beat();
+    assert_eq!(member.owned, open.partitions(1));
+    admin.set_acls("ann", &["read group *", "read topic t-secret"]);
+    member.await_owning(&secret.partitions(1));
+}
+
+#[test]
 fn only_an_empty_group_changes_protocol_and_it_keeps_its_offsets() {
     let mut node = Node::start();
     let (group, topic) = (node.client().new_group(), node.client().new_topic(2));

@@ -5,6 +5,7 @@ use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::txn_offset_commit_request::*;
 use kafka_protocol::messages::*;
 
+use crate::group_offsets::commit_with;
 use crate::support::consumers::{Consumer, settle};
 use crate::support::groups::{Member, group_id};
 use crate::support::requests::{only, producer_id_request};
@@ -253,4 +254,49 @@ fn pending_offsets_and_consumers_move_with_their_coordinator() {
     assert_eq!((&members[0].owned, kept.len()), (&kept, 2));
     producer.end(&mut at_transactions(&cluster), 3, true);
     assert_eq!(once_stable(&mut heir.client(), &group, &topic), 7);
+}
+
+#[test]
+fn pending_offsets_keep_their_order_through_compaction_and_are_bounded() {
+    let mut node = crate::cleaning::options()
+        .set("offsets.topic.num.partitions", 1)
+        .set("offset.metadata.max.bytes", 32_000)
+        .start();
+    let client = &mut node.client();
+    let (group, busy, topic) = (client.new_group(), client.new_group(), client.new_topic(1));
+    let [mut superseded, mut late, mut early] =
+        [(); 3].map(|()| Committer::unique(client, &group, &topic));
+    superseded.commit(client, 1);
+    assert_code!(client.commit(&group, &topic, 2), None);
+    early.commit(client, 3);
+    late.commit(client, 4);
+    let metadata = "x".repeat(32_000);
+    for offset in 0..200 {
+        assert_code!(commit_with(client, &busy, &topic, offset, &metadata), None);
+    }
+    let offsets = Topic::named("__consumer_offsets");
+    wait_for("compaction", || (client.remaining(&offsets, 0).len() < 100).then_some(()));
+
+    node.restart(Stop::Kill);
+    let client = &mut node.client();
+    assert_eq!((stable(client, &group, &topic), client.committed(&group, &topic)), (UNSTABLE, 2));
+    for producer in [&mut late, &mut early, &mut superseded] {
+        producer.finish(client, true);
+        assert_eq!(stable(client, &group, &topic), Ok(4));
+    }
+
+    // One transaction fills the memory for groups, and can still commit.
+    let wide = client.new_topic(400);
+    late.0.topics[0].name = wide.name.clone();
+    late.0.topics[0].partitions[0].committed_metadata = Some(metadata.into());
+    let mut codes = (0..400).map(|partition| {
+        late.0.topics[0].partitions[0].partition_index = partition;
+        only(only(client.call(3, &late.0).topics).partitions).error_code
+    });
+    assert_code!(
+        codes.find(|code| *code != 0).expect("nothing was refused"),
+        CoordinatorNotAvailable
+    );
+    late.finish(client, true);
+    assert_eq!(stable(client, &group, &wide), Ok(4));
 }
