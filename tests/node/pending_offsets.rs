@@ -120,8 +120,10 @@ fn offsets_count_once_their_transaction_commits_in_every_version() {
         let group = client.new_group();
         let mut producer = Committer::unique(client, &group, &topic);
         let enrols_itself = version >= 5;
-        if !enrols_itself {
-            assert_code!(producer.try_commit(client, version, 1), InvalidTxnState);
+        match version {
+            ..4 => assert_code!(producer.try_commit(client, version, 1), InvalidTxnState),
+            4 => assert_code!(producer.try_commit(client, version, 1), TransactionAbortable),
+            _ => {}
         }
         for (offset, commits, before, after) in [(5, true, -1, 5), (9, false, 5, 5)] {
             if !enrols_itself {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
@@ -10,10 +11,11 @@ use ringmq_record::{Offset, ProducerEpoch, ProducerId, ProducerLife};
 
 use super::{code, committer};
 use crate::broker::groups::{GroupError, NewOffset, PendingError, Within};
-use crate::broker::transactions::Enrolment;
+use crate::broker::transactions::{Enrolment, TransactionError};
 use crate::kafka::api::term_of;
 use crate::kafka::{Kafka, errors};
 
+const FIRST_WITH_ABORTABLE: i16 = 4;
 /// From this version on, no AddOffsetsToTxn comes first.
 const FIRST_THAT_ENROLS: i16 = 5;
 
@@ -45,7 +47,7 @@ pub async fn txn_offset_commit(
     let (count, group) = (offsets.len(), &request.group_id);
     let codes = match kafka.broker.commit_offsets_within(group, within, caller, offsets).await {
         Ok(each) => each.into_iter().map(|outcome| outcome.err().map_or(0, code)).collect(),
-        Err(error) => vec![refusal(error); count],
+        Err(error) => vec![refusal(error, version); count],
     };
     let mut codes = codes.into_iter();
     let topics = request.topics.into_iter().map(|topic| {
@@ -61,8 +63,14 @@ pub async fn txn_offset_commit(
 }
 
 /// Producers know only the classic protocol's errors.
-fn refusal(error: PendingError) -> i16 {
+fn refusal(error: PendingError, version: i16) -> i16 {
     match error {
+        PendingError::Transaction(TransactionError::NotEnrolled)
+        | PendingError::Group(GroupError::TransactionEnded)
+            if version >= FIRST_WITH_ABORTABLE =>
+        {
+            ResponseError::TransactionAbortable.code()
+        }
         PendingError::Transaction(error) => errors::of_enrolment(error).code(),
         PendingError::Group(GroupError::StaleEpoch | GroupError::UnknownGroup) => {
             code(GroupError::WrongGeneration)
