@@ -110,6 +110,7 @@ impl Broker {
         }
         self.update_groups(&old);
         self.update_holding(&old);
+        self.update_roster::<super::transactions::Coordinator>(&old);
         self.0.installed.notify();
     }
 
@@ -142,6 +143,7 @@ impl Broker {
                 self.0.groups.leadership_changed();
             }
             self.0.holding.leadership_changed();
+            self.0.transactions.roster.leadership_changed();
         }
     }
 
