@@ -59,6 +59,7 @@ struct CommandLine {
 }
 
 #[derive(Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "there is only one")]
 enum Command {
     /// Run a node
     Serve(Box<serve::Serve>),

@@ -111,7 +111,8 @@ fn a_replica_that_is_copied_knows_what_is_aborted_and_open() {
     producer.write(&topic, 0, Batch::of(["open"]));
     let stable = cluster[1].client().stable_offset(&topic, 0);
 
-    (cluster.add(), cluster.add());
+    cluster.add();
+    cluster.add();
     cluster.wait_for_layout("three replicas of everything", |layout| {
         layout.values().all(|it| it.replicas.len() == 3 && it.is_whole())
     });

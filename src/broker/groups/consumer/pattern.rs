@@ -87,7 +87,7 @@ fn compile(text: &str) -> Result<Matcher, PatternError> {
     let table = dense::Config::new().start_kind(StartKind::Anchored).match_kind(MatchKind::All);
     let table = table.accelerate(false).dfa_size_limit(limit).determinize_size_limit(limit);
     let table = dense::Builder::new().configure(table).build_from_nfa(&states);
-    table.and_then(|table| table.to_sparse()).or(Err(PatternError::TooComplex))
+    table.or(Err(PatternError::TooComplex))?.to_sparse().or(Err(PatternError::TooComplex))
 }
 
 /// Spells out `\Q...\E`, which Java's `Pattern.quote` writes and the parser here lacks.
