@@ -14,6 +14,7 @@ use ringmq_io::sync::{Budget, Permit, Signal};
 use ringmq_io::{Buffer, Core, Io, Moment};
 use rustls::ServerConfig;
 
+use super::brake::{Allowance, Pace};
 use super::stream::Stream;
 use super::tls::{HandshakeError, Session, ShardTls};
 use super::usage::Usage;
@@ -28,6 +29,10 @@ const STALL_UNDER_PRESSURE: Duration = Duration::from_secs(1);
 /// wait of stock consumers, the patrol asks the kernel whether the client is still there.
 const LONG_WAIT: Duration = Duration::from_secs(1);
 const PATROL_INTERVAL: Duration = Duration::from_millis(250);
+/// Of the log lines that say why connections are closed, which anybody can cause.
+const CLOSING_PACE: Pace = Pace { burst: 1000, interval: Duration::from_millis(100) };
+/// A reason may quote the request.
+const MAX_REASON_BYTES: usize = 512;
 
 /// Which addresses a client is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,9 +74,9 @@ pub struct Connections {
     seats: Budget,
     tls: Rc<ShardTls>,
     complaints: RefCell<Complaints>,
+    closings: Allowance,
     open: RefCell<Vec<Weak<Connection>>>,
     opened: Signal,
-
     draining: Cell<bool>,
 }
 
@@ -83,9 +88,9 @@ impl Connections {
             seats: Budget::new(limits.count),
             tls,
             complaints: RefCell::default(),
+            closings: Allowance::new("closed connections", CLOSING_PACE),
             open: RefCell::default(),
             opened: Signal::default(),
-
             draining: Cell::new(false),
         })
     }
@@ -323,7 +328,11 @@ impl Connection {
 
     /// Logs why the node is ending the connection.
     pub fn explain_closing(&self, reason: impl std::fmt::Display) {
-        if let Ok(peer) = self.stream.socket.peer() {
+        if let Some(peer) = self.peer()
+            && self.all.closings.take(|gap| tracing::info!("{gap}"))
+        {
+            let reason = reason.to_string();
+            let reason = &reason[..reason.floor_char_boundary(MAX_REASON_BYTES)];
             tracing::info!("closing the connection from {peer}: {reason}");
         }
     }

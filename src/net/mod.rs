@@ -1,6 +1,7 @@
 //! Getting work to the shard or node where it belongs, and client connections to a shard.
 
 mod accept;
+pub mod brake;
 mod complaints;
 mod connections;
 pub mod peer;

@@ -1,11 +1,10 @@
 //! The audit log: a line in the node's log for each refusal and each change.
 
-use std::cell::Cell;
 use std::fmt::{self, Write};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Origin;
-use super::brake::{Brake, Pace};
+use crate::net::brake::{Allowance, Pace};
 
 const MAX_USER_BYTES: usize = 256;
 const MAX_TEXT_BYTES: usize = 1024;
@@ -24,34 +23,8 @@ thread_local! {
     static CHANGES: Allowance = const { Allowance::new("changes", CHANGE_PACE) };
 }
 
-struct Allowance {
-    subject: &'static str,
-    pace: Pace,
-    brake: Cell<Brake>,
-    left_out: Cell<u64>,
-}
-
-impl Allowance {
-    const fn new(subject: &'static str, pace: Pace) -> Self {
-        Self { subject, pace, brake: Cell::new(Brake::RELEASED), left_out: Cell::new(0) }
-    }
-
-    /// Whether there may be another line. Says where a gap begins, and how long it was.
-    fn take(&self) -> bool {
-        let (now, mut brake, subject) = (Instant::now(), self.brake.get(), self.subject);
-        if !brake.allows(self.pace, now) {
-            if self.left_out.replace(self.left_out.get() + 1) == 0 {
-                tracing::warn!(target: "audit", "audit: too many {subject}, so some are left out");
-            }
-            return false;
-        }
-        brake.charge(self.pace, now);
-        self.brake.set(brake);
-        if let count @ 1.. = self.left_out.take() {
-            tracing::warn!(target: "audit", "audit: {count} {subject} were left out");
-        }
-        true
-    }
+fn has_room(allowance: &Allowance) -> bool {
+    allowance.take(|gap| tracing::warn!(target: "audit", "audit: {gap}"))
 }
 
 macro_rules! write_line {
@@ -70,13 +43,13 @@ macro_rules! write_line {
 
 pub(super) fn refusal(entry: Entry<'_>) {
     crate::broker::monitor::REFUSALS.count(entry.origin.protocol);
-    if REFUSALS.with(Allowance::take) {
+    if REFUSALS.with(has_room) {
         write_line!(warn, entry, "refused ");
     }
 }
 
 pub(super) fn change(entry: Entry<'_>) {
-    if CHANGES.with(Allowance::take) {
+    if CHANGES.with(has_room) {
         write_line!(info, entry, "");
     }
 }

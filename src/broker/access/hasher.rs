@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::sync::mpsc::{self, SyncSender, TryRecvError};
 use std::time::{Duration, Instant};
 
-use super::brake::{Brake, Pace};
+use crate::net::brake::{Brake, Pace};
 
 const MAX_WAITING: usize = 512;
 /// A shard's tasks cannot be woken from another thread, so they look, ever less often.

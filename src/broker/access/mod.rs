@@ -1,7 +1,6 @@
 //! Who a client is and what it may do, for every protocol. `docs/security.md` has the model.
 
 mod audit;
-mod brake;
 mod caller;
 mod changes;
 mod credentials;

@@ -1,12 +1,14 @@
 //! What one request can make the node decode, hold or take over.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::time::Instant;
 
 use bytes::Bytes;
 
 use crate::support::groups::Member;
 use crate::support::rocketmq::{Command, Message};
-use crate::support::{Batch, Codec, Node, PATIENCE, Record, Topic};
+use crate::support::{Batch, Codec, Node, PATIENCE, Record, Topic, wait_for};
 
 const MIB: usize = 1 << 20;
 
@@ -18,6 +20,7 @@ fn small_requests_stay_small() {
     one_message_is_read_without_its_batch(&node);
     a_waiting_pull_pays_for_its_filter(&node);
     a_restarting_kafka_group_keeps_its_offsets(&node);
+    malformed_requests_do_not_fill_the_log(&node);
 }
 
 fn with_blank_headers(count: usize) -> Record {
@@ -100,4 +103,20 @@ fn a_restarting_kafka_group_keeps_its_offsets(node: &Node) {
     let commit = client.call(Command::about(15, &group, &topic.name, 0).with("commitOffset", 0));
     assert_ne!(commit.code, 0, "{commit:?}");
     assert_eq!(kafka.committed(&group, &topic), 7);
+}
+
+fn malformed_requests_do_not_fill_the_log(node: &Node) {
+    let header = format!(r#"{{"code":"{}"}}"#, "x".repeat(4000));
+    let lengths = [4 + header.len() as u32, header.len() as u32].map(u32::to_be_bytes);
+    let frame = [lengths.as_flattened(), header.as_bytes()].concat();
+    let log = wait_for("a gap in the log", || {
+        for _ in 0..400 {
+            let mut stream = TcpStream::connect(node.rocketmq()).unwrap();
+            stream.write_all(&frame).unwrap();
+            assert_eq!(stream.read(&mut [0]).unwrap_or(0), 0);
+        }
+        Some(node.log()).filter(|log| log.contains("too many closed connections"))
+    });
+    assert!(log.contains("not the JSON of a command"));
+    assert!(!log.contains(&"x".repeat(1000)));
 }
