@@ -46,7 +46,8 @@ struct SessionLine {
 
 impl SessionLine {
     fn check(&self, request: &Command) -> Result<(), Refusal> {
-        match self.session.identity.caller().is_unrestricted() {
+        let caller = self.session.identity.caller();
+        match caller.is_unrestricted() && self.broker.with_security(|it| caller.is_admitted(it)) {
             true => Ok(()),
             false => check_recipient(&self.session.identity, self.broker.settings(), request),
         }

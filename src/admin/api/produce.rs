@@ -12,6 +12,7 @@ use crate::admin::gateway::Gateway;
 use crate::admin::model::{NewRecord, Payload, Produce, Produced, StoredBatch};
 use crate::admin::request::{Answer, Reply, Request};
 use crate::broker::Broker;
+use crate::broker::access::Caller;
 use crate::broker::remote::PartitionKey;
 use crate::cluster::{ChangeError, Metadata, NewTopic, Topic};
 
@@ -27,8 +28,8 @@ pub async fn produce(mut request: Request) -> Answer {
     let mut metadata = gateway.metadata_with(&name).await?;
     if metadata.topic(&name).is_none() && request.service.settings.auto_create_topics_enable {
         request.caller.require_creation(&name)?;
-        let name = name.clone();
-        metadata = gateway.call(move |broker| create(broker, name)).await??;
+        let (caller, name) = (request.caller.identity.clone(), name.clone());
+        metadata = gateway.call(move |broker| create(broker, caller, name)).await??;
     }
     Ok(Reply::ok(&store(gateway, metadata, name, records).await?))
 }
@@ -48,12 +49,14 @@ pub(super) async fn store(
     gateway.call(append).await?
 }
 
-async fn create(broker: Broker, name: String) -> Result<Arc<Metadata>, ApiError> {
-    let topic = NewTopic { name, ..NewTopic::default() };
+async fn create(broker: Broker, caller: Caller, name: String) -> Result<Arc<Metadata>, ApiError> {
+    let topic = NewTopic { name: name.clone(), ..NewTopic::default() };
     match broker.create_topics(vec![topic], false).await.remove(0) {
-        Ok(_) | Err(ChangeError::Exists(_)) => Ok(Arc::clone(&broker.metadata())),
-        Err(error) => Err(error.into()),
+        Ok(_) => caller.record_first_use(&name),
+        Err(ChangeError::Exists(_)) => {}
+        Err(error) => return Err(error.into()),
     }
+    Ok(Arc::clone(&broker.metadata()))
 }
 
 /// Where Kafka's default partitioner puts a key.

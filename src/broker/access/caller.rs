@@ -208,6 +208,10 @@ impl Caller {
         audit::change(Entry { user: self.name(), origin: self.origin, what: change });
     }
 
+    pub fn record_first_use(&self, topic: &str) {
+        self.record(format_args!("created topic {topic:?} by using it"));
+    }
+
     pub fn record_refusal(&self, what: fmt::Arguments<'_>) {
         audit::refusal(Entry { user: self.name(), origin: self.origin, what });
     }

@@ -151,7 +151,7 @@ async fn create_missing(
     let outcomes = kafka.broker.create_topics(topics.clone(), false).await;
     let refusal = |(topic, outcome): (NewTopic, Result<_, ChangeError>)| {
         if outcome.is_ok() {
-            kafka.caller().record(format_args!("created topic {:?} by using it", topic.name));
+            kafka.caller().record_first_use(&topic.name);
         }
         let error = outcome.err().filter(|error| !matches!(error, ChangeError::Exists(_)))?;
         // This response has no room for the reason.

@@ -24,6 +24,7 @@ enum Access {
 fn closed_node() -> (Node, Http) {
     let options =
         Node::options().closed().set("shards", 2).set("rocketmq.transaction.timeout.ms", "1h");
+    let options = options.set("super.users", "User:admin;User:former");
     let node = options.set("connection.failed.authentication.delay.ms", "1ms").start();
     let admin = node.api().as_user("admin");
     (node, admin)
@@ -180,6 +181,7 @@ fn every_request_has_its_rule() {
     assert!(!log.contains("swordfish"));
     assert_says(&log, &["request 310 is not signed", r#"refused write on topic "hidden""#]);
     assert_says(&log, &[r#"deleted topic "hidden""#, "reset the offsets", r#"set topic "made""#]);
+    assert_says(&log, &[r#"created topic "new" by using it user="#]);
 }
 
 #[test]
@@ -282,6 +284,13 @@ fn the_node_sends_clients_only_what_they_may_have(node: &Node, admin: &Http) {
     assert_eq!(question.fields.keys().collect::<Vec<_>>(), ["clientId", "consumerGroup"]);
     bob.answer(&question, Command::new(0));
     tool.receive(asking).ok();
+
+    admin.add_user("former", &[]);
+    let mut former = node.remoting().signing_as("former");
+    former.call(Command::producer_heartbeat("former", "others")).ok();
+    admin.call("DELETE users/former", json!(null)).ok();
+    let question = Command::new(307).with("consumerGroup", "g").with("clientId", "former");
+    tool.call(question).assert_refused(NO_PERMISSION, &["receiving client"]);
 }
 
 fn changes_count_on_open_connections(node: &Node, admin: &Http) {

@@ -266,7 +266,12 @@ async fn create_topic(
         }
         _ => return refused("the producer's createTopicKey is not TBW102"),
     };
-    front.ensure_topic(name, queues).await.map(drop)
+    front.ensure_topic(name, queues).await?;
+    // A retry topic is part of its group, and any member's heartbeat makes it too.
+    if !name.starts_with(RETRY_PREFIX) {
+        request.session.identity.caller().record_first_use(name);
+    }
+    Ok(())
 }
 
 fn choose_queue(front: &RocketMq, topic: &Topic, wanted: i32) -> Result<PartitionKey, Refusal> {
