@@ -16,7 +16,7 @@ use super::tickets::Tickets;
 use crate::broker::access::{self, Login, LoginError, Origin, Protocol, Security};
 use crate::config::{Auth, Secret, Settings};
 
-/// A password is hashed this seldom, however many requests carry it.
+/// A password is hashed this seldom, however many requests from an address carry it.
 const PASSWORD_MEMORY: Duration = Duration::from_secs(15 * 60);
 const COOKIE_PREFIX: &str = "ringmq-session";
 
@@ -82,15 +82,19 @@ impl Service {
         security: &Arc<Security>,
         origin: Origin,
     ) -> Result<access::Caller, ApiError> {
-        if let Some(known) = self.logins.passwords.owner(authorization, security) {
+        let passwords = &self.logins.passwords;
+        let claim = [origin.address.to_string().as_bytes(), b" ", authorization].concat();
+        if let Some(known) = passwords.owner(&claim, security) {
             return Ok(known);
         }
         let Some((name, password)) = basic(authorization) else {
             let message = "the Authorization header must be Basic, with a user and a password";
             return Err(ApiError::new(Code::LoginRequired, message));
         };
+        // Or else a guesser who is held up could go on until a guess matched what is remembered.
+        passwords.revoke_if(|owner| owner.name() == Some(&name) && owner.origin() == origin);
         let identity = self.with_password(&name, password, security.clone(), origin).await?;
-        self.logins.passwords.issue(authorization, identity.clone());
+        passwords.issue(&claim, identity.clone());
         Ok(identity)
     }
 

@@ -1,7 +1,8 @@
 //! The listener's thread, and the bounds on its connections.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
 use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +29,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
-    /// One more closes the oldest, so that idle sockets cannot lock out a health check.
+    /// One more closes another, so that idle sockets cannot lock out a health check.
     pub connections: usize,
     /// For a request's line and headers. It also bounds a connection's buffers.
     pub head_bytes: usize,
@@ -96,35 +97,43 @@ impl Drop for AdminServer {
     }
 }
 
+struct Seat {
+    from: IpAddr,
+    task: task::JoinHandle<()>,
+}
+
+/// The oldest of the address that has the most, so that a flood displaces only itself.
+fn first_to_go(seats: &[Seat]) -> Option<usize> {
+    let alike = |at: &usize| seats.iter().filter(|seat| seat.from == seats[*at].from).count();
+    (0..seats.len()).min_by_key(|at| Reverse(alike(at)))
+}
+
 async fn accept(
     listener: TcpListener,
     handshakes: Arc<Handshakes>,
     service: Arc<Service>,
     limits: Limits,
 ) {
-    let mut connections: VecDeque<task::JoinHandle<()>> = VecDeque::new();
+    let mut connections: Vec<Seat> = Vec::new();
     loop {
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
+        let (stream, address) = match listener.accept().await {
+            Ok(accepted) => accepted,
             Err(error) => {
                 tracing::debug!(%error, "cannot accept an HTTP connection");
                 time::sleep(ACCEPT_RETRY).await;
                 continue;
             }
         };
-        connections.retain(|connection| !connection.is_finished());
+        connections.retain(|seat| !seat.task.is_finished());
         if connections.len() >= limits.connections
-            && let Some(oldest) = connections.pop_front()
+            && let Some(at) = first_to_go(&connections)
         {
-            oldest.abort();
-            oldest.await.ok();
+            let Seat { task, .. } = connections.remove(at);
+            task.abort();
+            task.await.ok();
         }
-        connections.push_back(task::spawn(open(
-            stream,
-            handshakes.clone(),
-            service.clone(),
-            limits,
-        )));
+        let task = task::spawn(open(stream, address, handshakes.clone(), service.clone(), limits));
+        connections.push(Seat { from: address.ip(), task });
         // Lets a request that has already arrived be answered before a flood can displace it.
         task::yield_now().await;
     }
@@ -132,12 +141,12 @@ async fn accept(
 
 async fn open(
     stream: TcpStream,
+    address: SocketAddr,
     handshakes: Arc<Handshakes>,
     service: Arc<Service>,
     limits: Limits,
 ) {
     stream.set_nodelay(true).ok();
-    let Ok(address) = stream.peer_addr() else { return };
     let Some(config) = handshakes.config() else {
         let peer = Peer { address, is_encrypted: false, certified: None };
         return converse(stream, peer, service, limits).await;

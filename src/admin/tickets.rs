@@ -72,4 +72,8 @@ impl Tickets {
     pub fn revoke(&self, text: &[u8]) {
         self.issued().remove(&self.digest(text));
     }
+
+    pub fn revoke_if(&self, is_meant: impl Fn(&Caller) -> bool) {
+        self.issued().retain(|_, ticket| !is_meant(&ticket.owner));
+    }
 }

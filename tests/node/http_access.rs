@@ -198,6 +198,7 @@ fn every_route_has_its_rule_and_fits_its_description() {
     let log = node.log();
     assert!(!log.contains("swordfish"));
     assert_says(&log, &[r#"POST /api/v1/topics {"name":"copy"}"#, "DELETE /api/v1/groups/hidden"]);
+    assert_says(&log, &[r#"created topic "new" by using it user="walker""#]);
     assert_says(
         &log,
         &[r#"refused delete on topic "hidden""#, "refused GET /api/v1/users: log in"],
@@ -236,6 +237,7 @@ fn logins_on_one_node() {
     strangers_get_little(&stranger);
     answers_show_only_what_the_user_may_see(&stranger, &admin);
     a_waiting_fetch_ends_with_its_permission(&stranger, &admin);
+    idle_strangers_displace_only_themselves(&stranger, &admin);
     bad_changes_are_refused_and_quote_no_secret(&admin);
     for (host, status) in [("proxy.example:443", 200), ("mq.example", 200), ("a.mq.example", 403)] {
         assert_eq!(admin.with("Host", host).get("topics").status, status, "{host}");
@@ -255,17 +257,20 @@ fn wrong_passwords_are_slow_and_all_alike(stranger: &Http, admin: &Http) {
     });
     assert_eq!(refusals[0], refusals[1]);
 
+    // A password that the node remembers is held up like any other, and only at that address.
     let known = stranger.as_user("guessed");
-    known.get("topics").ok();
-    let wrong = stranger.with_password("guessed", "wrong");
-    wait_for("the brake", || {
-        std::thread::scope(|scope| {
-            let guesses = [(); 24].map(|()| scope.spawn(|| wrong.get("topics").status));
-            guesses.map(|guess| guess.join().unwrap()).contains(&429).then_some(())
-        })
-    });
-    // A password that has been checked is not hashed again, so the brake does not stop it.
-    known.get("topics").ok();
+    let (distant, wrong) = (known.elsewhere(), stranger.with_password("guessed", "wrong"));
+    for client in [&known, &distant] {
+        client.get("topics").ok();
+    }
+    let is_held_up = |client: &Http, count| {
+        let attempts: Vec<_> =
+            (0..count).map(|_| client.begin("GET topics", Value::Null)).collect();
+        let statuses: Vec<_> = attempts.into_iter().map(|it| Response::read(it).status).collect();
+        statuses.contains(&429)
+    };
+    wait_for("the brake", || (is_held_up(&wrong, 24) && is_held_up(&known, 1)).then_some(()));
+    distant.get("topics").ok();
     stranger.with("Authorization", "Bearer x").get("topics").assert_refused(
         401,
         "login_required",
@@ -354,6 +359,15 @@ fn a_waiting_fetch_ends_with_its_permission(stranger: &Http, admin: &Http) {
     admin.permit_only("tail", &[]);
     admin.call("POST topics/orders/records", json!({ "records": [{ "value": "v" }] })).ok();
     Response::read(waiting).assert_refused(403, "forbidden", &["read on the topic"]);
+}
+
+fn idle_strangers_displace_only_themselves(stranger: &Http, admin: &Http) {
+    let positions = json!([{ "partition": 0, "offset": 0 }]);
+    let waiting = admin
+        .begin("POST topics/border/fetch", json!({ "positions": positions, "wait_ms": 10_000 }));
+    let _idle: Vec<_> = (0..100).map(|_| stranger.elsewhere().connect()).collect();
+    admin.call("POST topics/border/records", json!({ "records": [{ "value": "v" }] })).ok();
+    assert_eq!(Response::read(waiting).ok()["records"][0]["value"], "v");
 }
 
 fn bad_changes_are_refused_and_quote_no_secret(admin: &Http) {

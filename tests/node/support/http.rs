@@ -1,13 +1,13 @@
 //! An HTTP client that can log in, and what an administrator does with it.
 
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use super::node::Options;
+use super::node::{Options, reserve_port};
 use super::{Node, PATIENCE, assert_says};
 
 /// Tests look for the last word of these in logs and answers.
@@ -22,6 +22,7 @@ pub fn secret_of(user: &str) -> String {
 #[derive(Clone)]
 pub struct Http {
     address: SocketAddr,
+    source: Ipv4Addr,
     headers: Vec<(String, String)>,
 }
 
@@ -68,7 +69,7 @@ impl Response {
 
 impl Http {
     pub fn new(address: SocketAddr) -> Self {
-        let client = Self { address, headers: Vec::new() };
+        let client = Self { address, source: Ipv4Addr::UNSPECIFIED, headers: Vec::new() };
         client.with("Host", address).with("Content-Type", "application/json")
     }
 
@@ -78,6 +79,23 @@ impl Http {
         client.headers.retain(|(known, _)| known != name);
         client.headers.push((name.to_owned(), value.to_string()));
         client
+    }
+
+    /// As if on another machine, by another loopback address.
+    pub fn elsewhere(&self) -> Self {
+        Self { source: Ipv4Addr::new(127, 0, 0, 2), ..self.clone() }
+    }
+
+    pub fn connect(&self) -> TcpStream {
+        let stream = if self.source.is_unspecified() {
+            TcpStream::connect(self.address).unwrap()
+        } else {
+            let (socket, _) = reserve_port(self.source);
+            rustix::net::connect(&socket, &self.address).unwrap();
+            socket.into()
+        };
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream
     }
 
     pub fn with_password(&self, user: &str, password: &str) -> Self {
@@ -103,8 +121,7 @@ impl Http {
         if !text.contains("Content-Length") {
             text += &format!("Content-Length: {}\r\n", body.len());
         }
-        let mut stream = TcpStream::connect(self.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut stream = self.connect();
         stream.write_all(format!("{text}\r\n{body}").as_bytes()).unwrap();
         stream
     }
