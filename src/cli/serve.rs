@@ -63,13 +63,13 @@ pub struct SettingFlags {
 impl Serve {
     pub fn run(self) -> Result<(), Box<dyn Error>> {
         let settings = self.flags.settings(env::vars_os())?;
-        let ignored = settings.sources.note_on_ignored();
+        let notes = [settings.sources.note_on_ignored(), settings.note_on_plaintext()];
         if self.check {
-            ignored.iter().for_each(|note| terminal::note(note));
+            notes.iter().flatten().for_each(|note| terminal::note(note));
             return Ok(terminal::print(&settings_table(&settings))?);
         }
         super::logging::start(&settings);
-        ignored.iter().for_each(|note| tracing::warn!("{note}"));
+        notes.iter().flatten().for_each(|note| tracing::warn!("{note}"));
         Ok(crate::node::serve(settings)?)
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::error::SettingError;
 use super::format::{Choice, Directory, Or};
-use super::{Settings, Source};
+use super::{Auth, Settings, Source};
 
 /// What a listener demands of its clients.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,17 +98,20 @@ impl Settings {
         pair("peer.tls", &self.peer_tls_cert, &self.peer_tls_key).or(self.usual_pair())
     }
 
-    /// `Off` for a listener without a port.
-    pub fn tls_mode(&self, listener: ClientListener) -> TlsMode {
-        let (port, given) = match listener {
+    fn port_and_mode(&self, listener: ClientListener) -> (Option<u16>, Option<TlsMode>) {
+        match listener {
             ClientListener::Kafka => (self.kafka_port, self.kafka_tls),
             ClientListener::ExternalKafka => (self.kafka_external_port, self.kafka_external_tls),
             ClientListener::RocketMq => {
                 (self.rocketmq_port.or(self.rocketmq_namesrv_port), self.rocketmq_tls)
             }
             ClientListener::Http => (self.http_port, self.http_tls),
-        };
-        match (port, given) {
+        }
+    }
+
+    /// `Off` for a listener without a port.
+    pub fn tls_mode(&self, listener: ClientListener) -> TlsMode {
+        match self.port_and_mode(listener) {
             (None, _) => TlsMode::Off,
             (_, Some(mode)) => mode,
             _ if self.tls_pair(listener).is_none() => TlsMode::Off,
@@ -122,6 +125,22 @@ impl Settings {
         [ClientListener::Kafka, ClientListener::ExternalKafka, ClientListener::RocketMq]
             .into_iter()
             .any(|listener| self.tls_mode(listener) != TlsMode::Off)
+    }
+
+    /// A warning, if logins from other machines would be open to whoever can read the network.
+    pub fn note_on_plaintext(&self) -> Option<String> {
+        let is_plain = |listener: &ClientListener| {
+            self.port_and_mode(*listener).0.is_some() && self.tls_mode(*listener) == TlsMode::Off
+        };
+        let plain = ClientListener::ALL.into_iter().filter(is_plain).map(ClientListener::key);
+        let plain = plain.collect::<Vec<_>>().join(", ");
+        let is_exposed = self.auth == Auth::Required && !self.host.to_canonical().is_loopback();
+        (is_exposed && !plain.is_empty()).then(|| {
+            format!(
+                "TLS is off ({plain}), so passwords, signatures and messages cross the network \
+                 as they are; see tls.cert and tls.key"
+            )
+        })
     }
 
     /// Whether the peer port would take anybody for a node, from beyond this machine, although

@@ -128,3 +128,18 @@ fn a_backup_made_as_the_guide_says_restores_the_node() {
         assert_eq!(node.client().values(&topic, partition), ["one", "two"]);
     }
 }
+
+#[test]
+fn logins_beyond_loopback_without_tls_are_warned_of() {
+    let notes = |flags: &str| {
+        let mut command = Command::new(node_binary());
+        let output = command.args(["serve", "--check"]).args(flags.split(' ')).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    };
+    let exposed = "--host=0.0.0.0 --advertise=mq.example --set=auth=required";
+    assert_says(&notes(exposed), &["TLS is off (kafka.tls, rocketmq.tls, http.tls)"]);
+    let with_tls = format!("{exposed} --set=tls.cert=mq.pem --set=tls.key=mq.key");
+    assert_says(&notes(&format!("{with_tls} --set=http.tls=off")), &["TLS is off (http.tls)"]);
+    assert_eq!([notes(&with_tls), notes("--set=auth=required")], ["", ""]);
+}
