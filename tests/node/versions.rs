@@ -61,6 +61,14 @@ fn each_advertised_api_has_a_test_and_nothing_untested_below_it() {
         lowest::<ConsumerGroupHeartbeatRequest>(),
         lowest::<ConsumerGroupDescribeRequest>(),
         lowest::<TxnOffsetCommitRequest>(),
+        // In `transactions`.
+        lowest::<AddPartitionsToTxnRequest>(),
+        lowest::<AddOffsetsToTxnRequest>(),
+        lowest::<EndTxnRequest>(),
+        lowest::<WriteTxnMarkersRequest>(),
+        lowest::<DescribeProducersRequest>(),
+        lowest::<DescribeTransactionsRequest>(),
+        lowest::<ListTransactionsRequest>(),
         // In `access`.
         lowest::<SaslHandshakeRequest>(),
         lowest::<SaslAuthenticateRequest>(),

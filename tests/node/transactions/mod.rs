@@ -4,3 +4,4 @@ mod operators;
 mod protocol;
 mod stock;
 mod storage;
+mod versions;
