@@ -76,6 +76,12 @@ impl Tenure {
         Ok(())
     }
 
+    /// Waits until the records below `end` are as safe as the completion of their append makes them.
+    pub async fn until_safe(&self, end: Offset) -> Outcome<()> {
+        self.until_committed(end).await?;
+        Ok(self.store.reach_slave(self.place.replica).await?)
+    }
+
     /// Waits until all so far is committed, and no other node can have taken over before the call.
     pub async fn confirm(&self) -> Outcome<()> {
         self.store.settled(self.place.replica).await?;

@@ -157,11 +157,17 @@ impl Coordinator {
                 self.tenure.spawn(self.clone().finish(id.into(), Some(written)));
                 // So a reader that starts after the answer finds the records.
                 self.until_finished(id).await;
-                self.tenure.until_committed(stored_until).await?;
+                if self.is_ending(id) {
+                    self.tenure.until_safe(stored_until).await?;
+                }
             }
             (Some(written), _) => written.await.map_err(PartitionError::from)?,
-            (None, _) if proof == Proof::Latest => self.tenure.confirm().await?,
-            (None, _) => self.tenure.until_committed(stored_until).await?,
+            (None, _) => {
+                if proof == Proof::Latest {
+                    self.tenure.confirm().await?;
+                }
+                self.tenure.until_safe(stored_until).await?;
+            }
         }
         Ok((producer, number))
     }
@@ -250,12 +256,12 @@ impl Coordinator {
         let ending = self.table.borrow().get(&id).map(|it| (it.ownership.clone(), it.stored_until));
         let Some((mut ownership, stored_until)) = ending else { return };
         let Phase::Ending(marker) = ownership.phase else { return };
-        if let Some(written) = written
-            && written.await.is_err()
-        {
-            while self.tenure.until_committed(stored_until).await.is_err() {
-                self.broker.io().sleep(RETRY_PAUSE).await;
-            }
+        let is_safe = match written {
+            Some(written) => written.await.is_ok(),
+            None => false,
+        };
+        while !is_safe && self.tenure.until_safe(stored_until).await.is_err() {
+            self.broker.io().sleep(RETRY_PAUSE).await;
         }
         while let Err(fault) =
             self.broker.mark(&mut ownership.participants, marker, ownership.metadata).await

@@ -56,9 +56,6 @@ impl Transactions {
 impl Broker {
     /// The partition that a transactional id is stored in, which this creates if need be.
     pub(super) async fn transaction_home(&self, id: &str) -> Outcome<PartitionKey> {
-        if id.is_empty() {
-            return Err(TransactionError::InvalidId);
-        }
         if self.metadata().topic(TRANSACTION_TOPIC).is_none() {
             let settings =
                 TRANSACTION_TOPIC_SETTINGS.map(|(key, value)| (key.into(), value.into()));
@@ -92,6 +89,9 @@ impl Broker {
         id: &str,
         work: impl AsyncFnOnce(Rc<Coordinator>, String) -> Outcome<T> + Send + 'static,
     ) -> Outcome<T> {
+        if id.is_empty() {
+            return Err(TransactionError::InvalidId);
+        }
         let (home, id) = (self.transaction_home(id).await?, id.to_owned());
         self.with_officer(home.index, async move |it| work(it, id).await).await?
     }

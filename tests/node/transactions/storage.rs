@@ -132,6 +132,28 @@ fn a_replica_that_is_copied_knows_what_is_aborted_and_open() {
 }
 
 #[test]
+fn a_commit_is_not_acknowledged_without_a_slave_that_counts_as_in_sync() {
+    // The slave must count for longer than a request waits for markers.
+    let options = Cluster::options().set("peer.timeout.ms", "4s");
+    let mut cluster =
+        Cluster::stopped(2, options.set("transaction.state.log.num.partitions", 1)).started();
+    let (topic, states) = (cluster.new_topic_on(&[&[1]], &[]), Topic::named("__transaction_state"));
+    let mut producer = Transactor::new(cluster.kafka(1), Style::Implicit);
+    producer.write(&topic, 0, Batch::of(["a"]));
+    cluster.settle();
+    assert_eq!(cluster.placement(1, &states, 0).unwrap().in_sync, [1, 2].into());
+
+    cluster.pause(2);
+    assert_code!(producer.end(true), None);
+    assert_eq!(cluster.placement(1, &states, 0).unwrap().in_sync, [1].into());
+
+    // In a cluster too, an empty id has a coordinator, which says what is wrong with it.
+    producer.identity = transactions::Identity::new("", Style::Implicit);
+    assert_code!(producer.client.call(3, &producer.identity.find_request()).error_code, None);
+    assert_code!(producer.init(1000), InvalidRequest);
+}
+
+#[test]
 fn a_transaction_ends_although_its_topic_is_gone() {
     let node = Node::start();
     let mut client = node.client();

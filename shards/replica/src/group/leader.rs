@@ -264,6 +264,17 @@ impl Replica {
         self.wait(last, Need::Round(round), Some(patience), cx)
     }
 
+    /// Completes once a master's slave has all that it has accepted, or no longer counts as in sync.
+    /// With several voters, a commit says as much.
+    pub fn reach_slave(&mut self, patience: Duration, cx: &mut Context) -> Completion {
+        let is_master = self.state.membership.is_only_voter(self.id);
+        if !is_master || self.leadership().is_some_and(|it| !it.has_followers()) {
+            return Completion::done();
+        }
+        let last = self.entries.borrow().last();
+        self.wait(last, Need::Copies, Some(patience), cx)
+    }
+
     /// `None` while the waiter has to go on waiting.
     fn verdict(&self, waiter: &Waiter) -> Option<Result<(), AppendError>> {
         let group = self.group.as_ref()?;

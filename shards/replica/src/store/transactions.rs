@@ -2,7 +2,7 @@
 
 use ringmq_record::{Marker, ProducerLife, ReplicaId, TransactionNumber};
 
-use super::Store;
+use super::{PATIENCE, Store};
 use crate::{ActiveProducer, AppendError, Completion};
 
 impl Store {
@@ -29,6 +29,12 @@ impl Store {
         let has_room = self.has_room_for_producers();
         self.drive(id, |replica, cx| replica.end_transaction(marker, has_room, cx))
             .ok_or(AppendError::UnknownReplica)?
+    }
+
+    /// A master commits alone. This completes once promoting its slave would lose nothing so far.
+    pub fn reach_slave(&self, id: ReplicaId) -> Completion {
+        let reached = self.drive(id, |replica, cx| replica.reach_slave(PATIENCE, cx));
+        reached.unwrap_or(Completion::failed(AppendError::UnknownReplica))
     }
 
     /// The clients' producers that a replica remembers, by their ids.
