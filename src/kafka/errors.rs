@@ -68,6 +68,7 @@ pub fn of_partition(error: PartitionError) -> ResponseError {
 pub fn of_transaction(error: TransactionError) -> ResponseError {
     match error {
         TransactionError::InvalidId | TransactionError::TooLarge => ResponseError::InvalidRequest,
+        TransactionError::MissingId => ResponseError::TransactionalIdAuthorizationFailed,
         TransactionError::InvalidTimeout => ResponseError::InvalidTransactionTimeout,
         TransactionError::UnknownId => ResponseError::TransactionalIdNotFound,
         TransactionError::UnknownProducer => ResponseError::InvalidProducerIdMapping,

@@ -182,6 +182,7 @@ impl Ownership {
 mod tests {
     use super::TransactionError::*;
     use super::*;
+    use crate::broker::transactions::Selection;
 
     const WORLD: World = World { now: Timestamp(5), unused_id: Some(ProducerId(8)) };
 
@@ -213,6 +214,9 @@ mod tests {
             let ending = open(before).end(commit, WORLD).unwrap().unwrap();
             let Phase::Ending(marker) = ending.phase else { panic!("{ending:?}") };
             assert_eq!((marker.producer, ending.producer), (life(1, before.epoch.0 + 1), after));
+            // Or an operator's abort would take it for a transaction that nobody knows of.
+            let sought = Selection { producers: vec![before.id], ..Selection::unfinished() };
+            assert!(sought.takes(&ending, WORLD.now));
             let idle = ending.finished(Verdict::Commit, WORLD.now);
             for state in [&ending, &idle] {
                 assert_eq!(state.end(commit, WORLD), Ok(None));

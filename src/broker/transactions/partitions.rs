@@ -78,6 +78,13 @@ impl Broker {
         }
     }
 
+    /// For the batches of a request that names no transactional id.
+    pub fn refuse_transactional(batches: &mut [Outcome<PartitionBatch>]) {
+        for batch in batches.iter_mut().filter(|batch| member(batch).is_some()) {
+            *batch = Err(TransactionError::MissingId.into());
+        }
+    }
+
     /// Gives each outcome once the marker is durable.
     pub(in crate::broker) async fn write_markers(
         &self,
@@ -112,8 +119,9 @@ impl Broker {
             ..Selection::unfinished()
         };
         if let Some(known) = self.transactions_anywhere(selection).await?.first() {
-            return Ok(self.abort_transaction(&known.id).await?);
+            self.abort_transaction(&known.id).await?;
         }
+        // The coordinator may have known of a later one only. If not, this marker is a repeat.
         let marker = Marker { producer, number, verdict: Verdict::Abort };
         self.write_markers(vec![Ok((place, marker))]).await.remove(0)
     }

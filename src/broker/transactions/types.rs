@@ -13,6 +13,8 @@ use crate::cluster::Edition;
 pub enum TransactionError {
     #[error("a transactional id must not be empty")]
     InvalidId,
+    #[error("the batch is transactional, but its request names no transactional id")]
+    MissingId,
     #[error("the transaction timeout is not from 1 ms to transaction.max.timeout.ms")]
     InvalidTimeout,
     #[error("no producer has this transactional id")]
@@ -98,7 +100,10 @@ impl Selection {
         let has_run = |time: Duration| {
             !matches!(it.phase, Phase::Idle(_)) && (time.is_zero() || it.began.after(time) <= now)
         };
-        (self.producers.is_empty() || self.producers.binary_search(&it.producer.id).is_ok())
+        let is_named = |producer: ProducerLife| self.producers.binary_search(&producer.id).is_ok();
+        // An end that uses up the epochs gives the producer a new id before its markers are written.
+        let ends_for_named = matches!(it.phase, Phase::Ending(marker) if is_named(marker.producer));
+        (self.producers.is_empty() || is_named(it.producer) || ends_for_named)
             && self.running_for.is_none_or(has_run)
     }
 }

@@ -19,7 +19,7 @@ use super::{find_target, find_topic, message, text, throttle_millis};
 use crate::broker::access::{Operation::Write, Resource};
 use crate::broker::monitor::{FrontEnd, RequestKind};
 use crate::broker::transactions::{Enrolment, TransactionError};
-use crate::broker::{Durability, PartitionError};
+use crate::broker::{Broker, Durability, PartitionError};
 use crate::config::TimestampType;
 use crate::kafka::Kafka;
 use crate::kafka::errors::{self, Hangup};
@@ -123,6 +123,8 @@ pub async fn produce(
         let how =
             if envelope.version >= FIRST_THAT_ENROLS { Enrolment::Add } else { Enrolment::Verify };
         Box::pin(broker.enrol_batches(id, how, &mut batches)).await;
+    } else {
+        Broker::refuse_transactional(&mut batches);
     }
     let acks =
         if body.acks == ALL || body.transactional_id.is_some() { Acks::All } else { Acks::Leader };

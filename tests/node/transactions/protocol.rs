@@ -109,7 +109,8 @@ fn a_write_outside_its_transaction_is_refused() {
     assert_code!(producer.send(&stray), InvalidTxnState);
     producer.write(&topic, 0, Batch::of(["a"]));
     assert_code!(produced(client.call(11, &stray)).error_code, TransactionAbortable);
-    assert_ne!(producer.send(&stray.with_transactional_id(None)), 0);
+    let nameless = stray.with_transactional_id(None);
+    assert_code!(producer.send(&nameless), TransactionalIdAuthorizationFailed);
     let plain =
         Batch::of(["plain"]).sent_by(producer.identity.producer.0, producer.identity.epoch, 1);
     assert_code!(client.try_produce(&topic, 0, plain.encode()).error_code, InvalidTxnState);
