@@ -1,5 +1,7 @@
 //! Consumer groups whose coordinator dies.
 
+use std::net::TcpStream;
+
 use crate::support::driver::{Driver, consumed_line};
 use crate::support::groups::{Member, group_id};
 use crate::support::{Batch, Cluster, Stop, assert_code, wait_for};
@@ -30,6 +32,25 @@ fn members_and_offsets_move_with_the_coordinator() {
         assert_eq!(cluster.coordinator(&group), coordinator);
         member.client = cluster[coordinator].client();
     }
+}
+
+#[test]
+fn a_coordinator_that_has_lost_its_data_does_not_deny_its_groups() {
+    let mut cluster = Cluster::start(3);
+    let (topic, group) = (cluster.new_topic(1, 3, &[]), group_id("readers"));
+    cluster.coordinator(&group);
+    cluster.wait_for_preferred_leaders();
+    let coordinator = cluster.coordinator(&group);
+    assert_code!(cluster[coordinator].client().commit(&group, &topic, 5), None);
+
+    // Without a controller it is not admitted, and the survivor still has it as a replica.
+    let [survivor, other] = cluster.others(coordinator).try_into().unwrap();
+    cluster.kill_together(&[other, coordinator]);
+    cluster[coordinator].wipe();
+    cluster[coordinator].launch();
+    wait_for("its peer port", || TcpStream::connect(cluster.peer(coordinator)).ok());
+    let described = cluster[survivor].command("group describe readers");
+    described.assert_fails(&["__consumer_offsets"]);
 }
 
 #[test]
