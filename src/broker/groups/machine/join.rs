@@ -244,7 +244,9 @@ impl Group {
 
     fn rebalance_for(&mut self, index: usize, reason: String, context: &mut Context) {
         // One rejoin after a change of membership is how cooperative assignors hand over.
-        if self.state() != GroupState::PreparingRebalance && self.last_cause == Cause::Rejoin {
+        let is_repeat =
+            self.state() != GroupState::PreparingRebalance && self.last_cause == Cause::Rejoin;
+        if is_repeat && self.members.len() > 1 {
             self.members[index].strikes.add(context.now);
         }
         self.rebalance(Cause::Rejoin, reason, context);

@@ -84,3 +84,13 @@ fn growth_with_cooperative_handovers_is_never_held_back() {
     }
     assert_eq!(rig.group.size(), 21);
 }
+
+#[test]
+fn a_lone_member_disturbs_nobody_and_may_change_as_often_as_it_likes() {
+    let mut rig = Rig::new();
+    let [lone] = rig.form([plain("")]);
+    for round in 0..10 {
+        let answer = rig.join(offering(&lone.member_id, &["range"], &round.to_string()));
+        rig.stabilise([answer]);
+    }
+}
