@@ -63,10 +63,12 @@ impl GroupCommand {
             Self::List => {
                 let groups: Vec<GroupSummary> = client.get("groups")?;
                 let row = |group: &GroupSummary| {
-                    let GroupSummary { name, state, protocol_type, members } = group;
-                    [name.clone(), state.clone(), members.to_string(), or_dash(protocol_type)]
+                    let GroupSummary { name, group_protocol, state, protocol_type, members } =
+                        group;
+                    let (members, kind) = (members.to_string(), or_dash(protocol_type));
+                    [name.clone(), state.clone(), members, kind, group_protocol.clone()]
                 };
-                let titles = ["NAME", "STATE", "MEMBERS", "TYPE"];
+                let titles = ["NAME", "STATE", "MEMBERS", "TYPE", "PROTOCOL"];
                 session.show(&groups, |it| titled_table(titles, it.iter().map(row)))
             }
             Self::Describe { name } => {
@@ -133,7 +135,7 @@ fn member_row(Member { id, instance_id, client_id, host, assignment }: &Member) 
 }
 
 fn partition_row(row: &GroupPartition) -> [String; 6] {
-    let GroupPartition { topic, partition, committed, end, lag, member } = row;
+    let GroupPartition { topic, partition, committed, end, lag, member, .. } = row;
     let end = end.map_or("unavailable".to_owned(), |end| end.to_string());
     [topic.clone(), partition.to_string(), cell(*committed), end, cell(*lag), cell(member.as_ref())]
 }
