@@ -82,9 +82,10 @@ impl Tenure {
         Ok(self.store.reach_slave(self.place.replica).await?)
     }
 
-    /// Waits until all so far is committed, and no other node can have taken over before the call.
+    /// Waits until all so far is safe, and no other node can have taken over before the call.
     pub async fn confirm(&self) -> Outcome<()> {
         self.store.settled(self.place.replica).await?;
+        self.store.reach_slave(self.place.replica).await?;
         self.status().map(drop)
     }
 

@@ -114,7 +114,7 @@ impl Keeper {
         if shipment.offsets.is_empty() {
             return Ok(false);
         }
-        self.tenure.until_committed(self.tenure.status()?.log_end).await?;
+        self.tenure.until_safe(self.tenure.status()?.log_end).await?;
         let holding = &broker.0.holding;
         let budget = if was_failing { &holding.failing_shipments } else { &holding.shipments };
         let _room = budget.acquire(2 * shipment.bytes).await;

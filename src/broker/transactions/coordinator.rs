@@ -162,12 +162,8 @@ impl Coordinator {
                 }
             }
             (Some(written), _) => written.await.map_err(PartitionError::from)?,
-            (None, _) => {
-                if proof == Proof::Latest {
-                    self.tenure.confirm().await?;
-                }
-                self.tenure.until_safe(stored_until).await?;
-            }
+            (None, _) if proof == Proof::Latest => self.tenure.confirm().await?,
+            (None, _) => self.tenure.until_safe(stored_until).await?,
         }
         Ok((producer, number))
     }
