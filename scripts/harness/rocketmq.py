@@ -78,14 +78,14 @@ def listed_brokers() -> list[str] | None:
     return None
 
 
-def await_idle(pid: int) -> None:
+def await_idle(pid: int, broker: str) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while time.monotonic() < deadline:
         before = cpu_seconds(pid)
         time.sleep(0.5)
         if cpu_seconds(pid) - before < 0.1:
             return
-    fail("RocketMQ did not become idle between runs")
+    fail(f"{broker} did not become idle between runs")
 
 
 def measure(harness: Harness) -> None:
@@ -101,6 +101,6 @@ def measure(harness: Harness) -> None:
             say(f"warming RocketMQ for {options.jvm_warmup:g} s")
             harness.bench(None, "small", broker, seconds=options.jvm_warmup)
         for _ in range(options.repeats):
-            await_idle(pid)
+            await_idle(pid, "RocketMQ")
             harness.write_back()
             harness.bench("RocketMQ", "small", broker)

@@ -17,6 +17,8 @@ from .cluster import Cluster, await_brokers
 from .kafka import PEER
 from .node import Node, fail
 
+# That of scripts/peer.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ringmq-peers"
 KAFKA_ADDRESS = "127.0.0.1:9092"
 PATIENCE_SECONDS = 300
 # Stock programs and three nodes share few cores, and a node that is only starved is not dead.
