@@ -54,6 +54,8 @@ pub enum Code {
     UnknownTransaction,
     UnknownMessage,
     UnknownUser,
+    /// Of a virtual host, an exchange, a queue or a policy.
+    UnknownName,
     WrongMethod,
     SlowRequest,
     TopicExists,
@@ -97,6 +99,7 @@ impl Code {
             | Self::UnknownTransaction
             | Self::UnknownMessage
             | Self::UnknownUser
+            | Self::UnknownName
             | Self::UnknownNode => StatusCode::NOT_FOUND,
             Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             Self::SlowRequest => StatusCode::REQUEST_TIMEOUT,
@@ -132,7 +135,7 @@ impl From<FaultKind> for Code {
             FaultKind::GroupActive => Self::GroupActive,
             FaultKind::TooLarge => Self::TooLarge,
             FaultKind::OutOfRange => Self::OffsetOutOfRange,
-            FaultKind::OutOfMemory => Self::LimitReached,
+            FaultKind::OutOfMemory | FaultKind::QueueFull => Self::LimitReached,
             FaultKind::DiskFull => Self::DiskFull,
             FaultKind::Unreadable => Self::Unreadable,
             FaultKind::Other => Self::Internal,
@@ -192,7 +195,10 @@ impl From<ChangeError> for ApiError {
             | ChangeError::CannotDrain(_) => Code::InvalidRequest,
             ChangeError::TooManyPartitions { .. } => Code::LimitReached,
             ChangeError::Setting(_) => Code::InvalidSetting,
-            ChangeError::DeletionDisabled | ChangeError::Internal => Code::NotAllowed,
+            ChangeError::DeletionDisabled
+            | ChangeError::Internal
+            | ChangeError::OwnedByQueue(_) => Code::NotAllowed,
+            ChangeError::Topology(ref refusal) => refusal.kind.into(),
             ChangeError::Security(ref error) => match error {
                 SecurityError::Invalid(_) | SecurityError::NoCredential => Code::InvalidRequest,
                 SecurityError::UnknownUser => Code::UnknownUser,

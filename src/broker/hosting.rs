@@ -111,6 +111,7 @@ impl Broker {
         self.update_groups(&old);
         self.update_holding(&old);
         self.update_roster::<super::transactions::Coordinator>(&old);
+        self.review_queues();
         self.0.installed.notify();
     }
 
@@ -144,6 +145,7 @@ impl Broker {
             }
             self.0.holding.leadership_changed();
             self.0.transactions.roster.leadership_changed();
+            self.review_queues();
         }
     }
 

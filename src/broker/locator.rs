@@ -37,12 +37,12 @@ pub fn widen(low: Offset, end: Offset) -> Offset {
 
 impl Broker {
     /// The offset is exact for a partition that has had fewer than 2^40 records.
-    pub fn resolve(&self, locator: Locator) -> Option<(PartitionKey, Offset)> {
+    pub fn resolve_locator(&self, locator: Locator) -> Option<(PartitionKey, Offset)> {
         let (topic, index) = self.metadata().numbered(locator.number())?;
         Some((PartitionKey { topic, index }, Offset(locator.0 & OFFSET_MASK)))
     }
 
-    /// Takes what [`Self::resolve`] gives. Exact for any partition that keeps fewer than 2^40 records
+    /// Takes what [`Self::resolve_locator`] gives. Exact for any partition that keeps fewer than 2^40 records
     /// at a time.
     pub async fn located_record(
         &self,

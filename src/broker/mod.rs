@@ -6,6 +6,7 @@ mod changes;
 mod cleaning;
 mod commits;
 mod directories;
+pub mod exchanges;
 mod fetch;
 pub mod filter;
 mod frames;
@@ -25,6 +26,7 @@ mod offsets;
 pub mod presence;
 mod produce;
 mod query;
+pub mod queues;
 mod quota;
 mod recovery;
 pub mod remote;
@@ -88,6 +90,8 @@ pub enum PartitionError {
     OutOfRange(Offset),
     #[error("the newest record found takes more than the {0} bytes that an answer may have")]
     AnswerTooLarge(usize),
+    #[error("the queue is full, and refuses more messages")]
+    QueueFull,
     #[error(transparent)]
     Unreadable(#[from] ringmq_log::Unreadable),
     #[error(transparent)]
@@ -174,6 +178,7 @@ struct Shard {
     groups: groups::Coordinator,
     holding: holding::Holding,
     transactions: transactions::Transactions,
+    queues: queues::Queues,
     presence: presence::Presence,
     meter: traffic::Meter,
     meters: monitor::Meters,
@@ -233,6 +238,7 @@ impl Broker {
             groups: groups::Coordinator::new(budget.groups),
             holding: holding::Holding::new(budget.holding),
             transactions: transactions::Transactions::new(budget.transactions),
+            queues: queues::Queues::new(budget.queues),
             presence: presence::Presence::default(),
             meter: traffic::Meter::default(),
             shelf: stretch::Shelf::default(),

@@ -11,10 +11,10 @@ use ringmq_record::{
 };
 use ringmq_replica::{Acks, Appended, Demands};
 
-use super::Broker;
 use super::monitor::Volume;
 use super::remote::PartitionKey;
 use super::routing::Outcome;
+use super::{Broker, PartitionError};
 use crate::cluster::{Place, Topic, TopicId};
 use crate::config::{Flush, TimestampType};
 
@@ -173,6 +173,9 @@ impl Broker {
         let append_all = move |broker: &Broker, batches: Vec<PartitionBatch>| {
             let append = |it: PartitionBatch| {
                 let PartitionBatch { topic, place, batch, urgency, has_room, .. } = it;
+                if !broker.queue_admits(place, &batch) {
+                    return Err(PartitionError::QueueFull);
+                }
                 let (store, demands) =
                     (broker.store(place), Demands { acks, urgency, patience, term, has_room });
                 let (messages, bytes) = (batch.record_count().into(), batch.bytes().len() as u64);
@@ -182,17 +185,18 @@ impl Broker {
                 if appended.is_ok() && !it.is_internal && store.log().last_ticket() != last_entry {
                     broker.count_received(topic, Volume { messages, bytes });
                 }
-                appended
+                Ok(appended?)
             };
             let appends: Vec<_> = batches.into_iter().map(append).collect();
             async move {
                 let mut outcomes = Vec::with_capacity(appends.len());
                 for append in appends {
-                    let outcome = match append {
-                        Ok((appended, completion)) => completion.await.map(|()| appended),
+                    outcomes.push(match append {
+                        Ok((appended, completion)) => {
+                            completion.await.map(|()| appended).map_err(Into::into)
+                        }
                         Err(error) => Err(error),
-                    };
-                    outcomes.push(outcome.map_err(Into::into));
+                    });
                 }
                 outcomes
             }

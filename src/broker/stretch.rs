@@ -193,7 +193,11 @@ impl Broker {
     }
 
     /// Whatever goes wrong here, the leader has the last word.
-    async fn read_stretch_here(&self, key: PartitionKey, from: Offset) -> Option<Stretch> {
+    pub(super) async fn read_stretch_here(
+        &self,
+        key: PartitionKey,
+        from: Offset,
+    ) -> Option<Stretch> {
         let place = locate(self.metadata().topic_by_id(key.topic)?, key.index).ok()?;
         let partition =
             PartitionFetch { target: Target::committed(place), from, max_bytes: READ_BYTES };

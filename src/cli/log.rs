@@ -113,6 +113,7 @@ impl Stored {
             Body::Command => "command",
             Body::Batch(_) => "batch",
             Body::Trim(_) => "trim",
+            Body::Settlement => "settlement",
             Body::Copy(_) => "copy",
             Body::Members => "members",
             Body::Carried(_) => "carried",

@@ -7,6 +7,7 @@ use ringmq_replica::{Member, Plan, Revision, Standing};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::security::SecurityCommand;
+use super::topology::TopologyCommand;
 use crate::config::{Endpoint, Version, Versions};
 use crate::net::peer::Era;
 
@@ -18,7 +19,18 @@ pub struct TopicId(pub u128);
 
 /// Counts the commands that made a state of the metadata.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Archive,
+    Serialize,
+    Deserialize,
 )]
 pub struct Edition(pub u64);
 
@@ -228,6 +240,7 @@ pub enum Command {
         settings: Option<GroupSettings>,
     },
     Security(Box<SecurityCommand>),
+    Topology(Box<TopologyCommand>),
 }
 
 /// All of the metadata but the topics and the groups' settings.
@@ -272,4 +285,5 @@ pub struct Snapshot {
     pub ledger: Ledger,
     pub topics: Vec<TopicRecord>,
     pub group_settings: BTreeMap<String, GroupSettings>,
+    pub topology: Vec<TopologyCommand>,
 }

@@ -44,6 +44,8 @@ pub struct ShardBudget {
     pub holding: usize,
     /// Transactional ids, and the partitions in their transactions.
     pub transactions: usize,
+    /// Queues: their leases, and the messages on their way to consumers.
+    pub queues: usize,
     /// What connections have of their own.
     pub connection_bytes: usize,
     pub partitions: usize,
@@ -78,6 +80,7 @@ impl ShardBudget {
             groups: 5 * percent,
             holding: 6 * percent,
             transactions: percent,
+            queues: 6 * percent,
             connection_bytes: 10 * percent,
             partitions: (12 * percent + for_partitions / shards) / PARTITION_BYTES,
             producers: 3 * percent / PRODUCER_BYTES,

@@ -37,7 +37,10 @@ pub fn of_denial(denied: Denied) -> ResponseError {
     match denied.kind {
         ResourceKind::Topic => ResponseError::TopicAuthorizationFailed,
         ResourceKind::Group => ResponseError::GroupAuthorizationFailed,
-        ResourceKind::Cluster => ResponseError::ClusterAuthorizationFailed,
+        ResourceKind::Cluster
+        | ResourceKind::VirtualHost
+        | ResourceKind::Exchange
+        | ResourceKind::Queue => ResponseError::ClusterAuthorizationFailed,
         ResourceKind::TransactionalId => ResponseError::TransactionalIdAuthorizationFailed,
     }
 }
@@ -48,6 +51,7 @@ pub fn of_partition(error: PartitionError) -> ResponseError {
         PartitionError::UnknownTopicId => ResponseError::UnknownTopicId,
         PartitionError::NotLeader => ResponseError::NotLeaderOrFollower,
         PartitionError::Internal => ResponseError::InvalidTopicException,
+        PartitionError::QueueFull => ResponseError::PolicyViolation,
         PartitionError::Denied(denied) => of_denial(denied),
         PartitionError::OldTerm => ResponseError::FencedLeaderEpoch,
         PartitionError::FutureTerm => ResponseError::UnknownLeaderEpoch,
@@ -142,7 +146,8 @@ pub fn of_change(error: &ChangeError) -> ResponseError {
         ChangeError::InvalidName(_) => ResponseError::InvalidTopicException,
         ChangeError::Exists(_) => ResponseError::TopicAlreadyExists,
         ChangeError::Unknown => ResponseError::UnknownTopicOrPartition,
-        ChangeError::Internal => ResponseError::InvalidRequest,
+        ChangeError::Internal | ChangeError::Topology(_) => ResponseError::InvalidRequest,
+        ChangeError::OwnedByQueue(_) => ResponseError::PolicyViolation,
         ChangeError::InvalidPartitions(_) | ChangeError::NoMorePartitions { .. } => {
             ResponseError::InvalidPartitions
         }

@@ -37,7 +37,7 @@ impl RocketMq {
 
     /// The offset is exact for a partition that has had fewer than 2^40 records.
     pub fn resolve(&self, locator: Locator) -> Result<(PartitionKey, Offset), Refusal> {
-        self.broker.resolve(locator).ok_or_else(|| missing(locator))
+        self.broker.resolve_locator(locator).ok_or_else(|| missing(locator))
     }
 
     /// Exact for any partition that keeps fewer than 2^40 records at a time.

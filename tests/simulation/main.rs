@@ -7,6 +7,7 @@ mod holding;
 mod model;
 mod network;
 mod node;
+mod queues;
 mod seeds;
 mod transactions;
 mod world;

@@ -6,6 +6,7 @@ use ringmq_record::{Offset, ProducerId, RaftIndex, ReplicaId, Term, Timestamp};
 use ringmq_replica::Status;
 
 use crate::holding::Fate;
+use crate::queues::Jobs;
 use crate::transactions::Deal;
 
 /// Each record's value is a number that no other has.
@@ -94,6 +95,7 @@ impl Partition {
 
 #[derive(Default)]
 pub struct Model {
+    pub jobs: Jobs,
     pub partitions: Vec<Partition>,
     pub producer_ids: BTreeSet<ProducerId>,
     /// Whether each of the other topics was last acknowledged as created, or as deleted.

@@ -20,7 +20,7 @@ use crate::clients::{Clients, key_of, serials};
 use crate::model::{Counts, Partition, Serial};
 use crate::network::{Host, Network, Weather, endpoint};
 use crate::node::{MEMORY, Node};
-use crate::{holding, transactions};
+use crate::{holding, queues, transactions};
 
 const FAULTS: usize = 30;
 /// In virtual time: whatever takes longer on a healed cluster is stuck.
@@ -78,6 +78,8 @@ pub fn run(seed: u64) -> Outcome {
         world.hold_messages();
     } else if seed % 4 == 2 {
         world.transact();
+    } else if seed % 4 == 1 {
+        world.work_a_queue();
     }
     for _ in 0..FAULTS {
         let pause = Duration::from_millis(1 << world.random.u32(3..11));
@@ -252,6 +254,14 @@ impl World {
         self.clients.spawn(Clients::read_committed);
     }
 
+    fn work_a_queue(&mut self) {
+        let (broker, max_priority) = (self.nodes()[0].broker().unwrap(), 2 * self.random.i64(0..2));
+        let io = broker.io().clone();
+        self.simulation.run(&io, PATIENCE, queues::declare(broker, max_priority)).unwrap();
+        self.clients.spawn(Clients::publish_jobs);
+        (0..2).for_each(|_| self.clients.spawn(Clients::work_forever));
+    }
+
     fn create(&self, topic: NewTopic) {
         let broker = self.nodes()[0].broker().unwrap();
         let io = broker.io().clone();
@@ -334,8 +344,7 @@ impl World {
     fn has_lost_a_majority(&self) -> bool {
         let metadata = self.members()[0].1.metadata();
         metadata.groups().any(|(_, group)| {
-            let is_sound =
-                |it: &Member| !metadata.is_broken(group, it);
+            let is_sound = |it: &Member| !metadata.is_broken(group, it);
             !group.unfit.is_empty() && !group.settled.has_majority(is_sound)
         })
     }
@@ -371,6 +380,10 @@ impl World {
         if !self.clients.model.borrow().deals.is_empty() {
             self.clients.spawn(Clients::audit_transactions);
             self.demand("end every transaction", is_acknowledged);
+        }
+        if !self.clients.model.borrow().jobs.confirmed.is_empty() {
+            self.clients.spawn(Clients::drain_jobs);
+            self.demand("empty the queue", is_acknowledged);
         }
         self.demand("bring every replica in sync", Self::is_healthy);
     }

@@ -8,6 +8,8 @@ use ringmq_record::{
 };
 use rkyv::{Archive, Deserialize, Serialize};
 
+use crate::subscriptions::Subscriptions;
+
 /// A replica as its entries up to the one at `seen` left it.
 #[derive(Archive, Serialize, Deserialize)]
 pub(crate) struct ReplicaCheckpoint {
@@ -56,6 +58,7 @@ pub(crate) struct Applied {
     /// Whether a producer that is unknown may yet have written here.
     pub forgot_producers: bool,
     pub aborts: AbortIndex,
+    pub subscriptions: Subscriptions,
 }
 
 /// The aborted transactions that end at or above the start, in the order of their markers.

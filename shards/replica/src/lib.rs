@@ -18,6 +18,7 @@ mod replica;
 mod sites;
 mod state;
 mod store;
+mod subscriptions;
 mod watch;
 
 use std::pin::Pin;
@@ -39,6 +40,7 @@ pub use self::message::MalformedFrame;
 pub use self::replay::replay_into;
 pub use self::state::StateMachine;
 pub use self::store::{ReplicationConfig, Store, StoreConfig};
+pub use self::subscriptions::{Change, Lane, Progress, Ranges, Settlement};
 pub use self::watch::Watch;
 
 /// Gives a new state machine for each replica that has one.

@@ -94,6 +94,9 @@ impl State {
             }
             (Body::Trim(start), ..) => self.trim(start),
             (Body::Command, Some(command), Some(machine)) => machine.apply(command)?,
+            (Body::Settlement, Some(settlement), _) => {
+                self.applied.subscriptions.apply(Stored::decode(settlement)?);
+            }
             (Body::Members, Some(membership), _) => self.membership = Stored::decode(membership)?,
             _ => {}
         }

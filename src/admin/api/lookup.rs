@@ -32,7 +32,7 @@ async fn read(
     locator: Locator,
 ) -> Result<Option<FoundMessage>, ApiError> {
     let metadata = broker.fresh_metadata().await;
-    let Some((mut key, low)) = broker.resolve(locator) else { return Ok(None) };
+    let Some((mut key, low)) = broker.resolve_locator(locator) else { return Ok(None) };
     let Some(mut record) = broker.located_record(key, low).await? else { return Ok(None) };
     let offset = record.offset;
     let held = metadata.topic(HOLDING_TOPIC).is_some_and(|topic| topic.id() == key.topic);

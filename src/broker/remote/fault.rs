@@ -35,6 +35,7 @@ pub enum FaultKind {
     TooLarge,
     OutOfRange,
     OutOfMemory,
+    QueueFull,
     DiskFull,
     Unreadable,
     Other,
@@ -68,6 +69,7 @@ impl From<PartitionError> for Fault {
             PartitionError::Unknown | PartitionError::UnknownTopicId => FaultKind::UnknownTopic,
             PartitionError::Internal | PartitionError::Denied(_) => FaultKind::NotAllowed,
             PartitionError::NotLeader => FaultKind::NotLeader,
+            PartitionError::QueueFull => FaultKind::QueueFull,
             PartitionError::AnswerTooLarge(_)
             | PartitionError::Batch(BatchError::TooLarge { .. }) => FaultKind::TooLarge,
             PartitionError::OutOfRange(_) => FaultKind::OutOfRange,

@@ -36,7 +36,7 @@ impl PartitionKey {
     }
 
     /// The replica here, for reading what is committed. The sender may know of a partition sooner than this node.
-    pub(super) fn target(self, metadata: &Metadata) -> Result<Target, PartitionError> {
+    pub(in crate::broker) fn target(self, metadata: &Metadata) -> Result<Target, PartitionError> {
         let topic = metadata.topic_by_id(self.topic).ok_or(PartitionError::NotLeader)?;
         locate(topic, self.index).map(Target::committed).or(Err(PartitionError::NotLeader))
     }

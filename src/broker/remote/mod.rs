@@ -14,6 +14,7 @@ mod monitor;
 mod offsets;
 mod presence;
 mod progress;
+mod queues;
 mod read;
 mod relay;
 mod transactions;
@@ -86,6 +87,16 @@ pub(super) enum Service {
     MarkGroup = 72,
     ListTransactions = 73,
     AbortTransaction = 74,
+    CatchUp = 100,
+    UpdateWorkers = 80,
+    Collect = 81,
+    Get = 82,
+    Lease = 83,
+    Resolve = 84,
+    AwaitWork = 85,
+    SoundQueues = 86,
+    InspectQueue = 87,
+    ResetSubscription = 88,
 }
 
 /// What an errand does, and so what may be done when its outcome is unknown.
@@ -163,12 +174,15 @@ impl Broker {
         serve_among!(presence::Look, presence::Notify, presence::Deliver, read::Peek);
         serve_among!(progress::Store, progress::Resume, progress::Lock, progress::Readers);
         serve_among!(append::Forward);
+        serve_among!(queues::Apply, queues::Collect, queues::Get, queues::Lease, queues::Resolve);
+        serve_among!(queues::AwaitWork, queues::Sound, queues::Inspect, queues::Reset);
         serve_among!(transactions::Join, transactions::Mark, transactions::MarkGroup);
         serve_among!(transactions::List, transactions::Abort);
         serve_among!(holding::Hold, holding::Show, holding::Recall, holding::Decide);
         serve_among!(holding::Deliver, holding::List);
         serve_among!(read::Read, read::Watch, append::Append, keys::FindKey);
         serve_among!(groups::List, groups::Describe, groups::Commit, groups::Delete, TakeStock);
+        serve_among!(super::exchanges::CatchUp);
         serve_among!(groups::Configure);
         None
     }

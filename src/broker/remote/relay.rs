@@ -36,6 +36,11 @@ pub trait Cargo {
     /// At least what they add to a batch.
     fn bytes(&self) -> usize;
     fn write(&self, batch: &mut BatchBuilder);
+
+    /// Whether it may be refused for its own sake, and so must not share a batch.
+    fn travels_alone(&self) -> bool {
+        false
+    }
 }
 
 /// For each cargo of a batch, the place of its first record, and who waits for it.
@@ -96,14 +101,15 @@ impl Relay {
             self.ready.borrow_mut().push(key);
             self.wake();
         }
-        if waiting.last().is_none_or(|parcel| parcel.room < bytes) {
+        let is_alone = cargo.travels_alone();
+        if is_alone || waiting.last().is_none_or(|parcel| parcel.room < bytes.max(1)) {
             waiting.push(self.new_parcel(key));
         }
         let parcel = waiting.last_mut().expect("there is one now");
         cargo.write(&mut parcel.batch);
         parcel.waiters.push((parcel.records, Box::new(done)));
         parcel.records += cargo.count();
-        parcel.room = parcel.room.saturating_sub(bytes);
+        parcel.room = if is_alone { 0 } else { parcel.room.saturating_sub(bytes) };
     }
 
     fn new_parcel(&self, key: PartitionKey) -> Parcel {

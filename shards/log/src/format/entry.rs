@@ -40,6 +40,7 @@ const FORCE: u8 = 15;
 const TRANSACTIONAL_BATCH: u8 = 16;
 const COMMIT_MARKER: u8 = 17;
 const ABORT_MARKER: u8 = 18;
+const SETTLEMENT: u8 = 19;
 
 /// All that replay needs to know about an entry, so that it can do without a damaged batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -84,6 +85,8 @@ pub enum Body {
     Install,
     /// A membership that an operator has imposed. It commits every entry before it.
     Force,
+    /// What a queue over the partition has settled or delivered.
+    Settlement,
 }
 
 impl Body {
@@ -99,12 +102,23 @@ impl Body {
 
     /// Whether replay needs the payload, which the log therefore stores twice.
     pub fn holds_state(&self) -> bool {
-        matches!(self, Self::Command | Self::Members | Self::Install | Self::Force)
+        matches!(
+            self,
+            Self::Command | Self::Members | Self::Install | Self::Force | Self::Settlement
+        )
     }
 
     /// Whether the entry has a place in its group's Raft log.
     pub fn is_ordered(&self) -> bool {
-        matches!(self, Self::Noop | Self::Command | Self::Batch(_) | Self::Trim(_) | Self::Members)
+        matches!(
+            self,
+            Self::Noop
+                | Self::Command
+                | Self::Batch(_)
+                | Self::Trim(_)
+                | Self::Members
+                | Self::Settlement
+        )
     }
 }
 
@@ -275,6 +289,7 @@ fn put_fields(out: &mut Vec<u8>, frame: &Frame, payload_bytes: usize) {
             Body::Floor { .. } => FLOOR,
             Body::Install => INSTALL,
             Body::Force => FORCE,
+            Body::Settlement => SETTLEMENT,
         },
     });
     put_u64(out, payload_bytes as u64);
@@ -290,6 +305,7 @@ fn put_fields(out: &mut Vec<u8>, frame: &Frame, payload_bytes: usize) {
     put_i64(out, header.time.0);
     match header.body {
         Body::Noop | Body::Command | Body::Members | Body::Install | Body::Force => {}
+        Body::Settlement => {}
         Body::Vote(candidate) => put_u64(out, candidate.map_or(0, |candidate| candidate.0)),
         Body::Trim(start) => put_i64(out, start.0),
         Body::Floor { start, horizon } => {
@@ -351,7 +367,7 @@ fn take_fields(fields: &[u8]) -> Option<(Frame, usize)> {
             Frame::Write { durable: take_u64(rest)?.try_into().ok()?, closing: kind != WRITE }
         }
         ECHO => Frame::Echo,
-        NOOP..=ABORT_MARKER => Frame::Entry(take_entry(kind, rest)?),
+        NOOP..=SETTLEMENT => Frame::Entry(take_entry(kind, rest)?),
         _ => return None,
     };
     rest.is_empty().then_some((frame, payload_bytes))
@@ -374,6 +390,7 @@ fn take_entry(kind: u8, rest: &mut &[u8]) -> Option<EntryHeader> {
         FLOOR => Body::Floor { start: Offset(take_i64(rest)?), horizon: Offset(take_i64(rest)?) },
         INSTALL => Body::Install,
         FORCE => Body::Force,
+        SETTLEMENT => Body::Settlement,
         _ => {
             let extent = take_extent(rest, time)?;
             let producer = match kind {

@@ -15,7 +15,7 @@ use super::key_map::KeyMap;
 use super::{Cleaner, CompactionPolicy};
 
 /// How much is read at a time.
-const CHUNK_BYTES: usize = 256 << 10;
+pub(super) const CHUNK_BYTES: usize = 256 << 10;
 /// A replica that could not be read is left alone this long.
 const UNREADABLE_PAUSE: Duration = Duration::from_secs(600);
 /// Later tombstones share the last of these times, and so stay a little longer than they must.

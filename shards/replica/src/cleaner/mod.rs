@@ -12,6 +12,7 @@ mod policy;
 mod repair;
 mod retention;
 mod scrub;
+mod sieve;
 mod spare;
 
 use std::cell::{Cell, RefCell};
@@ -60,6 +61,8 @@ pub(crate) struct Cleaning {
     measured_end: Offset,
     compaction_goal: Offset,
     spared_until: Moment,
+    /// A queue's start when it was last looked at, and when it is looked at next.
+    stuck_at: (Offset, Moment),
 }
 
 /// One store's cleaner.
@@ -268,7 +271,7 @@ impl Cleaner {
             // A job changes what is live, and the next is planned only once that is surveyed.
             let worked = match self.rewrite().await {
                 Ok(rewrote) if rewrote && self.is_tight() => Ok(true),
-                Ok(rewrote) => self.compact().await.map(|compacted| rewrote || compacted),
+                Ok(rewrote) => self.thin_out().await.map(|thinned| rewrote || thinned),
                 failed => failed,
             };
             drop(turn);
@@ -281,6 +284,10 @@ impl Cleaner {
             let revision = self.store.log().revision();
             self.ticked.until(|| self.surveyed.get().is_some_and(|(at, _)| at >= revision)).await;
         }
+    }
+
+    async fn thin_out(&self) -> Result<bool, StorageError> {
+        Ok(self.compact().await? | self.sieve().await?)
     }
 
     /// Copies the next few segments, and says whether there were any.

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use ringmq_log::format::{BatchInfo, Body, EntryHeader, Extent};
 use ringmq_log::{Ticket, Urgency};
 use ringmq_record::{
-    CheckedBatch, Marker, Offset, ProducerStamp, RaftIndex, Role, Timestamp, Verdict,
+    CheckedBatch, Marker, Offset, ProducerStamp, RaftIndex, Role, Term, Timestamp, Verdict,
 };
 
 use super::Context;
@@ -221,6 +221,27 @@ impl Replica {
         }
         let index = self.propose_entry(Body::Command, command, Urgency::Sync, cx);
         Ok(self.wait(index, Need::Nothing, None, cx))
+    }
+
+    /// Without a payload, it only waits. The watermark does not refuse this, as settling frees space.
+    pub fn settle(
+        &mut self,
+        term: Term,
+        payload: Option<Bytes>,
+        cx: &mut Context,
+    ) -> Result<Completion, AppendError> {
+        self.accepting()?;
+        if term != self.vote.term {
+            return Err(AppendError::NotLeader);
+        }
+        if let Some(payload) = payload {
+            if !cx.log.admits(2 * payload.len()) {
+                return Err(AppendError::DiskFull);
+            }
+            self.propose_entry(Body::Settlement, payload, Urgency::Sync, cx);
+        }
+        let last = self.entries.borrow().last();
+        Ok(self.wait(last, Need::Nothing, Some(crate::store::PATIENCE), cx))
     }
 
     /// Proposes a new start, which is not above the end. A full disk does not refuse this.

@@ -34,6 +34,7 @@ fn are_well_formed(
             && (after.term..=term).contains(&entry.term)
             && match entry.body {
                 Body::Batch(_) => payload.len() >= BATCH_HEADER_BYTES,
+                Body::Settlement => crate::Settlement::decode(payload).is_ok(),
                 Body::Members => {
                     Membership::decode(payload).is_ok_and(|it| it.voters().next().is_some())
                 }

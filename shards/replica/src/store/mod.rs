@@ -3,6 +3,7 @@
 mod checkpoint;
 mod membership;
 mod peers;
+mod subscriptions;
 mod transactions;
 mod transfer;
 

@@ -1,0 +1,421 @@
+//! One queue at its partition's leader, for one term: the I/O around its [`Machine`].
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_lite::future::or;
+use ringmq_io::Moment;
+use ringmq_io::sync::{Budget, Permit, Signal};
+use ringmq_record::{CheckedBatch, Inflated, Offset, Record};
+use ringmq_replica::{AppendError, Change, Completion, Progress, Settlement, Status, Watch};
+
+use super::machine::{Clock, Grant, Machine};
+use super::reader::{Reader, WINDOW, size};
+use super::sessions::{Attachment, SESSION_TIMEOUT};
+use super::{DeadLetters, Depth, HolderId, Overflow, QueueError, Rules, Subscription};
+use crate::broker::remote::PartitionKey;
+use crate::broker::tenure::Tenure;
+use crate::broker::{Broker, PartitionError};
+
+/// One of a machine's entries, in a half-empty B-tree.
+pub const ENTRY_BYTES: usize = 112;
+pub const QUEUE_BYTES: usize = 4 << 10;
+/// While nobody consumes, only the first few messages are kept in memory.
+const IDLE_WINDOW: usize = 4;
+/// What nobody waits for is stored this often: first deliveries, expiry and the start.
+const CHORE_INTERVAL: Duration = Duration::from_millis(200);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// A new leader gives the holders of leases this long to reclaim them.
+const RECLAIM_TIME: Duration = Duration::from_millis(500);
+/// One that the metadata does not describe is put away after this long without use.
+const IDLE_TIME: Duration = Duration::from_secs(60);
+/// The wall clock may jump meanwhile.
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+const LETTERS_AT_ONCE: usize = 128;
+const LETTER_BYTES_AT_ONCE: usize = 1 << 20;
+
+type Outcome<T> = Result<T, QueueError>;
+
+pub struct Queue {
+    pub broker: Broker,
+    pub key: PartitionKey,
+    pub subscription: Subscription,
+    pub tenure: Rc<Tenure>,
+    pub machine: RefCell<Machine>,
+    pub attachments: RefCell<BTreeMap<HolderId, Attachment>>,
+    pub reader: Reader,
+    /// Notified when it has caught up.
+    pub changed: Signal,
+    pub last_used: Cell<Moment>,
+    /// An earlier leader may have delivered what is below this, without a trace.
+    pub doubtful_until: Offset,
+    /// Until then, the consumers of an earlier leader may still turn up.
+    settling_until: Cell<Moment>,
+    deals_from: Moment,
+    /// Of the batches that were let in, and have not been read yet.
+    admitted_bytes: Cell<u64>,
+    pub turn: Budget,
+    is_stirred: Cell<bool>,
+    stirred: Signal,
+    is_burying: Cell<bool>,
+    memory: RefCell<Permit>,
+}
+
+impl From<PartitionError> for QueueError {
+    fn from(error: PartitionError) -> Self {
+        match error {
+            PartitionError::Append(error) => error.into(),
+            PartitionError::Unreadable(error) => Self::Unreadable(error.0),
+            _ => Self::NotLeader,
+        }
+    }
+}
+
+impl From<AppendError> for QueueError {
+    fn from(error: AppendError) -> Self {
+        match error {
+            AppendError::NotLeader | AppendError::UnknownReplica => Self::NotLeader,
+            _ => Self::Unavailable,
+        }
+    }
+}
+
+/// A compressed batch counts as it is stored, until it has been read.
+fn value_bytes(batch: &CheckedBatch) -> usize {
+    let mut bytes = 0;
+    let counted = Inflated::new(batch.bytes(), 0).and_then(|records| {
+        records.visit(|record, _| bytes += record.value.map_or(0, <[u8]>::len))
+    });
+    counted.map_or(batch.bytes().len(), |()| bytes)
+}
+
+impl Queue {
+    /// `stored` says that an earlier leader has made `progress`.
+    pub fn start(
+        broker: &Broker,
+        (key, subscription): (PartitionKey, Subscription),
+        tenure: Rc<Tenure>,
+        (progress, is_stored): (Progress, bool),
+        rules: Rules,
+    ) -> Outcome<Rc<Self>> {
+        let (now, end) = (broker.io().now(), tenure.status()?.log_end);
+        let machine = Machine::new(progress, rules);
+        let is_awaited = subscription.is_standing() && !broker.metadata().is_alone();
+        let waits = is_awaited && machine.backlog.may_have_leases();
+        let (attachments, changed, admitted_bytes, is_stirred, stirred, is_burying) =
+            Default::default();
+        let queue = Rc::new(Self {
+            broker: broker.clone(),
+            machine: machine.into(),
+            reader: Reader::new(key),
+            last_used: Cell::new(now),
+            doubtful_until: if is_stored { end } else { Offset(0) },
+            settling_until: Cell::new(if is_awaited { now + SESSION_TIMEOUT } else { now }),
+            deals_from: if waits { now + RECLAIM_TIME } else { now },
+            turn: Budget::new(1),
+            memory: broker.0.queues.entries.overdraw(QUEUE_BYTES).into(),
+            key,
+            subscription,
+            tenure,
+            attachments,
+            changed,
+            admitted_bytes,
+            is_stirred,
+            stirred,
+            is_burying,
+        });
+        queue.tenure.spawn(queue.clone().work_forever());
+        Ok(queue)
+    }
+
+    pub fn clock(&self) -> Clock {
+        Clock { now: self.broker.io().now(), wall: self.broker.now() }
+    }
+
+    pub fn stir(&self) {
+        self.is_stirred.set(true);
+        self.stirred.notify();
+    }
+
+    /// Waits while the holders of an earlier leader's leases may reclaim them.
+    pub async fn until_dealing(&self) {
+        if self.broker.io().now() < self.deals_from {
+            self.broker.io().sleep_until(self.deals_from).await;
+        }
+    }
+
+    /// Its consumers have found it.
+    pub fn note_settled_in(&self) {
+        self.settling_until.set(self.broker.io().now());
+    }
+
+    /// How many more messages may be leased. Every queue may have one.
+    pub fn room(&self, machine: &Machine) -> usize {
+        let entries = &self.broker.0.queues.entries;
+        self.memory.borrow_mut().resize(QUEUE_BYTES + machine.size() * ENTRY_BYTES);
+        // No queue takes all that the others have left.
+        (entries.available() / (8 * ENTRY_BYTES)).max(usize::from(machine.leased() == 0))
+    }
+
+    /// Reads, deals and sweeps as far as is committed now. `serve` has the first pick of each read.
+    pub async fn catch_up(&self, mut serve: impl FnMut(&mut Machine, Clock)) -> Outcome<Status> {
+        let _turn = self.turn.acquire(1).await;
+        let (mut status, mut has_read) = (self.status()?, false);
+        let goal = status.stable_end;
+        loop {
+            let (next, window) = {
+                let (machine, clock) = (&mut *self.machine.borrow_mut(), self.clock());
+                machine.backlog.set_bounds(status.start..goal);
+                machine.end_late_leases(clock.now);
+                if clock.now >= self.deals_from {
+                    serve(machine, clock);
+                    self.deal(machine, clock);
+                }
+                machine.sweep(clock.wall);
+                let is_wanted =
+                    has_read || machine.consumers() > 0 || !self.subscription.is_standing();
+                (machine.backlog.next_read(), if is_wanted { WINDOW } else { IDLE_WINDOW })
+            };
+            let Some(from) = next else { break };
+            self.broker.io().share_time().await;
+            let read = self.reader.read(&self.broker, from..goal).await;
+            (status, has_read) = (self.status()?, true);
+            match read {
+                Ok((offsets, messages)) => {
+                    self.machine.borrow_mut().feed(offsets, &messages, window)
+                }
+                Err(_) if from < status.start => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if goal == status.log_end {
+            self.admitted_bytes.set(0);
+        }
+        self.reader.forget_unless_paid();
+        self.changed.notify();
+        Ok(Status { end: if goal == status.stable_end { status.end } else { goal }, ..status })
+    }
+
+    pub fn status(&self) -> Outcome<Status> {
+        self.tenure.status().ok().filter(|_| !self.tenure.is_over()).ok_or(QueueError::NotLeader)
+    }
+
+    fn deal(&self, machine: &mut Machine, clock: Clock) {
+        let attachments = self.attachments.borrow();
+        for _ in 0..self.room(machine) {
+            let Some(((holder, consumer), grant)) = machine.deal(clock.wall) else { return };
+            attachments[&holder].post(self, (holder, consumer), grant);
+            self.last_used.set(clock.now);
+        }
+    }
+
+    pub fn is_redelivered(&self, grant: &Grant) -> bool {
+        grant.deliveries > 1 || grant.message.offset < self.doubtful_until
+    }
+
+    /// `None` if retention has taken it.
+    pub async fn load<T>(&self, offset: Offset, look: impl Fn(&Record) -> T) -> Outcome<Option<T>> {
+        if let Some(found) = self.reader.with_record(offset, &look) {
+            return Ok(found);
+        }
+        let read = self.reader.read(&self.broker, offset..self.status()?.stable_end).await;
+        // So that it lets go of what was read.
+        self.stir();
+        match read {
+            Ok(_) => Ok(self.reader.with_record(offset, look).flatten()),
+            Err(_) if offset < self.status()?.start => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn store(
+        &self,
+        change: Option<Change>,
+    ) -> (Result<Completion, AppendError>, Option<Change>) {
+        let (Tenure { place, term, .. }, store) =
+            (&*self.tenure, self.broker.store(self.tenure.place));
+        let settlement = change.map(|change| Settlement(self.subscription.key(), change));
+        (store.settle(place.replica, *term, settlement.as_ref()), settlement.map(|it| it.1))
+    }
+
+    /// Stores what has changed. It completes once all so far is committed.
+    pub fn save(&self) -> Outcome<Completion> {
+        let backlog = &mut self.machine.borrow_mut().backlog;
+        let change = backlog.has_unsaved().then(|| Change::Advance(backlog.take_unsaved()));
+        let (stored, change) = self.store(change);
+        if let (Err(_), Some(Change::Advance(unsaved))) = (&stored, change) {
+            backlog.restore_unsaved(unsaved);
+        }
+        Ok(stored?)
+    }
+
+    /// Whether a batch may be appended to its partition.
+    pub fn admits(&self, batch: &CheckedBatch) -> bool {
+        let machine = self.machine.borrow();
+        let (true, Ok(status)) = (machine.rules().overflow == Overflow::Refuse, self.status())
+        else {
+            return true;
+        };
+        let unread = self.admitted_bytes.get() + value_bytes(batch) as u64;
+        let fits = machine.fits(status.log_end.after(batch.record_count()), unread);
+        self.admitted_bytes.set(if fits { unread } else { self.admitted_bytes.get() });
+        fits
+    }
+
+    pub fn depth(&self) -> Outcome<Depth> {
+        let (machine, status) = (self.machine.borrow(), self.status()?);
+        Ok(Depth {
+            subscription: self.subscription.clone(),
+            start: machine.backlog.progress().start(),
+            ready: machine.ready_below(status.stable_end),
+            leased: machine.leased() as u64,
+            consumers: machine.consumers() as u32,
+            oldest: machine.backlog.heads().flatten().map(|message| message.time).min(),
+        })
+    }
+
+    /// When it is to be deleted or put away, unless it is used before.
+    pub fn end_of_use(&self) -> Option<Moment> {
+        let machine = self.machine.borrow();
+        let Rules { unused_for, ends_with_consumers, .. } = machine.rules();
+        if !self.subscription.is_standing() {
+            let is_idle = machine.leased() == 0 && !machine.backlog.has_unsaved();
+            return is_idle.then(|| self.last_used.get() + IDLE_TIME);
+        }
+        let is_abandoned = ends_with_consumers && machine.backlog.progress().has_had_consumers;
+        let left = if is_abandoned { Some(Duration::ZERO) } else { unused_for };
+        let left = left.filter(|_| self.key.index == 0 && machine.consumers() == 0)?;
+        Some((self.last_used.get() + left).max(self.settling_until.get()))
+    }
+
+    /// Deletes a queue whose time has come, or puts it away.
+    pub async fn end_if_unused(&self) {
+        if self.end_of_use().is_some_and(|end| end <= self.broker.io().now()) {
+            match self.subscription.is_standing() {
+                true => self.broker.retire_queue(self.key.topic, self.subscription.clone()).await,
+                false => self.broker.close_queue(self),
+            }
+        }
+    }
+
+    async fn work_forever(self: Rc<Self>) {
+        let (io, store) = (self.broker.io(), self.broker.store(self.tenure.place));
+        let mut next_chores = io.now();
+        loop {
+            self.is_stirred.set(false);
+            let status = match self.catch_up(|_, _| {}).await {
+                Ok(status) => status,
+                Err(QueueError::NotLeader) => return self.broker.close_queue(&self),
+                Err(error) => {
+                    self.complain(error);
+                    io.sleep(RETRY_PAUSE).await;
+                    continue;
+                }
+            };
+            if self.machine.borrow().dead_letters().next().is_some()
+                && !self.is_burying.replace(true)
+            {
+                self.tenure.spawn(self.clone().bury());
+            }
+            if io.now() >= next_chores && self.has_chores(status) {
+                next_chores = io.now() + CHORE_INTERVAL;
+                self.do_chores(status);
+            }
+            self.end_if_unused().await;
+
+            let clock = self.clock();
+            let deadlines = [
+                self.machine
+                    .borrow()
+                    .next_deadline(clock)
+                    .map(|it| it.min(clock.now + LONGEST_SLEEP)),
+                self.has_chores(status).then_some(next_chores),
+                self.end_of_use()
+                    .map(|end| if end > clock.now { end } else { clock.now + RETRY_PAUSE }),
+                (self.deals_from > clock.now).then_some(self.deals_from),
+            ];
+            let watch = Watch::new(1);
+            store.watch(self.tenure.place.replica, status.end, &watch);
+            let news = or(watch.wait(), self.stirred.until(|| self.is_stirred.get()));
+            match deadlines.into_iter().flatten().min() {
+                Some(deadline) => io.before(deadline, news).await.unwrap_or_default(),
+                None => news.await,
+            }
+            io.share_time().await;
+        }
+    }
+
+    fn can_trim(&self, status: Status) -> Option<Offset> {
+        let start = self.machine.borrow().backlog.progress().start();
+        (self.subscription == Subscription::Owner && start > status.start).then_some(start)
+    }
+
+    fn has_chores(&self, status: Status) -> bool {
+        let machine = self.machine.borrow();
+        // Only the lack of memory leaves a consumer with room beside a message.
+        let is_starved = machine.has_hungry_consumer() && machine.backlog.heads().next().is_some();
+        is_starved
+            || machine.backlog.has_unsaved()
+            || self.reader.is_holding()
+            || self.can_trim(status).is_some()
+    }
+
+    /// What fails is tried again.
+    fn do_chores(&self, status: Status) {
+        if self.machine.borrow().backlog.has_unsaved() {
+            self.save().ok();
+        }
+        if let Some(start) = self.can_trim(status) {
+            self.broker.store(self.tenure.place).trim(self.tenure.place.replica, start).ok();
+        }
+        if self.broker.io().now().since(self.last_used.get()) >= CHORE_INTERVAL {
+            self.reader.forget();
+        }
+    }
+
+    fn complain(&self, error: impl std::fmt::Display) {
+        let metadata = self.broker.metadata();
+        let topic = metadata.topic_by_id(self.key.topic).map_or("", |topic| topic.name());
+        let index = self.key.index;
+        self.broker
+            .0
+            .peers
+            .complain(format!("a queue in partition {index} of {topic} is held up: {error}"));
+    }
+
+    /// Hands dead letters over, and settles them only then: a failover may repeat one, but loses none.
+    async fn bury(self: Rc<Self>) {
+        while self.machine.borrow().dead_letters().next().is_some() {
+            match self.bury_some().await {
+                Ok(count) => {
+                    self.machine.borrow_mut().buried(count);
+                    self.save().ok();
+                    self.stir();
+                }
+                Err(error) => {
+                    self.complain(format_args!("its dead letters cannot be stored: {error}"));
+                    self.broker.io().sleep(RETRY_PAUSE).await;
+                }
+            }
+        }
+        self.is_burying.set(false);
+    }
+
+    async fn bury_some(&self) -> Result<usize, Box<dyn std::error::Error>> {
+        let dying: Vec<_> = self.machine.borrow().dead_letters().take(LETTERS_AT_ONCE).collect();
+        let (mut letters, mut count, mut bytes) = (Vec::new(), 0, 0);
+        for (message, cause) in dying {
+            if bytes < LETTER_BYTES_AT_ONCE {
+                let record = self.load(message.offset, Record::clone).await?;
+                (count, bytes) = (count + 1, bytes + record.as_ref().map_or(0, size));
+                letters.extend(record.map(|record| (record, cause)));
+            }
+        }
+        let undertaker = self.broker.0.queues.undertaker.get().ok_or("nothing here routes them")?;
+        let subscription = self.subscription.clone();
+        undertaker(DeadLetters { partition: self.key, subscription, letters }).await?;
+        Ok(count)
+    }
+}
