@@ -137,4 +137,37 @@ declare namespace Api {
     advice: string;
   };
   type Alerts = { alerts: Alert[]; silent: number[]; omitted: number };
+
+  type Table = Record<string, unknown>;
+  type Place = { vhost: string; name: string };
+  type Declared = { changed: boolean; without_effect: string[] };
+  type Depth = Record<"ready" | "unsettled" | "consumers" | "oldest", number | null>;
+  type Declaration = Place & { type: string; auto_delete: boolean; policy: string | null };
+  type Queue = Declaration & Depth & { exclusive: boolean; topic: string; shared: boolean };
+  type QueueDetail = Queue & {
+    arguments: Table;
+    without_effect: string[];
+    in_effect: Table;
+    bindings: Binding[];
+  };
+  type Exchange = Declaration & {
+    internal: boolean;
+    built_in: boolean;
+    arguments: Table;
+    alternate: string | null;
+    bindings: number;
+  };
+  type Binding = {
+    vhost: string;
+    source: string;
+    destination: string;
+    destination_type: "queue" | "exchange";
+    routing_key: string;
+    arguments: Table;
+  };
+  type Subscription = Depth & {
+    kind: "queue" | "share_group" | "pop_group";
+    vhost: string | null;
+    name: string;
+  };
 }

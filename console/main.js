@@ -6,11 +6,14 @@ import { restoreTheme } from "./core/theme.js";
 import { View } from "./core/view.js";
 import { deadLetters, deadLetterTopics } from "./pages/dead-letters.js";
 import { delayed } from "./pages/delayed.js";
+import { exchange, exchanges } from "./pages/exchanges.js";
 import { group } from "./pages/group.js";
 import { groups } from "./pages/groups.js";
 import { login } from "./pages/login.js";
 import { nodes } from "./pages/nodes.js";
 import { overview } from "./pages/overview.js";
+import { queue } from "./pages/queue.js";
+import { queues } from "./pages/queues.js";
 import { search } from "./pages/search.js";
 import { topic } from "./pages/topic.js";
 import { topics } from "./pages/topics.js";
@@ -33,6 +36,8 @@ const SECTIONS = [
   { path: "nodes", title: "Nodes", picture: "nodes", page: nodes },
   { path: "topics", title: "Topics", picture: "topics", page: topics, detail: topic },
   { path: "groups", title: "Groups", picture: "groups", page: groups, detail: group },
+  { path: "queues", title: "Queues", picture: "queues", page: queues, detail: queue },
+  { path: "exchanges", title: "Exchanges", picture: "exchanges", page: exchanges, detail: exchange },
   { path: "search", title: "Search", picture: "search", page: search },
   { path: "delayed", title: "Delayed", picture: "delayed", page: delayed },
   {

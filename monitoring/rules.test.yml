@@ -162,8 +162,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: ringmq, group: stalled}
             exp_annotations:
-              summary: Group stalled is 2m 0s behind
-              description: Find the partitions with `ringmq group describe`. Restart or add consumers, or delete an unused group.
+              summary: Group or queue stalled is 2m 0s behind
+              description: See `ringmq group describe` or `ringmq queue describe`. Restart or add consumers, or delete an unused group.
       - {eval_time: 4m, alertname: RingMQConsumerBehindInTime, exp_alerts: []}
 
   - name: a group fires above 100,000 messages, and the sum of the rest does not
@@ -175,14 +175,20 @@ tests:
         values: 100000+0x10
       - series: 'ringmq_group_lag_messages{job="ringmq", instance="a", group="(other)"}'
         values: 900000+0x10
+      - series: 'ringmq_queue_ready_messages{job="ringmq", instance="a", queue="/jobs", kind="queue"}'
+        values: 200000+0x10
     alert_rule_test:
       - eval_time: 2m
         alertname: RingMQConsumerBehindInMessages
         exp_alerts:
+          - exp_labels: {severity: warning, job: ringmq, group: /jobs}
+            exp_annotations:
+              summary: Group or queue /jobs is 200k messages behind
+              description: See `ringmq group describe` or `ringmq queue describe`. Add consumers, or skip ahead with `ringmq group reset`.
           - exp_labels: {severity: warning, job: ringmq, group: far}
             exp_annotations:
-              summary: Group far is 150k messages behind
-              description: Find the partitions with `ringmq group describe`. Add consumers, or skip ahead with `ringmq group reset`.
+              summary: Group or queue far is 150k messages behind
+              description: See `ringmq group describe` or `ringmq queue describe`. Add consumers, or skip ahead with `ringmq group reset`.
 
   - name: an election does not fire, and a dead node does
     interval: 15s

@@ -72,21 +72,21 @@ groups:
   - name: ringmq-cluster
     rules:
       - alert: RingMQConsumerBehindInTime
-        expr: max by (job, group) (ringmq_group_lag_seconds) > 5
+        expr: max by (job, group) (ringmq_group_lag_seconds or label_replace(ringmq_queue_lag_seconds, "group", "$1", "queue", "(.*)")) > 5
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "Group {{ $labels.group }} is {{ $value | humanizeDuration }} behind"
-          description: Find the partitions with `ringmq group describe`. Restart or add consumers, or delete an unused group.
+          summary: "Group or queue {{ $labels.group }} is {{ $value | humanizeDuration }} behind"
+          description: See `ringmq group describe` or `ringmq queue describe`. Restart or add consumers, or delete an unused group.
 
       # "(other)" is a sum, of groups that are each less far behind than those with names.
       - alert: RingMQConsumerBehindInMessages
-        expr: max by (job, group) (ringmq_group_lag_messages{group!="(other)"}) > 100000
+        expr: max by (job, group) (ringmq_group_lag_messages{group!="(other)"} or label_replace(ringmq_queue_ready_messages{queue!="(other)"}, "group", "$1", "queue", "(.*)")) > 100000
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "Group {{ $labels.group }} is {{ $value | humanize }} messages behind"
-          description: Find the partitions with `ringmq group describe`. Add consumers, or skip ahead with `ringmq group reset`.
+          summary: "Group or queue {{ $labels.group }} is {{ $value | humanize }} messages behind"
+          description: See `ringmq group describe` or `ringmq queue describe`. Add consumers, or skip ahead with `ringmq group reset`.
 
       - alert: RingMQPartitionsLeaderless
         expr: max by (job) (ringmq_cluster_leaderless_partitions) > 0

@@ -20,6 +20,7 @@ const MAX_ALERTS = 5;
  */
 function pageOf({ subject: { kind, name } }) {
   if (kind === "group" || kind === "topic") return href(`${kind}s`, name);
+  if (kind === "queue") return href("queues", undefined, { q: name.slice(name.indexOf("/") + 1) });
   if (kind === "transaction") return href("transactions");
   return ["cluster", "node", "shard"].includes(kind) ? href("nodes") : undefined;
 }

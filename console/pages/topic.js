@@ -14,6 +14,7 @@ import { gauges, numbers, table } from "../parts/table.js";
 import { messagesTab } from "./topic-messages.js";
 import { sendMessage } from "./topic-send.js";
 import { settingsTab } from "./topic-settings.js";
+import { subscriptionsTab } from "./topic-subscriptions.js";
 
 /** @import { Children } from "../core/dom.js" */
 /** @import { Page, Resource, View } from "../core/view.js" */
@@ -24,6 +25,7 @@ const TABS = [
   { id: undefined, title: "Messages", tab: messagesTab },
   { id: "partitions", title: "Partitions", tab: partitionsTab },
   { id: "groups", title: "Groups", tab: groupsTab },
+  { id: "subscriptions", title: "Subscriptions", tab: subscriptionsTab },
   { id: "settings", title: "Settings", tab: settingsTab },
 ];
 

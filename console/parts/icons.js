@@ -12,6 +12,8 @@ const PATHS = {
     "M9 4a3.5 3.5 0 1 0 0 7a3.5 3.5 0 0 0 0-7M2.5 20a6.5 6 0 0 1 13 0M16 4.5a3.5 3.5 0 0 1 0 6M18.5 14.8a6 6 0 0 1 3 5.2",
   search: "M10.5 4a6.5 6.5 0 1 0 0 13a6.5 6.5 0 0 0 0-13M15.5 15.5l5 5",
   delayed: `${RING}M12 7v5l3.5 2`,
+  queues: "M3 7h18v10H3zM9 7v10M13 7v10M17 7v10",
+  exchanges: "M3 12h6l6-6h6M9 12l6 6h6M18 3l3 3-3 3M18 15l3 3-3 3",
   letters: "M3 5h18v14H3zM3 6l9 7 9-7",
   transactions: "M4 8h15M15 4l4 4-4 4M20 16H5M9 12l-4 4 4 4",
   good: `${RING}M8 12.5l2.7 2.7L16 9.5`,

@@ -11,7 +11,7 @@ import { icon } from "./icons.js";
 /** @import { IconName } from "./icons.js" */
 
 const TOAST_TIME = 6000;
-const ABSENT = ["unknown_topic", "unknown_group", "unknown_message", "unknown_partition"];
+const ABSENT = ["unknown_topic", "unknown_group", "unknown_message", "unknown_partition", "unknown_name"];
 
 /** @param {unknown} error */
 export const explain = (error) =>

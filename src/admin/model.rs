@@ -6,6 +6,7 @@ mod access;
 mod cluster;
 mod messages;
 mod monitoring;
+mod queues;
 mod transactions;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ pub use self::access::*;
 pub use self::cluster::*;
 pub use self::messages::*;
 pub use self::monitoring::*;
+pub use self::queues::*;
 pub use self::transactions::*;
 pub use super::error::{ApiError, Code};
 pub use super::payload::Payload;

@@ -6,6 +6,7 @@ use futures_util::future::BoxFuture;
 use hyper::Method;
 use schemars::{Schema, SchemaGenerator};
 
+use super::api::topology::{changes, lists};
 use super::api::{
     self, acls, cluster, fetch, groups, offsets, produce, query, recovery, session, topics, users,
 };
@@ -16,6 +17,7 @@ use super::request::{Answer, Request};
 
 use super::rule::Rule::{self, *};
 use crate::broker::access::Operation::*;
+use crate::broker::access::ResourceKind::{Exchange, Queue, VirtualHost};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Effect {
@@ -189,6 +191,61 @@ routes! {
     /// Moves the offsets of a group that has no members. It also needs `read` on the topics.
     POST "/api/v1/groups/{group}/reset" Changes Group(Read)
         => groups::reset(ResetGroup) -> Vec<MovedOffset>;
+
+    /// Lists the virtual hosts that the caller may describe.
+    GET "/api/v1/vhosts" Reads Filtered => lists::vhosts() -> Vec<VhostSummary>;
+    /// Creates a virtual host unless it exists. `create` on the cluster will also do.
+    POST "/api/v1/vhosts" Changes Named(Create, VirtualHost)
+        => changes::create_vhost(VhostDefinition) -> Declared;
+    /// Deletes a virtual host, with its queues and their messages.
+    DELETE "/api/v1/vhosts/{vhost}" Changes Named(Delete, VirtualHost)
+        => changes::delete_vhost() -> Deleted;
+    /// Lists the queues that the caller may describe, with their depths.
+    GET "/api/v1/queues" Reads Filtered => lists::queues() -> Vec<QueueSummary>;
+    /// Declares a queue. It needs what an AMQP client needs for the same arguments.
+    POST "/api/v1/queues" Changes Named(Create, Queue)
+        => changes::create_queue(QueueDefinition) -> Declared;
+    /// Gives a queue's depth, settings and bindings.
+    POST "/api/v1/queues/describe" Reads Named(Describe, Queue)
+        => lists::queue(NameInVhost) -> QueueDetail;
+    /// Drops a queue's ready messages.
+    POST "/api/v1/queues/purge" Changes Named(Read, Queue)
+        => changes::purge_queue(NameInVhost) -> Dropped;
+    /// Deletes a queue and its own topic.
+    POST "/api/v1/queues/delete" Changes Named(Delete, Queue)
+        => changes::delete_queue(DeleteQueue) -> Dropped;
+    /// Lists the queues, share groups and POP groups of a topic that the caller may describe.
+    GET "/api/v1/topics/{topic}/subscriptions" Reads Topic(Describe)
+        => lists::subscriptions() -> Vec<TopicSubscription>;
+    /// Lists the exchanges that the caller may describe.
+    GET "/api/v1/exchanges" Reads Filtered => lists::exchanges() -> Vec<ExchangeSummary>;
+    /// Declares an exchange. It needs what an AMQP client needs for the same arguments.
+    POST "/api/v1/exchanges" Changes Named(Create, Exchange)
+        => changes::create_exchange(ExchangeDefinition) -> Declared;
+    /// Gives an exchange and its bindings.
+    POST "/api/v1/exchanges/describe" Reads Named(Describe, Exchange)
+        => lists::exchange(NameInVhost) -> ExchangeDetail;
+    /// Deletes an exchange and its bindings.
+    POST "/api/v1/exchanges/delete" Changes Named(Delete, Exchange)
+        => changes::delete_exchange(DeleteExchange) -> Deleted;
+    /// Lists the bindings of which the caller may describe both ends.
+    GET "/api/v1/bindings" Reads Filtered => lists::bindings() -> Vec<BindingDefinition>;
+    /// Adds a binding. It needs `read` on the source and `write` on the destination.
+    POST "/api/v1/bindings" Changes InHandler => changes::bind(BindingDefinition) -> Declared;
+    /// Removes a binding, which needs the same.
+    POST "/api/v1/bindings/delete" Changes InHandler
+        => changes::unbind(BindingDefinition) -> BindingDefinition;
+    /// Lists the policies of the virtual hosts that the caller may describe.
+    GET "/api/v1/policies" Reads Filtered => lists::policies() -> Vec<PolicyDefinition>;
+    /// Creates or replaces a policy.
+    POST "/api/v1/policies" Changes Named(Alter, VirtualHost)
+        => changes::set_policy(PolicyDefinition) -> Declared;
+    /// Deletes a policy.
+    POST "/api/v1/policies/delete" Changes Named(Alter, VirtualHost)
+        => changes::delete_policy(NameInVhost) -> Deleted;
+    /// Tells what would come of declaring these in this order, and changes nothing.
+    POST "/api/v1/definitions/check" Reads Cluster(Alter)
+        => changes::check(CheckDefinitions) -> Vec<Foreseen>;
 
     /// Lists up to 1,000 Kafka transactions that have not ended, as far as the caller may describe them.
     GET "/api/v1/transactions" Reads Filtered => api::transactions::list() -> TransactionList;

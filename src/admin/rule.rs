@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::caller::Caller;
 use super::error::ApiError;
-use crate::broker::access::{Operation, Resource};
+use crate::broker::access::{Operation, Resource, ResourceKind};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Rule {
@@ -27,6 +27,8 @@ pub(super) enum Rule {
     Group(Operation),
     /// On the transactional id that the path names.
     TransactionalId(Operation),
+    /// The handler asks for this permission on the vhost, exchange or queue that the request names.
+    Named(Operation, ResourceKind),
 }
 
 impl Rule {
@@ -38,7 +40,7 @@ impl Rule {
     pub fn check_permission(self, caller: &Caller, name: &str) -> Result<(), ApiError> {
         match self {
             Self::Probe | Self::Page | Self::BeforeLogin => Ok(()),
-            Self::LoggedIn | Self::Filtered | Self::InHandler => Ok(()),
+            Self::LoggedIn | Self::Filtered | Self::InHandler | Self::Named(..) => Ok(()),
             Self::Cluster(operation) => caller.require(operation, Resource::Cluster),
             Self::Topic(operation) => caller.require(operation, Resource::Topic(name)),
             Self::Group(operation) => caller.require(operation, Resource::Group(name)),
@@ -56,6 +58,7 @@ impl fmt::Display for Rule {
             Self::LoggedIn => formatter.write_str("any user"),
             Self::Filtered => formatter.write_str("filtered by permission"),
             Self::InHandler => formatter.write_str("depends on the request"),
+            Self::Named(operation, kind) => write!(formatter, "{operation} on the {kind}"),
             Self::Cluster(operation) => write!(formatter, "{operation} on the cluster"),
             Self::Topic(operation) => write!(formatter, "{operation} on the topic"),
             Self::Group(operation) => write!(formatter, "{operation} on the group"),

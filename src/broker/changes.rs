@@ -43,7 +43,7 @@ impl Broker {
     }
 
     /// Waits, within a limit, until the partitions of these topics that can have a leader have one.
-    async fn until_led(&self, topics: &[TopicId]) {
+    pub(super) async fn until_led(&self, topics: &[TopicId]) {
         let is_led = || {
             let metadata = self.metadata();
             let topics = topics.iter().filter_map(|id| metadata.topic_by_id(*id));
@@ -120,6 +120,15 @@ impl Broker {
 
     pub async fn number_partitions(&self, id: TopicId) -> Outcome<()> {
         self.ask_controller(Request::NumberPartitions(id)).await.map(drop)
+    }
+
+    pub(super) async fn set_pop_mode(
+        &self,
+        group: String,
+        topic: TopicId,
+        pops: bool,
+    ) -> Outcome<()> {
+        self.ask_controller(Request::SetPopMode { group, topic, pops }).await.map(drop)
     }
 
     pub async fn set_group_settings(

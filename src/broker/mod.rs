@@ -2,6 +2,7 @@
 //! any partition by routing to the shard that owns its log. No wire types appear here.
 
 pub mod access;
+mod acquire;
 mod changes;
 mod cleaning;
 mod commits;
@@ -50,6 +51,7 @@ use ringmq_record::{BatchError, LogId, NodeId, Offset, ReplicaId, Term, Timestam
 use ringmq_replica::{AppendError, Cleaner, Leader, Status, Store};
 use rustc_hash::FxHashMap;
 
+pub use self::acquire::Acquired;
 pub use self::directories::DirectoryStatus;
 pub use self::fetch::{Fetch, Fetched, PartitionFetch, Vicinity};
 pub use self::frames::{Frame, FrameLength, Frames};

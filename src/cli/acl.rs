@@ -7,24 +7,28 @@ use super::session::{Consent, Outcome, Session};
 use super::terminal::{self, counted, titled_table};
 use crate::admin::model::{Acl, Acls, MAX_CHANGED_ACLS, User};
 use crate::broker::access::{CLUSTER_NAME, Operation, Pattern, Permission, ResourceKind};
+use crate::broker::exchanges::{DEFAULT_HOST, qualified};
 
 pub const EXAMPLES: &str = "\
 Examples:
   ringmq acl allow shop producer --topic orders
   ringmq acl allow billing consumer --topic 'orders*' --group billing
+  ringmq acl allow worker consumer --vhost prod --queue 'jobs.*' --exchange jobs
   ringmq acl deny '*' all --topic secrets
   ringmq acl list billing";
 
 const RIGHTS: &str = "\
 Roles:
-  producer  write and create on each --topic, and write on each --transactional-id
-  consumer  read on each --topic and --group
+  producer  write and create on each --topic and --exchange, and write on each --transactional-id
+  consumer  read on each --topic and --group; read and create on each --exchange, and those and
+            write on each --queue, which is enough to declare, bind and consume
   monitor   describe on the cluster, which is enough for metrics and alerts
   viewer    describe and describe-configs on what is named, or else on everything; no messages
   admin     all on what is named, or else on everything
 
 Operations: read, write, create, delete, alter, describe, describe-configs, alter-configs, all.
-Read, write, delete and alter each include describe. A name that ends in * is a prefix.";
+Read, write, delete and alter each include describe. A name that ends in * is a prefix.
+Whoever is allowed something on an exchange or a queue is also let into its virtual host.";
 
 #[derive(clap::Subcommand)]
 pub enum AclCommand {
@@ -108,6 +112,15 @@ pub struct Resources {
     /// Kafka's transactional ids
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     transactional_id: Vec<String>,
+    /// Exchanges; amq.default is the one without a name
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    exchange: Vec<String>,
+    /// AMQP queues
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    queue: Vec<String>,
+    /// The virtual host of those [default: /]; by itself, that host and all in it
+    #[arg(long, value_name = "NAME")]
+    vhost: Option<String>,
     /// The cluster itself
     #[arg(long)]
     cluster: bool,
@@ -159,7 +172,31 @@ impl Resources {
         let named = kinds.into_iter();
         let named =
             named.flat_map(|(kind, names)| names.iter().map(move |it| Named::new(kind, it)));
-        named.chain(self.cluster.then(|| Named::all_of(ResourceKind::Cluster))).collect()
+        let cluster = self.cluster.then(|| Named::all_of(ResourceKind::Cluster));
+        named.chain(cluster).chain(self.in_vhost()).collect()
+    }
+
+    fn vhost(&self) -> Named {
+        let name = self.vhost.as_deref().unwrap_or(DEFAULT_HOST).to_owned();
+        Named { kind: ResourceKind::VirtualHost, pattern: Pattern::Literal, name }
+    }
+
+    fn in_vhost(&self) -> Vec<Named> {
+        let host = self.vhost();
+        let name = |kind, name: &str| match (host.name.as_str(), name) {
+            ("*", "*") => Named::all_of(kind),
+            (host, _) => Named::new(kind, &qualified(host, name)),
+        };
+        let kinds = [(ResourceKind::Exchange, &self.exchange), (ResourceKind::Queue, &self.queue)];
+        if self.vhost.is_some() && kinds.iter().all(|(_, names)| names.is_empty()) {
+            return [host.clone()]
+                .into_iter()
+                .chain(kinds.map(|(kind, _)| name(kind, "*")))
+                .collect();
+        }
+        let each =
+            kinds.into_iter().flat_map(|(kind, names)| names.iter().map(move |it| (kind, it)));
+        each.map(|(kind, it)| name(kind, it)).collect()
     }
 }
 
@@ -198,7 +235,10 @@ impl Right {
     fn operations(self, kind: ResourceKind) -> Vec<Operation> {
         use {Operation as Op, ResourceKind as Kind};
         match (self, kind) {
-            (Self::Producer, Kind::Topic) => vec![Op::Write, Op::Create],
+            (Self::Producer, Kind::Topic | Kind::Exchange) => vec![Op::Write, Op::Create],
+            (Self::Consumer, Kind::Exchange) => vec![Op::Read, Op::Create],
+            (Self::Consumer, Kind::Queue) => vec![Op::Read, Op::Write, Op::Create],
+            (Self::Viewer, Kind::VirtualHost | Kind::Exchange | Kind::Queue) => vec![Op::Describe],
             (Self::Producer, Kind::TransactionalId) => vec![Op::Write],
             (Self::Consumer, Kind::Topic | Kind::Group) => vec![Op::Read],
             (Self::Monitor, Kind::Cluster) | (Self::Viewer, Kind::TransactionalId) => {
@@ -215,13 +255,18 @@ impl Right {
     fn resources(self, named: &[Named]) -> Result<Vec<Named>, &'static str> {
         let has = |kind| named.iter().any(|it| it.kind == kind);
         match self {
-            Self::Producer if !has(ResourceKind::Topic) => Err("a producer needs --topic"),
+            Self::Producer if has(ResourceKind::Exchange) => Ok(named.to_vec()),
+            Self::Consumer if has(ResourceKind::Queue) => Ok(named.to_vec()),
+            Self::Producer if !has(ResourceKind::Topic) => {
+                Err("a producer needs --topic or --exchange")
+            }
             Self::Consumer if !has(ResourceKind::Topic) || !has(ResourceKind::Group) => {
-                Err("a consumer needs --topic and --group; without a group, use `read`")
+                Err("a consumer needs --topic and --group, or --queue; without a group, use `read`")
             }
-            Self::Operation(_) if named.is_empty() => {
-                Err("an operation needs --topic, --group, --transactional-id or --cluster")
-            }
+            Self::Operation(_) if named.is_empty() => Err(
+                "an operation needs --topic, --group, --transactional-id or --cluster, or for AMQP \
+                     --queue, --exchange or --vhost",
+            ),
             Self::Monitor => Ok(vec![Named::all_of(ResourceKind::Cluster)]),
             _ if named.is_empty() => {
                 Ok(ResourceKind::ALL.iter().copied().map(Named::all_of).collect())
@@ -234,6 +279,12 @@ impl Right {
 impl Grant {
     fn acls(&self, permission: Permission) -> Outcome<Vec<Acl>> {
         let (named, mut acls) = (self.resources.named(), Vec::new());
+        if self.resources.vhost().name == "*" && named.iter().any(|it| it.name.starts_with("*/")) {
+            return Err(
+                "--vhost '*' stands for all that is in every virtual host: name nothing in it"
+                    .into(),
+            );
+        }
         let hosts = self.host.iter().copied().map(Some);
         let hosts: Vec<_> = hosts.chain(self.host.is_empty().then_some(None)).collect();
         for right in &self.rights {
@@ -248,7 +299,26 @@ impl Grant {
                 }
             }
         }
-        match named.iter().find(|it| !acls.iter().any(|acl| it.is_that_of(acl))) {
+        let is_in_vhost =
+            |acl: &Acl| matches!(acl.resource, ResourceKind::Exchange | ResourceKind::Queue);
+        let is_use = |acl: &Acl| is_in_vhost(acl) && acl.operation != Operation::Describe;
+        if permission == Permission::Allow && !named.is_empty() && acls.iter().any(is_use) {
+            let (Named { kind: resource, pattern, name }, operation) =
+                (self.resources.vhost(), Operation::Read);
+            for host in hosts {
+                let (user, name) = (self.user.clone(), name.clone());
+                let acl = Acl { user, permission, operation, resource, name, pattern, host };
+                acls.extend(Some(acl).filter(|acl| !acls.contains(acl)));
+            }
+        }
+        // A virtual host by itself stands for more kinds than a role may be about.
+        let is_whole_vhost = named.iter().any(|it| it.kind == ResourceKind::VirtualHost)
+            && acls.iter().any(is_in_vhost);
+        let implied = if is_whole_vhost { self.resources.in_vhost() } else { Vec::new() };
+        match named
+            .iter()
+            .find(|it| !implied.contains(it) && !acls.iter().any(|acl| it.is_that_of(acl)))
+        {
             Some(unused) => Err(format!("--{} has no meaning for these roles", unused.kind).into()),
             None => Ok(acls),
         }

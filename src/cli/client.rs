@@ -76,6 +76,10 @@ pub fn group_path(name: &str) -> String {
     format!("groups/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }
 
+pub fn vhost_path(name: &str) -> String {
+    format!("vhosts/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
+}
+
 pub fn user_path(name: &str) -> String {
     format!("users/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }

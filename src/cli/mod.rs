@@ -19,6 +19,7 @@ mod serve;
 mod session;
 mod terminal;
 mod topic;
+mod topology;
 mod transaction;
 mod transport;
 mod user;
@@ -104,6 +105,8 @@ enum RemoteCommand {
         #[command(flatten)]
         options: Options,
     },
+    #[command(flatten)]
+    Topology(topology::TopologyCommand),
     /// Find and abort the Kafka transactions that hold readers back
     #[command(after_help = transaction::EXAMPLES)]
     Transaction {
@@ -135,7 +138,7 @@ enum RemoteCommand {
         #[command(flatten)]
         options: Options,
     },
-    /// Say who may do what with topics, groups and the cluster
+    /// Say who may do what with topics, groups, queues and the cluster
     #[command(after_help = acl::EXAMPLES)]
     Acl {
         #[command(subcommand)]
@@ -168,8 +171,9 @@ enum RemoteCommand {
 
 impl RemoteCommand {
     fn run(self, outer: Outer) -> Outcome {
-        let session = |options| Session::new(options, outer);
+        let session = |options| Session::new(options, outer.clone());
         match self {
+            Self::Topology(command) => command.run(outer.clone()),
             Self::Topic { command, options } => command.run(session(options)?),
             Self::Group { command, options } => command.run(session(options)?),
             Self::Transaction { command, options } => command.run(session(options)?),

@@ -28,7 +28,7 @@ pub struct Options {
 }
 
 // The options that may also come before the command's name.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Outer {
     #[arg(id = "outer_broker", long = "broker", value_name = "HOST[:PORT]", hide = true)]
     pub broker: Option<Address>,

@@ -94,6 +94,7 @@ pub struct Endpoints {
     pub external_kafka: Option<Endpoint>,
     pub name_server: Option<Endpoint>,
     pub rocketmq: Option<Endpoint>,
+    pub amqp: Option<Endpoint>,
     pub http: Option<Endpoint>,
 }
 
@@ -239,6 +240,12 @@ pub enum Command {
         group: String,
         settings: Option<GroupSettings>,
     },
+    /// Whether one of RocketMQ's groups pops a topic, or pulls it.
+    SetPopMode {
+        group: String,
+        topic: TopicId,
+        pops: bool,
+    },
     Security(Box<SecurityCommand>),
     Topology(Box<TopologyCommand>),
 }
@@ -285,5 +292,6 @@ pub struct Snapshot {
     pub ledger: Ledger,
     pub topics: Vec<TopicRecord>,
     pub group_settings: BTreeMap<String, GroupSettings>,
+    pub pop_modes: Vec<((String, TopicId), i32)>,
     pub topology: Vec<TopologyCommand>,
 }

@@ -14,7 +14,8 @@ use super::format::{
 };
 use super::security::Security;
 use super::topic::{LocalSites, Partition, Topic};
-use super::{FIRST_SEAT, is_seat};
+use super::topology::Topology;
+use super::{ChangeError, FIRST_SEAT, is_seat};
 use crate::config::{Settings, TopicSettings, Version};
 use crate::net::peer::Era;
 
@@ -33,7 +34,10 @@ pub struct Metadata {
     by_id: FxHashMap<TopicId, Arc<Topic>>,
     by_number: Arc<BTreeMap<PartitionNumber, (TopicId, i32)>>,
     group_settings: Arc<BTreeMap<String, GroupSettings>>,
+    /// Each group with a topic that it pops, and how many partitions that had when it began to.
+    pub(super) pop_modes: Arc<BTreeMap<(String, TopicId), i32>>,
     security: Arc<Security>,
+    topology: Topology,
     partitions: usize,
 }
 
@@ -146,9 +150,34 @@ impl Metadata {
         &self.group_settings
     }
 
+    /// If the group pops the topic: how many partitions that had when it began to.
+    pub fn pop_mode(&self, group: &str, topic: TopicId) -> Option<i32> {
+        self.pop_modes.get(&(group.to_owned(), topic)).copied()
+    }
+
+    pub fn popped_by(&self, group: &str) -> impl Iterator<Item = TopicId> {
+        let own = (group.to_owned(), TopicId(0))..=(group.to_owned(), TopicId(u128::MAX));
+        self.pop_modes.range(own).map(|((_, topic), _)| *topic)
+    }
+
+    pub fn poppers_of(&self, topic: TopicId) -> impl Iterator<Item = &str> {
+        self.pop_modes.keys().filter(move |it| it.1 == topic).map(|(group, _)| group.as_str())
+    }
+
     #[inline]
     pub fn security(&self) -> &Arc<Security> {
         &self.security
+    }
+
+    #[inline]
+    pub fn topology(&self) -> &Topology {
+        &self.topology
+    }
+
+    /// Clients may read and write a queue's own topic, but not alter, trim, grow or delete it.
+    pub fn check_not_owned(&self, topic: TopicId) -> Result<(), ChangeError> {
+        let owner = self.topology.owner_of(topic);
+        owner.map_or(Ok(()), |queue| Err(ChangeError::OwnedByQueue(queue.subject().to_string())))
     }
 
     pub fn partition_count(&self) -> usize {
@@ -242,8 +271,12 @@ impl Metadata {
             }
             Command::DeleteTopic(id) => {
                 let Some(topic) = self.by_id.remove(&id) else { return };
+                self.topology.forget_topic(id);
                 Arc::make_mut(&mut self.by_name).remove(topic.name());
                 self.partitions -= topic.partition_count();
+                if self.poppers_of(id).next().is_some() {
+                    Arc::make_mut(&mut self.pop_modes).retain(|(_, popped), _| *popped != id);
+                }
                 for number in topic.numbers.iter() {
                     Arc::make_mut(&mut self.by_number).remove(number);
                 }
@@ -260,6 +293,15 @@ impl Metadata {
                     Arc::make_mut(topic).access = access;
                 }
             }
+            Command::SetPopMode { group, topic, pops } => {
+                let partitions =
+                    self.by_id.get(&topic).filter(|_| pops).map(|it| it.partition_count());
+                let all = Arc::make_mut(&mut self.pop_modes);
+                match partitions {
+                    Some(partitions) => all.insert((group, topic), partitions as i32),
+                    None => all.remove(&(group, topic)),
+                };
+            }
             Command::SetGroupSettings { group, settings } => {
                 let all = Arc::make_mut(&mut self.group_settings);
                 match settings {
@@ -268,6 +310,7 @@ impl Metadata {
                 };
             }
             Command::Security(command) => Arc::make_mut(&mut self.security).apply(*command),
+            Command::Topology(command) => self.topology.apply(*command),
             Command::BeginEra(era) => {
                 ledger.era = era;
                 ledger.last_number.0 += ERA_NUMBER_GAP;
@@ -386,21 +429,25 @@ impl Metadata {
             ledger: (*self.ledger).clone(),
             topics: self.topics().map(record).collect(),
             group_settings: (*self.group_settings).clone(),
+            pop_modes: (*self.pop_modes).clone().into_iter().collect(),
+            topology: self.topology.commands(),
         }
     }
 
     pub(super) fn restore(&mut self, snapshot: Snapshot, security: Security, node: &Settings) {
-        let Snapshot { ledger, topics, group_settings } = snapshot;
+        let Snapshot { ledger, topics, pop_modes, group_settings, topology } = snapshot;
         let (layout, sites) = (ledger.edition, self.sites.clone());
         *self = Self {
             ledger: ledger.into(),
             layout,
             sites,
             group_settings: group_settings.into(),
+            pop_modes: Arc::new(pop_modes.into_iter().collect()),
             security: security.into(),
             ..Self::default()
         };
         topics.into_iter().for_each(|topic| self.insert(topic, node));
+        topology.into_iter().for_each(|command| self.topology.apply(command));
     }
 }
 

@@ -12,6 +12,7 @@ mod planner;
 mod request;
 pub mod security;
 mod topic;
+pub mod topology;
 
 use ringmq_record::ReplicaId;
 

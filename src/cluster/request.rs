@@ -10,6 +10,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 
 use super::format::{Duty, Edition, GroupKey, GroupSettings, Profile, Report, TopicId};
 use super::security::{SecurityChange, SecurityError};
+use super::topology::{Refusal, TopologyChange};
 use crate::config::{Alteration, Endpoint, SettingError, Version, Versions};
 use crate::net::peer::Era;
 
@@ -123,7 +124,13 @@ pub enum Request {
         group: String,
         settings: Option<GroupSettings>,
     },
+    SetPopMode {
+        group: String,
+        topic: TopicId,
+        pops: bool,
+    },
     Security(Box<SecurityChange>),
+    Topology(Box<TopologyChange>),
 }
 
 #[derive(Clone, Debug, Archive, Serialize, Deserialize)]
@@ -136,6 +143,8 @@ pub enum Reply {
     /// One for each order.
     Outcomes(Vec<Result<(), ChangeError>>),
     Topic(TopicId),
+    /// Whether there was anything to change.
+    Changed(bool),
 }
 
 #[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]
@@ -226,6 +235,10 @@ pub enum ChangeError {
     Storage(#[from] AppendError),
     #[error(transparent)]
     Security(#[from] SecurityError),
+    #[error("the topic belongs to the {0}, and is changed or deleted only through that")]
+    OwnedByQueue(String),
+    #[error(transparent)]
+    Topology(#[from] Refusal),
 }
 
 impl From<SettingError> for ChangeError {

@@ -2,6 +2,7 @@
 
 use crate::broker::access::{Operation, Pattern, Permission, ResourceKind};
 
+const UNKNOWN: i8 = 0;
 /// In a filter, for any of the parts.
 pub const ANY: i8 = 1;
 /// In a filter, for the patterns that take in a name.
@@ -13,6 +14,7 @@ pub fn of_kind(kind: ResourceKind) -> i8 {
         ResourceKind::Group => 3,
         ResourceKind::Cluster => 4,
         ResourceKind::TransactionalId => 5,
+        ResourceKind::VirtualHost | ResourceKind::Exchange | ResourceKind::Queue => UNKNOWN,
     }
 }
 
@@ -47,7 +49,12 @@ pub fn of_operation(operation: Operation) -> i8 {
 }
 
 pub fn kind(code: i8) -> Option<ResourceKind> {
-    ResourceKind::ALL.into_iter().find(|it| of_kind(*it) == code)
+    ResourceKind::ALL.into_iter().find(|it| of_kind(*it) == code && is_known(*it))
+}
+
+/// Kafka's clients neither see nor delete the ACLs of other kinds.
+pub fn is_known(kind: ResourceKind) -> bool {
+    of_kind(kind) != UNKNOWN
 }
 
 pub fn pattern(code: i8) -> Option<Pattern> {

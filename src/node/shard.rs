@@ -16,6 +16,7 @@ use super::disks::Opened;
 use super::plan::Plan;
 use super::{Event, StartError};
 use crate::admin::Job;
+use crate::amqp::Amqp;
 use crate::broker::{Broker, Parts, ServiceError};
 use crate::cluster::{ChangeError, Endpoints, EntryError, Seats, is_seat};
 use crate::kafka::Kafka;
@@ -117,12 +118,14 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     let patrolled = broker.clone();
     io.spawn(connections.clone().patrol_forever(move || patrolled.memory().is_wanted()));
     let (rocketmq, mut registration) = (RocketMq::new(broker.clone()), None);
-    io.spawn(serve_connections(
+    let amqp = Amqp::new(broker.clone(), id);
+io.spawn(serve_connections(
         core.clone(),
         accepted,
         connections.clone(),
         broker.clone(),
         rocketmq.clone(),
+        amqp.clone(),
     ));
     io.spawn(serve_links(tcp.clone(), peers.clone(), links, broker.clone()));
     io.spawn(serve_jobs(core.clone(), jobs, broker.clone()));
@@ -145,6 +148,7 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
                         let certificates = plan.certificates.clone();
                         let expiry = move || certificates.expiry().map(|it| Timestamp(1000 * it));
                         broker.start_monitor(plan.connections.count, expiry);
+                        io.spawn(broker.clone().release_orphans_forever());
                     }
                     registration = outcome
                         .is_ok()
@@ -155,7 +159,8 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
                 if let Some(registration) = &registration {
                     registration.stop().await;
                 }
-                broker.leave().await;
+                amqp.stop().await;
+broker.leave().await;
                 broker.outlast_relays().await;
             }
             Order::Drain => connections.drain(DRAIN_PATIENCE).await,
@@ -267,12 +272,13 @@ async fn serve_connections(
     connections: Rc<Connections>,
     broker: Broker,
     rocketmq: Rc<RocketMq>,
+    amqp: Rc<Amqp>,
 ) {
     let kafka = Kafka::for_each_audience(&broker);
     loop {
         let accepted = accepted.receive(&core).await;
         let (io, door, connections) = (core.io().clone(), accepted.door, connections.clone());
-        let (kafka, rocketmq) = (kafka.clone(), rocketmq.clone());
+        let (kafka, rocketmq, amqp) = (kafka.clone(), rocketmq.clone(), amqp.clone());
         core.io().spawn(async move {
             let Some(connection) = connections.admit(accepted).await else { return };
             // Tasks of their own, each no larger than its protocol needs.
@@ -281,6 +287,7 @@ async fn serve_connections(
                     io.spawn(kafka[audience as usize].clone().serve(connection))
                 }
                 Door::RocketMq => io.spawn(rocketmq.serve(connection)),
+                Door::Amqp => io.spawn(amqp.serve(connection)),
             }
         });
     }

@@ -26,6 +26,8 @@ impl Status {
     pub const SUBSCRIPTION_NOT_EXIST: Self = Self(24);
     pub const SUBSCRIPTION_NOT_LATEST: Self = Self(25);
     pub const CONSUMER_NOT_ONLINE: Self = Self(206);
+    pub const NO_MESSAGE: Self = Self(208);
+    pub const POLLING_TIMEOUT: Self = Self(210);
     pub const ILLEGAL_OPERATION: Self = Self(604);
     pub const QUERY_NOT_FOUND: Self = Self(22);
     pub const INVALID_PARAMETER: Self = Self(29);
@@ -76,7 +78,9 @@ impl From<ChangeError> for Refusal {
             ChangeError::InvalidName(_) | ChangeError::InvalidPartitions(_) => {
                 Status::INVALID_PARAMETER
             }
-            ChangeError::Internal | ChangeError::DeletionDisabled => Status::NO_PERMISSION,
+            ChangeError::Internal
+            | ChangeError::DeletionDisabled
+            | ChangeError::OwnedByQueue(_) => Status::NO_PERMISSION,
             _ if error.is_passing() => Status::SERVICE_NOT_AVAILABLE,
             _ => Status::SYSTEM_ERROR,
         };

@@ -6,6 +6,7 @@ import * as access from "./access.js";
 import * as diagnosis from "./diagnosis.js";
 import * as journeys from "./journeys.js";
 import * as kafka from "./kafka.js";
+import * as queues from "./queues.js";
 import * as scale from "./scale.js";
 import * as text from "./text.js";
 import { Visitor } from "./visitor.js";
@@ -13,7 +14,7 @@ import { Visitor } from "./visitor.js";
 // Unlike `import`, this looks in NODE_PATH.
 const { chromium } = createRequire(import.meta.url)("playwright-core");
 
-const SUITES = { journeys, text, kafka, diagnosis, scale, access };
+const SUITES = { journeys, text, kafka, queues, diagnosis, scale, access };
 const FLAGS = [
   "--disable-gpu",
   "--disable-quic",

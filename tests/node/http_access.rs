@@ -54,6 +54,9 @@ fn examples(message_id: &str, ticket: &Value) -> Vec<Example> {
     let giving = |status, example| Example { status, ..example };
     let positions = json!([{ "partition": 0, "offset": 0 }]);
     let acls = json!({ "acls": [acl("someone", "read topic other")] });
+    let inside = json!({ "vhost": "hidden", "name": "x" });
+    let binding = json!({ "vhost": "hidden", "source": "x", "destination": "x" });
+    const BIND: Access = Needs(&["read exchange hidden/x", "write queue hidden/x"]);
     vec![
         get("/health", Open),
         get("/", Open),
@@ -98,6 +101,30 @@ fn examples(message_id: &str, ticket: &Value) -> Vec<Example> {
         example("GET messages/{id}", message_id, Value::Null, Shows(&["read topic hidden"])),
         send("POST delayed", json!({}), Shows(&["read topic hidden"])),
         send("POST topics/{topic}/delayed/cancel", json!({ "ticket": ticket }), Needs(&["write topic hidden"])),
+
+        send("POST vhosts", json!({ "name": "hidden" }), Needs(&["create vhost hidden"])),
+        send("POST queues", json!({ "vhost": "hidden", "name": "x", "arguments": { "x-topic": "hidden" } }),
+            Needs(&["create queue hidden/x", "all topic hidden"])),
+        send("POST exchanges", json!({ "vhost": "hidden", "name": "x", "type": "topic" }),
+            Needs(&["create exchange hidden/x"])),
+        send("POST bindings", binding.clone(), BIND),
+        send("POST policies", json!({ "vhost": "hidden", "name": "x", "pattern": "", "definition": { "max-length": 9 } }),
+            Needs(&["alter vhost hidden"])),
+        send("POST definitions/check", json!({ "definitions": [{ "queue": inside }, { "binding": binding }] }), ALTER_CLUSTER),
+        get("vhosts", Shows(&["describe vhost hidden"])),
+        get("policies", Shows(&["describe vhost hidden"])),
+        get("queues", Shows(&["describe queue hidden/x"])),
+        get("exchanges", Shows(&["describe exchange hidden/x"])),
+        get("bindings", Shows(&["describe exchange hidden/x", "describe queue hidden/x"])),
+        get("topics/{topic}/subscriptions", SEE_TOPIC),
+        send("POST queues/describe", inside.clone(), Needs(&["describe queue hidden/x"])),
+        send("POST exchanges/describe", inside.clone(), Needs(&["describe exchange hidden/x"])),
+        send("POST queues/purge", inside.clone(), Needs(&["read queue hidden/x"])),
+        send("POST bindings/delete", binding, BIND),
+        send("POST policies/delete", inside.clone(), Needs(&["alter vhost hidden"])),
+        send("POST exchanges/delete", inside.clone(), Needs(&["delete exchange hidden/x"])),
+        send("POST queues/delete", inside, Needs(&["delete queue hidden/x"])),
+        send("DELETE vhosts/{vhost}", Value::Null, Needs(&["delete vhost hidden"])),
 
         send("POST groups/{group}/commit", json!({ "topic": "hidden", "positions": positions }), CONSUME),
         send("POST groups/{group}/reset", json!({ "to": "start", "topics": ["hidden"] }), CONSUME),

@@ -19,6 +19,7 @@ pub mod recovery;
 pub mod resend;
 pub mod session;
 pub mod topics;
+pub mod topology;
 pub mod transactions;
 pub mod users;
 

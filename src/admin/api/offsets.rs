@@ -23,6 +23,7 @@ pub async fn delete_records(mut request: Request) -> Answer {
     let gateway = &request.service.gateway;
     let metadata = gateway.metadata_with(&request.name).await?;
     let topic = find_topic(&metadata, &request.name)?;
+    metadata.check_not_owned(topic.id())?;
     if topic.is_internal() || !topic.settings.cleanup_policy.delete {
         let message = "records can be deleted only where cleanup.policy includes delete";
         return Err(ApiError::new(Code::NotAllowed, message));

@@ -1,8 +1,8 @@
 //! Changing users, ACLs and quotas. Front ends check the caller's permission first.
 
 use super::{
-    ADMIN, Acl, AclFilter, Caller, Expect, Mechanism, QuotaChange, Secret, SecurityError, Update,
-    UserChange, credentials, hasher,
+    ADMIN, Acl, Caller, Expect, Mechanism, QuotaChange, Secret, SecurityError, Update, UserChange,
+    credentials, hasher,
 };
 use crate::broker::{Broker, ServiceError};
 use crate::cluster::security::{ACLS_AT_ONCE, SecurityChange};
@@ -84,10 +84,6 @@ impl Broker {
     }
 
     /// Gives those that were removed.
-    pub async fn remove_acls(&self, caller: &Caller, filter: &AclFilter) -> Outcome<Vec<Acl>> {
-        self.remove_acls_if(caller, |acl| filter.matches(acl)).await
-    }
-
     pub async fn remove_acls_if(
         &self,
         caller: &Caller,

@@ -6,6 +6,7 @@ mod history;
 mod lag;
 mod meters;
 mod partitions;
+mod queues;
 mod reading;
 mod refusals;
 mod rules;
@@ -28,6 +29,7 @@ pub use self::lag::GroupLag;
 pub(super) use self::meters::Meters;
 pub use self::meters::{FrontEnd, RequestKind, Volume};
 pub use self::partitions::{ClusterFigures, Replicas};
+pub use self::queues::QueueLag;
 pub use self::reading::{Load, Reading, cpu_time};
 pub use self::refusals::{REFUSALS, REFUSED_LOGINS};
 use self::rules::Facts;
@@ -65,6 +67,7 @@ pub(super) struct Monitor {
     /// One for each shard.
     replicas: RefCell<Vec<Replicas>>,
     groups: RefCell<Arc<Vec<GroupLag>>>,
+    queues: RefCell<Arc<Vec<QueueLag>>>,
     transactions: RefCell<Arc<OpenTransactions>>,
     cluster: RefCell<Option<Arc<ClusterFigures>>>,
     /// One for each of [`RULES`].
@@ -73,7 +76,7 @@ pub(super) struct Monitor {
 
 impl Monitor {
     pub fn new(settings: &Settings) -> Self {
-        let (surroundings, last, history, replicas, groups, transactions, cluster) =
+        let (surroundings, last, history, replicas, groups, queues, transactions, cluster) =
             Default::default();
         let topics = Topics::new(settings.metrics_max_topics as usize).into();
         let alarms = RefCell::new(RULES.iter().map(|_| Alarm::default()).collect());
@@ -84,6 +87,7 @@ impl Monitor {
             topics,
             replicas,
             groups,
+            queues,
             transactions,
             cluster,
             alarms,
@@ -105,6 +109,7 @@ pub struct Metrics {
     /// The sum of the topics without figures of their own has no name.
     pub topics: Vec<(Option<Arc<str>>, TopicFigures)>,
     pub groups: Arc<Vec<GroupLag>>,
+    pub queues: Arc<Vec<QueueLag>>,
     pub transactions: Arc<OpenTransactions>,
     /// On the one node that reports them.
     pub cluster: Option<Arc<ClusterFigures>>,
@@ -157,6 +162,7 @@ impl Broker {
         self.io().spawn(self.clone().sample_forever());
         self.io().spawn(self.clone().survey_replicas_forever());
         self.io().spawn(self.clone().survey_groups_forever());
+        self.io().spawn(self.clone().survey_queues_forever());
         self.io().spawn(self.clone().survey_transactions_forever());
         self.io().spawn(self.clone().survey_cluster_forever());
     }
@@ -195,6 +201,7 @@ impl Broker {
             reading,
             history,
             groups: &groups,
+            queues: &monitor.queues.borrow(),
             transactions: &monitor.transactions.borrow().oldest,
             cluster: cluster.as_deref(),
         };
@@ -230,6 +237,7 @@ impl Broker {
                 replicas: monitor.replicas.borrow().clone(),
                 topics: monitor.topics.borrow().list(),
                 groups: monitor.groups.borrow().clone(),
+                queues: monitor.queues.borrow().clone(),
                 transactions: monitor.transactions.borrow().clone(),
                 cluster: monitor.cluster.borrow().clone(),
                 alerts: monitor.alarms.borrow().iter().map(count).collect(),

@@ -11,6 +11,7 @@ use super::alerts::{Subject, Terms};
 use super::history::{Sample, ShardSample, fullness};
 use super::lag::GroupLag;
 use super::partitions::ClusterFigures;
+use super::queues::QueueLag;
 use super::reading::Reading;
 use crate::config::Settings;
 
@@ -72,6 +73,7 @@ pub(super) struct Facts<'a> {
     pub reading: &'a Reading,
     pub history: &'a VecDeque<Arc<Sample>>,
     pub groups: &'a [GroupLag],
+    pub queues: &'a [QueueLag],
     pub transactions: &'a [(String, Duration)],
     pub cluster: Option<&'a ClusterFigures>,
 }
@@ -246,26 +248,33 @@ pub const RULES: &[Rule] = &[
     Rule {
         name: "ConsumerBehindInTime",
         unit: Unit::Seconds,
-        description: "The oldest message that a group has not read is old.",
+        description: "The oldest message that a group or a queue has not handed on is old.",
         advice: "`ringmq group describe` shows which partitions lag and who reads them. Restart or \
-                 add consumers, or delete the group if it is no longer used.",
+                 add consumers, or delete the group if it is no longer used. For a queue, see \
+                 `ringmq queue describe`.",
         phrase: "is {value} behind, over the limit of {threshold}",
         threshold: |settings| seconds(settings.alerts_lag),
         measure: |facts, gauge| {
             facts.groups.iter().for_each(|lag| gauge("group", &lag.group, lag.time.as_secs_f64()));
+            facts.queues.iter().for_each(|lag| gauge(lag.kind, &lag.name, lag.time.as_secs_f64()));
         },
         ..WARNING
     },
     Rule {
         name: "ConsumerBehindInMessages",
         unit: Unit::Messages,
-        description: "A group has many messages to read.",
+        description: "A group or a queue has many messages waiting.",
         advice: "`ringmq group describe` shows which partitions lag and who reads them. Add \
-                 consumers, up to one for each partition, or skip ahead with `ringmq group reset`.",
+                 consumers, up to one for each partition, or skip ahead with `ringmq group reset`. \
+                 For a queue, see `ringmq queue describe`.",
         phrase: "is {value} messages behind, over the limit of {threshold}",
         threshold: |settings| settings.alerts_lag_messages.map(|messages| messages as f64),
         measure: |facts, gauge| {
             facts.groups.iter().for_each(|lag| gauge("group", &lag.group, lag.messages as f64));
+            facts
+                .queues
+                .iter()
+                .for_each(|lag| gauge(lag.kind, &lag.name, lag.backlog.ready as f64));
         },
         ..WARNING
     },
@@ -358,6 +367,7 @@ mod tests {
             reading,
             history,
             groups: &[],
+            queues: &[],
             transactions: &[],
             cluster: None,
         };

@@ -29,7 +29,7 @@ use ringmq_record::NodeId;
 
 pub(super) use self::blob::Blob;
 pub use self::fault::{Fault, FaultKind};
-pub use self::groups::{GroupListing, GroupOffset, GroupReport, MemberReport};
+pub use self::groups::{Backlog, GroupListing, GroupOffset, GroupReport, MemberReport};
 pub use self::keys::{KeyMatch, KeyQuestion};
 pub use self::leaders::PartitionKey;
 pub use self::monitor::Arrears;
@@ -64,6 +64,7 @@ pub(super) enum Service {
     DeleteGroup = 11,
     TakeStock = 12,
     ConfigureGroup = 18,
+    AskShareTerms = 19,
     Gauge = 50,
     FindArrears = 51,
     ListAlerts = 52,
@@ -183,7 +184,7 @@ impl Broker {
         serve_among!(read::Read, read::Watch, append::Append, keys::FindKey);
         serve_among!(groups::List, groups::Describe, groups::Commit, groups::Delete, TakeStock);
         serve_among!(super::exchanges::CatchUp);
-        serve_among!(groups::Configure);
+        serve_among!(groups::Configure, groups::AskShareTerms);
         None
     }
 

@@ -5,6 +5,7 @@ mod nodes;
 mod orders;
 mod queues;
 mod topics;
+mod topology;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -170,6 +171,9 @@ impl Controller {
             Request::EnsureQueues { name, count } => self.ensure_queues(metadata, name, count),
             Request::ShapeQueues { name, queues } => self.shape_queues(metadata, name, queues),
             Request::NumberPartitions(id) => queues::number_partitions(metadata, id),
+            Request::SetPopMode { group, topic, pops } => {
+                queues::set_pop_mode(metadata, group, topic, pops)
+            }
             Request::SetGroupSettings { group, settings } => {
                 queues::set_group_settings(metadata, group, settings)
             }
@@ -178,6 +182,7 @@ impl Controller {
                 let commands = commands.map(|command| Command::Security(command.into()));
                 Ok(Decision::new(commands.collect(), Reply::Done))
             }
+            Request::Topology(change) => self.change_topology(metadata, *change),
             Request::Order(orders) => Ok(self.carry_out(metadata, orders)),
             Request::SetDuty { node, duty, may_shrink } => {
                 self.set_duty(metadata, node, duty, may_shrink)

@@ -30,6 +30,7 @@ pub fn check_topic_name(name: &str) -> Result<(), ChangeError> {
 
 pub(super) fn changeable(metadata: &Metadata, id: TopicId) -> Result<&Topic, ChangeError> {
     let topic = metadata.topic_by_id(id).ok_or(ChangeError::Unknown)?;
+    metadata.check_not_owned(id)?;
     if topic.is_internal() { Err(ChangeError::Internal) } else { Ok(topic) }
 }
 

@@ -19,6 +19,10 @@ pub enum Resource<'a> {
     Group(&'a str),
     Cluster,
     TransactionalId(&'a str),
+    VirtualHost(&'a str),
+    /// Its name begins with its virtual host's, as a queue's does.
+    Exchange(&'a str),
+    Queue(&'a str),
 }
 
 impl<'a> Resource<'a> {
@@ -28,12 +32,16 @@ impl<'a> Resource<'a> {
             Self::Group(_) => ResourceKind::Group,
             Self::Cluster => ResourceKind::Cluster,
             Self::TransactionalId(_) => ResourceKind::TransactionalId,
+            Self::VirtualHost(_) => ResourceKind::VirtualHost,
+            Self::Exchange(_) => ResourceKind::Exchange,
+            Self::Queue(_) => ResourceKind::Queue,
         }
     }
 
     pub fn name(self) -> &'a str {
         match self {
             Self::Topic(name) | Self::Group(name) | Self::TransactionalId(name) => name,
+            Self::VirtualHost(name) | Self::Exchange(name) | Self::Queue(name) => name,
             Self::Cluster => CLUSTER_NAME,
         }
     }
@@ -58,6 +66,8 @@ impl ResourceKind {
                 IdempotentWrite,
             ],
             Self::TransactionalId => &[Write, Describe],
+            Self::VirtualHost => &[Read, Create, Delete, Alter, Describe],
+            Self::Exchange | Self::Queue => &[Read, Write, Create, Delete, Describe],
         }
     }
 }

@@ -43,6 +43,9 @@ pub enum ResourceKind {
     Group,
     Cluster,
     TransactionalId,
+    VirtualHost,
+    Exchange,
+    Queue,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize)]

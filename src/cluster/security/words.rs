@@ -50,7 +50,8 @@ words!(Mechanism: Sha256 "SCRAM-SHA-256", Sha512 "SCRAM-SHA-512");
 words!(Pattern: Literal "literal", Prefixed "prefixed");
 words!(Permission: Allow "allow", Deny "deny");
 words!(ResourceKind:
-    Topic "topic", Group "group", Cluster "cluster", TransactionalId "transactional-id");
+    Topic "topic", Group "group", Cluster "cluster", TransactionalId "transactional-id",
+    VirtualHost "vhost", Exchange "exchange", Queue "queue");
 words!(Operation:
     All "all", Read "read", Write "write", Create "create", Delete "delete", Alter "alter",
     Describe "describe", ClusterAction "cluster-action", DescribeConfigs "describe-configs",

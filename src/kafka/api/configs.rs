@@ -135,7 +135,8 @@ fn describe(
     let (settings, read_only) = match resource.resource_type {
         TOPIC => {
             let topic = named_topic(&metadata, name)?;
-            (TopicSettings::explain(node, topic.overrides()), topic.is_internal())
+            let is_fixed = topic.is_internal() || metadata.check_not_owned(topic.id()).is_err();
+            (TopicSettings::explain(node, topic.overrides()), is_fixed)
         }
         // The defaults that were set for all brokers while they ran.
         BROKER if name.is_empty() => (Vec::new(), true),

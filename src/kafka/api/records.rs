@@ -10,7 +10,7 @@ use ringmq_record::Offset;
 
 use super::{find_target, find_topic};
 use crate::broker::{PartitionError, Target};
-use crate::cluster::Topic;
+use crate::cluster::{Metadata, Topic};
 use crate::kafka::{Kafka, errors};
 
 const HIGH_WATERMARK: i64 = -1;
@@ -24,7 +24,9 @@ pub async fn delete_records(
     let mut plans = Vec::new();
     for asked in &request.topics {
         let topic = find_topic(&metadata, &asked.name, None);
-        plans.extend(asked.partitions.iter().map(|partition| plan_deletion(topic, partition)));
+        plans.extend(
+            asked.partitions.iter().map(|partition| plan_deletion(&metadata, topic, partition)),
+        );
     }
     let allowed = plans.iter().flatten().copied().map(Ok).collect();
     let mut starts = kafka.broker.delete_records(allowed).await.into_iter();
@@ -53,11 +55,13 @@ pub async fn delete_records(
 }
 
 fn plan_deletion(
+    metadata: &Metadata,
     topic: Result<&Topic, PartitionError>,
     asked: &DeleteRecordsPartition,
 ) -> Result<(Target, Option<Offset>), ResponseError> {
     let target = find_target(topic, asked.partition_index, -1).map_err(errors::of_partition)?;
     let topic = topic.map_err(errors::of_partition)?;
+    metadata.check_not_owned(topic.id()).map_err(|error| errors::of_change(&error))?;
     let policy = topic.settings.cleanup_policy;
     match asked.offset {
         _ if topic.is_internal() => Err(errors::of_partition(PartitionError::Internal)),

@@ -91,7 +91,7 @@ fn the_console_works_on_one_node() {
         (!modern.owned.is_empty()).then_some(())
     });
     modern.beat();
-    browser.run("text,kafka,diagnosis", &node, json!({ "markup": MARKUP }));
+    browser.run("text,kafka,queues,diagnosis", &node, json!({ "markup": MARKUP }));
     node.client().wait_until_stable(&ledger, 0, 3);
 }
 

@@ -1,6 +1,7 @@
 //! `GET /metrics`. `docs/monitoring.md` lists what is written here.
 
 mod exposition;
+mod queues;
 
 use std::cmp::Reverse;
 use std::fs;
@@ -37,6 +38,7 @@ pub async fn text(request: Request) -> Answer {
     cluster(&mut out, metrics.cluster.as_deref());
     topics(&mut out, &metrics);
     groups(&mut out, &metrics.groups, settings.metrics_max_groups as usize);
+    queues::write(&mut out, &metrics.queues, settings.metrics_max_groups as usize);
     alerts(&mut out, &metrics.alerts);
     Ok(Reply::content("text/plain; version=0.0.4; charset=utf-8", out.finish()))
 }

@@ -64,7 +64,8 @@ async fn describe(
         .with_permission_type(request.permission_type);
     let Some(filter) = read_filter(&asked)? else { return Ok(Vec::new()) };
     let metadata = kafka.broker.fresh_metadata().await;
-    let mut acls: Vec<_> = metadata.security().acls().filter(|acl| filter.matches(acl)).collect();
+    let mut acls: Vec<_> =
+        metadata.security().acls().filter(|acl| is_meant(&filter, acl)).collect();
     let _building = kafka.room_for(acls.len() * BYTES_PER_ACL).await;
     acls.sort_by_key(|acl| (acl.kind, acl.pattern, &acl.name));
     let entry = |acl: &&Acl| {
@@ -119,7 +120,11 @@ async fn delete(kafka: &Kafka, asked: &DeleteAclsFilter) -> Result<Vec<Acl>, Ref
     check_enabled(kafka)?;
     let Some(filter) = read_filter(asked)? else { return Ok(Vec::new()) };
     let caller = kafka.caller().clone();
-    Ok(kafka.broker.remove_acls(&caller, &filter).await?)
+    Ok(kafka.broker.remove_acls_if(&caller, |acl| is_meant(&filter, acl)).await?)
+}
+
+fn is_meant(filter: &AclFilter, acl: &Acl) -> bool {
+    acl_codes::is_known(acl.kind) && filter.matches(acl)
 }
 
 fn deleted(acl: &Acl) -> DeleteAclsMatchingAcl {
