@@ -13,7 +13,7 @@ COPY --from=build /source/target/release/ringmq /usr/bin/ringmq
 USER 9092:9092
 ENV RINGMQ_DATA_DIR=/var/lib/ringmq RINGMQ_HOST=0.0.0.0
 VOLUME /var/lib/ringmq
-# Kafka, HTTP, peers, and RocketMQ's name server and broker.
-EXPOSE 9092 9644 9645 9876 10911
+# AMQP, Kafka, HTTP, peers, and RocketMQ's name server and broker.
+EXPOSE 5672 9092 9644 9645 9876 10911
 ENTRYPOINT ["ringmq"]
 CMD ["serve"]

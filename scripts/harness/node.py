@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 PATIENCE_SECONDS = 120
 # A later flag overrides these.
-SETTINGS = ("kafka.port=0", "http.port=0", "peer.port=off", "log.level=warn")
+SETTINGS = ("kafka.port=0", "http.port=0", "amqp.port=0", "peer.port=off", "log.level=warn")
 ROCKETMQ_SETTINGS = ("rocketmq.namesrv.port=0", "rocketmq.port=0")
 
 
@@ -65,6 +65,7 @@ class Node:
         self.http = line.split("http=")[1].split()[0]
         self.name_server = line.split("namesrv=")[1].split()[0]
         self.rocketmq = line.split("rocketmq=")[1].split()[0]
+        self.amqp = line.split("amqp=")[1].split()[0]
 
     def close(self) -> None:
         self.process.kill()

@@ -24,9 +24,16 @@ impl Lanes {
         }
     }
 
+    fn lane(&self, amount: usize) -> &Budget {
+        if amount <= self.largest_usual { &self.usual } else { &self.outsized }
+    }
+
     pub async fn acquire(&self, amount: usize) -> Permit {
-        let lane = if amount <= self.largest_usual { &self.usual } else { &self.outsized };
-        lane.acquire(amount).await
+        self.lane(amount).acquire(amount).await
+    }
+
+    pub fn try_acquire(&self, amount: usize) -> Option<Permit> {
+        self.lane(amount).try_acquire(amount)
     }
 
     fn is_contended(&self) -> bool {

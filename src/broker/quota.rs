@@ -89,11 +89,7 @@ impl Broker {
     }
 
     /// Before a request is read, so that a client that is held up holds no memory.
-    pub(super) async fn sit_out_pause(
-        &self,
-        connection: &Connection,
-        Pause { until, flow, rate }: Pause,
-    ) {
+    pub async fn sit_out_pause(&self, connection: &Connection, Pause { until, flow, rate }: Pause) {
         let io = self.io();
         while io.now() < until && self.quota(connection, flow) == Some(rate) {
             io.sleep_until(until.min(io.now() + LONGEST_SLEEP)).await;

@@ -82,6 +82,15 @@ pub fn reserve(settings: &Settings, space: Space) -> u64 {
 }
 
 impl Broker {
+    /// Whether any of this node's disks is over its watermark.
+    pub fn is_disk_short(&self) -> bool {
+        self.0.watermark.levels.borrow().values().any(|level| *level >= Level::Slowed)
+    }
+
+    pub async fn until_disk_has_room(&self) {
+        self.0.watermark.changed.until(|| !self.is_disk_short()).await;
+    }
+
     /// Looks at each disk once, and from then on in the background. Call it on one shard.
     pub(super) async fn watch_disk(&self) {
         let mut directories: BTreeMap<_, Vec<_>> = BTreeMap::new();

@@ -199,6 +199,22 @@ node_settings! {
     "rocketmq.acks" rocketmq_acks: Acks = "all",
         Choice(&[("all", Acks::All), ("leader", Acks::Leader)]);
 
+    /// The port for AMQP 0-9-1, which RabbitMQ's clients speak. 0 is any free port.
+    "amqp.port" amqp_port: Option<u16> = "5672", PORT;
+
+    /// The largest body of an AMQP message. It is less if a shard's memory is under 20 times this.
+    "amqp.max.message.bytes" amqp_max_message_bytes: usize = "16MiB", Size(KIB..=16 * MIB);
+
+    /// The heartbeat that AMQP clients are offered, in whole seconds. What a client answers counts. 0
+    /// offers none.
+    "amqp.heartbeat.ms" amqp_heartbeat: Duration = "1min",
+        Time(Duration::ZERO..=Duration::from_secs(65_535));
+
+    /// How long an AMQP client may leave a delivery from a queue unacknowledged. Then its channel is
+    /// closed, and its deliveries go back.
+    "amqp.consumer.timeout.ms" amqp_consumer_timeout: Option<Duration> = "30min",
+        Or("off", Time(Duration::from_millis(100)..=YEAR));
+
 /// The port for `/health` and the JSON API. 0 is any free port.
     "http.port" http_port: Option<u16> = "9644", PORT;
 
@@ -272,6 +288,9 @@ node_settings! {
 
     /// As `kafka.tls`, for both of RocketMQ's ports.
     "rocketmq.tls" rocketmq_tls: Option<TlsMode> = "auto", MODE;
+
+    /// As `kafka.tls`, for `amqp.port`.
+    "amqp.tls" amqp_tls: Option<TlsMode> = "auto", MODE;
 
     /// As `kafka.tls`, for `http.port`.
     "http.tls" http_tls: Option<TlsMode> = "auto", MODE;
@@ -476,6 +495,26 @@ node_settings! {
     /// a third of the session timeout. A group can have its own `consumer.heartbeat.interval.ms`.
     "group.consumer.heartbeat.interval.ms" group_consumer_heartbeat_interval: Duration = "5s",
         Time(Duration::from_millis(10)..=60 * MINUTE);
+
+    /// How long a member of a share group may be silent before it is removed. A group can have its own
+    /// `share.session.timeout.ms`.
+    "group.share.session.timeout.ms" group_share_session_timeout: Duration = "45s",
+        Time(Duration::from_millis(100)..=24 * 60 * MINUTE);
+
+    /// How often such a member sends a heartbeat. It is cut to a third of the session timeout. A group
+    /// can have its own `share.heartbeat.interval.ms`.
+    "group.share.heartbeat.interval.ms" group_share_heartbeat_interval: Duration = "5s",
+        Time(Duration::from_millis(10)..=60 * MINUTE);
+
+    /// How long a member of a share group has a record to itself, unless it renews the lock. A group
+    /// can have its own `share.record.lock.duration.ms`.
+    "group.share.record.lock.duration.ms" group_share_record_lock_duration: Duration = "30s",
+        Time(Duration::from_millis(100)..=12 * 60 * MINUTE);
+
+    /// How often a share group is given a record before it is passed over. A group can have its own
+    /// `share.delivery.count.limit`.
+    "group.share.delivery.count.limit" group_share_delivery_count_limit: u32 = "5",
+        Count(1..=10_000u32);
 
     /// The most members in one group.
     "group.max.size" group_max_size: u32 = "1000", Count(1..=10_000u32);
@@ -717,6 +756,7 @@ impl Settings {
             ("kafka.external.port", self.kafka_external_port),
             ("rocketmq.namesrv.port", self.rocketmq_namesrv_port),
             ("rocketmq.port", self.rocketmq_port),
+            ("amqp.port", self.amqp_port),
             ("http.port", self.http_port),
             ("peer.port", self.peer_port),
         ];

@@ -44,11 +44,13 @@ pub enum ClientListener {
     Kafka,
     ExternalKafka,
     RocketMq,
+    Amqp,
     Http,
 }
 
 impl ClientListener {
-    pub const ALL: [Self; 4] = [Self::Kafka, Self::ExternalKafka, Self::RocketMq, Self::Http];
+    pub const ALL: [Self; 5] =
+        [Self::Kafka, Self::ExternalKafka, Self::RocketMq, Self::Amqp, Self::Http];
 
     /// The setting of its mode.
     pub fn key(self) -> &'static str {
@@ -56,6 +58,7 @@ impl ClientListener {
             Self::Kafka => "kafka.tls",
             Self::ExternalKafka => "kafka.external.tls",
             Self::RocketMq => "rocketmq.tls",
+            Self::Amqp => "amqp.tls",
             Self::Http => "http.tls",
         }
     }
@@ -89,7 +92,7 @@ impl Settings {
                 pair("kafka.external", &self.kafka_external_cert, &self.kafka_external_key)
             }
             ClientListener::Http => pair("http", &self.http_cert, &self.http_key),
-            ClientListener::Kafka | ClientListener::RocketMq => None,
+            ClientListener::Kafka | ClientListener::RocketMq | ClientListener::Amqp => None,
         };
         own.or(self.usual_pair())
     }
@@ -105,6 +108,7 @@ impl Settings {
             ClientListener::RocketMq => {
                 (self.rocketmq_port.or(self.rocketmq_namesrv_port), self.rocketmq_tls)
             }
+            ClientListener::Amqp => (self.amqp_port, self.amqp_tls),
             ClientListener::Http => (self.http_port, self.http_tls),
         }
     }
@@ -122,8 +126,9 @@ impl Settings {
 
     /// Whether any connection that a shard serves to a client is encrypted.
     pub fn has_tls_on_shards(&self) -> bool {
-        [ClientListener::Kafka, ClientListener::ExternalKafka, ClientListener::RocketMq]
+        ClientListener::ALL
             .into_iter()
+            .filter(|listener| *listener != ClientListener::Http)
             .any(|listener| self.tls_mode(listener) != TlsMode::Off)
     }
 

@@ -46,6 +46,7 @@ pub enum Audience {
 pub enum Door {
     Kafka(Audience),
     RocketMq,
+    Amqp,
 }
 
 impl Door {
@@ -54,6 +55,7 @@ impl Door {
             Self::Kafka(Audience::Internal) => ClientListener::Kafka,
             Self::Kafka(Audience::External) => ClientListener::ExternalKafka,
             Self::RocketMq => ClientListener::RocketMq,
+            Self::Amqp => ClientListener::Amqp,
         }
     }
 }
@@ -123,6 +125,7 @@ impl Connections {
             sending: Transfer::default(),
             held_memory: Cell::new(0),
             unanswered: Cell::new(0),
+            may_idle: Cell::new(false),
             peer_has_left: Cell::new(false),
             peer_left: Signal::default(),
             io,
@@ -172,6 +175,7 @@ impl Connections {
                 } else if connection.sending.has_stalled(now, holding) {
                     connection.abort("it stopped reading its responses");
                 } else if connection.unanswered.get() == 0
+                    && !connection.may_idle.get()
                     && now.since(connection.last_active.get()) > idle
                 {
                     connection.stream.socket.abort();
@@ -235,6 +239,7 @@ pub struct Connection {
     sending: Transfer,
     held_memory: Cell<usize>,
     unanswered: Cell<usize>,
+    may_idle: Cell<bool>,
     peer_has_left: Cell<bool>,
     peer_left: Signal,
     _seat: Permit,
@@ -259,6 +264,16 @@ impl Connection {
     /// Stops the clock of the request that is arriving: it is whole, or it waits for us.
     pub fn pause_receiving(&self) {
         self.receiving.end();
+    }
+
+    /// Starts that clock, for a request that has begun although the buffer has nothing of it.
+    pub fn resume_receiving(&self) {
+        self.receiving.begin(|| self.io.now());
+    }
+
+    /// For a protocol whose clients wait in silence, and that has heartbeats of its own.
+    pub fn keep_while_idle(&self) {
+        self.may_idle.set(true);
     }
 
     /// Says how much memory, which others may want, the request that is arriving has.

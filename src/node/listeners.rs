@@ -18,6 +18,7 @@ pub(super) struct Listeners {
     pub external_kafka: Option<TcpListener>,
     pub name_server: Option<TcpListener>,
     pub rocketmq: Option<TcpListener>,
+    pub amqp: Option<TcpListener>,
     pub http: Option<TcpListener>,
     pub peer: Option<TcpListener>,
 }
@@ -50,7 +51,8 @@ impl Listeners {
         };
         let name_server = optional("rocketmq.namesrv.port", settings.rocketmq_namesrv_port)?;
         let rocketmq = optional("rocketmq.port", settings.rocketmq_port)?;
-        Ok(Self { kafka, external_kafka, name_server, rocketmq, http, peer })
+        let amqp = optional("amqp.port", settings.amqp_port)?;
+        Ok(Self { kafka, external_kafka, name_server, rocketmq, amqp, http, peer })
     }
 
     pub fn endpoints(&self, settings: &Settings) -> Endpoints {
@@ -73,6 +75,7 @@ impl Listeners {
             external_kafka: endpoint(&self.external_kafka, &settings.kafka_external_advertise),
             name_server: endpoint(&self.name_server, &None),
             rocketmq: endpoint(&self.rocketmq, &None),
+            amqp: endpoint(&self.amqp, &None),
             http: endpoint(&self.http, &None),
         }
     }
@@ -87,6 +90,7 @@ impl Listeners {
             show("kafka", &self.kafka),
             show("namesrv", &self.name_server),
             show("rocketmq", &self.rocketmq),
+            show("amqp", &self.amqp),
             show("http", &self.http),
             show("peer", &self.peer),
         ];

@@ -130,6 +130,7 @@ impl Shards {
             (listeners.external_kafka, Door::Kafka(Audience::External)),
             (listeners.name_server, Door::RocketMq),
             (listeners.rocketmq, Door::RocketMq),
+            (listeners.amqp, Door::Amqp),
         ];
         let clients =
             clients.into_iter().filter_map(|(listener, door)| Some((listener?, door))).collect();

@@ -119,7 +119,7 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     io.spawn(connections.clone().patrol_forever(move || patrolled.memory().is_wanted()));
     let (rocketmq, mut registration) = (RocketMq::new(broker.clone()), None);
     let amqp = Amqp::new(broker.clone(), id);
-io.spawn(serve_connections(
+    io.spawn(serve_connections(
         core.clone(),
         accepted,
         connections.clone(),
@@ -160,7 +160,7 @@ io.spawn(serve_connections(
                     registration.stop().await;
                 }
                 amqp.stop().await;
-broker.leave().await;
+                broker.leave().await;
                 broker.outlast_relays().await;
             }
             Order::Drain => connections.drain(DRAIN_PATIENCE).await,

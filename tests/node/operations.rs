@@ -14,7 +14,8 @@ use crate::support::{Batch, Node, Stop, assert_says, scratch_dir};
 
 /// Free ports, and no verdict on how full this machine's disk is.
 const SETTINGS: &str = "--memory=256MiB --set=kafka.port=0 --set=http.port=0 --set=peer.port=off \
-    --set=rocketmq.port=off --set=rocketmq.namesrv.port=off --set=disk.watermark.percent=100";
+    --set=rocketmq.port=off --set=rocketmq.namesrv.port=off --set=amqp.port=off \
+    --set=disk.watermark.percent=100";
 
 /// Its exit code and output.
 fn doctor(wrapper: &[&str], data_dir: &Path, flags: &str) -> (i32, String) {
@@ -138,7 +139,7 @@ fn logins_beyond_loopback_without_tls_are_warned_of() {
         String::from_utf8(output.stderr).unwrap()
     };
     let exposed = "--host=0.0.0.0 --advertise=mq.example --set=auth=required";
-    assert_says(&notes(exposed), &["TLS is off (kafka.tls, rocketmq.tls, http.tls)"]);
+    assert_says(&notes(exposed), &["TLS is off (kafka.tls, rocketmq.tls, amqp.tls, http.tls)"]);
     let with_tls = format!("{exposed} --set=tls.cert=mq.pem --set=tls.key=mq.key");
     assert_says(&notes(&format!("{with_tls} --set=http.tls=off")), &["TLS is off (http.tls)"]);
     assert_eq!([notes(&with_tls), notes("--set=auth=required")], ["", ""]);

@@ -30,7 +30,7 @@ fn a_locked_directory_is_refused() {
 fn a_port_in_use_is_refused() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
-    for key in ["kafka.port", "http.port", "rocketmq.port"] {
+    for key in ["kafka.port", "http.port", "rocketmq.port", "amqp.port"] {
         let mut node = Node::options().set(key, address.port()).stopped();
         assert_refused(&mut node, &[&address.to_string(), "in use", &format!("--set {key}=")]);
     }

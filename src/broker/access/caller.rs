@@ -15,6 +15,7 @@ const MAX_QUOTED_BYTES: usize = 256;
 pub enum Protocol {
     Kafka,
     RocketMq,
+    Amqp,
     Http,
 }
 
@@ -23,6 +24,7 @@ impl Protocol {
         match self {
             Self::Kafka => "kafka",
             Self::RocketMq => "rocketmq",
+            Self::Amqp => "amqp",
             Self::Http => "http",
         }
     }

@@ -13,15 +13,17 @@ use crate::cluster::TopicId;
 pub enum FrontEnd {
     Kafka,
     RocketMq,
+    Amqp,
 }
 
 impl FrontEnd {
-    pub const ALL: [Self; 2] = [Self::Kafka, Self::RocketMq];
+    pub const ALL: [Self; 3] = [Self::Kafka, Self::RocketMq, Self::Amqp];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Kafka => "kafka",
             Self::RocketMq => "rocketmq",
+            Self::Amqp => "amqp",
         }
     }
 }
@@ -122,7 +124,7 @@ impl Clients {
 #[derive(Default)]
 pub(super) struct Counts {
     /// In the order of [`FrontEnd::ALL`].
-    pub clients: [Clients; 2],
+    pub clients: [Clients; FrontEnd::ALL.len()],
     pub flow: Flow,
     /// Since the last reading, which empties it.
     pub topics: FxHashMap<TopicId, Flow>,

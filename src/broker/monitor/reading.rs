@@ -98,7 +98,7 @@ impl Storage {
 
 struct ShardReading {
     load: Load,
-    clients: [Clients; 2],
+    clients: [Clients; super::FrontEnd::ALL.len()],
     topics: Vec<(TopicId, Flow)>,
     storage: Storage,
     cache_bytes: usize,
@@ -113,7 +113,7 @@ pub struct Reading {
     pub time: Timestamp,
     pub shards: Vec<Load>,
     /// In the order of [`FrontEnd::ALL`](super::FrontEnd::ALL).
-    pub clients: [Clients; 2],
+    pub clients: [Clients; super::FrontEnd::ALL.len()],
     pub storage: Storage,
     pub memory: MemoryUse,
     pub shares: Shares,

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::broker::access::Protocol;
 
-const PROTOCOLS: [Protocol; 3] = [Protocol::Kafka, Protocol::RocketMq, Protocol::Http];
+const PROTOCOLS: [Protocol; 4] =
+    [Protocol::Kafka, Protocol::RocketMq, Protocol::Amqp, Protocol::Http];
 
 /// All that the audit log is told of, logins included.
 pub static REFUSALS: Refusals = Refusals::new();

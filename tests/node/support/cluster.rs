@@ -34,6 +34,7 @@ struct Seat {
     kafka: SocketAddr,
     namesrv: SocketAddr,
     rocketmq: SocketAddr,
+    amqp: SocketAddr,
     peer: SocketAddr,
 }
 
@@ -76,7 +77,8 @@ pub fn layout_of(metadata: &MetadataResponse) -> Layout {
 }
 
 pub fn is_retriable(code: i16) -> bool {
-    ResponseError::try_from_code(code).is_some_and(|error| error.is_retriable())
+    ResponseError::try_from_code(code)
+        .is_some_and(|error| error.is_retriable() || error == ResponseError::ConcurrentTransactions)
 }
 
 impl Cluster {
@@ -87,6 +89,7 @@ impl Cluster {
             .set("shards", 2)
             .set("log.segment.bytes", "2MiB")
             .set("offsets.topic.num.partitions", 3)
+            .set("transaction.state.log.num.partitions", 3)
             .set("leader.rebalance.delay.ms", "200ms")
     }
 
@@ -124,11 +127,12 @@ impl Cluster {
         let (kafka, mut peer) = (node.reserve("kafka.port", host), node.reserve("peer.port", host));
         let namesrv = node.reserve("rocketmq.namesrv.port", host);
         let rocketmq = node.reserve("rocketmq.port", host);
+        let amqp = node.reserve("amqp.port", host);
         if let Some(links) = &mut self.links {
             peer = links.relay(peer);
             node.reconfigure(|options| options.set("peer.advertise", peer));
         }
-        self.seats.insert(id, Seat { node, kafka, namesrv, rocketmq, peer });
+        self.seats.insert(id, Seat { node, kafka, namesrv, rocketmq, amqp, peer });
         id
     }
 
@@ -220,6 +224,10 @@ impl Cluster {
     }
 
     /// Where other nodes reach it.
+    pub fn amqp(&self, id: i32) -> SocketAddr {
+        self.seats[&id].amqp
+    }
+
     pub fn peer(&self, id: i32) -> SocketAddr {
         self.seats[&id].peer
     }

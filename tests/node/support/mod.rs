@@ -3,6 +3,7 @@
 // A toolbox: each piece is kept whole, whether or not a test needs all of it.
 #![allow(dead_code)]
 
+pub mod amqp;
 pub mod batch;
 pub mod broker;
 pub mod cluster;
@@ -21,6 +22,7 @@ pub mod observe;
 pub mod requests;
 pub mod rocketmq;
 pub mod sasl;
+pub mod share;
 pub mod shell;
 pub mod socket;
 pub mod tls;

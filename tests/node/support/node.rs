@@ -46,6 +46,7 @@ impl Default for Options {
             .set("http.port", 0)
             .set("rocketmq.namesrv.port", 0)
             .set("rocketmq.port", 0)
+            .set("amqp.port", 0)
             .set("peer.port", "off")
             .set("log.segment.bytes", "8MiB")
     }
@@ -87,7 +88,7 @@ impl Options {
     /// Holds the clients' ports for the node's whole life, so that clients find it again after a restart.
     pub fn start_on_fixed_port(self) -> Node {
         let mut node = self.stopped();
-        for key in ["kafka.port", "rocketmq.namesrv.port", "rocketmq.port"] {
+        for key in ["kafka.port", "rocketmq.namesrv.port", "rocketmq.port", "amqp.port"] {
             node.reserve(key, Ipv4Addr::LOCALHOST);
         }
         node.start_again();
@@ -349,6 +350,10 @@ impl Node {
     /// The RocketMQ broker.
     pub fn rocketmq(&self) -> SocketAddr {
         self.announced("rocketmq").parse().unwrap()
+    }
+
+    pub fn amqp(&self) -> SocketAddr {
+        self.announced("amqp").parse().unwrap()
     }
 
     pub fn http(&self) -> SocketAddr {
