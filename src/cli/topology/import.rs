@@ -27,7 +27,7 @@ It deletes nothing, and can be repeated. It replaces a policy of the same name."
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
 #[derive(clap::Args)]
-pub struct Import {
+pub struct ImportFile {
     /// RabbitMQ's export, or - for standard input
     file: PathBuf,
     /// Where items go that name no virtual host, as in the export of one
@@ -65,7 +65,7 @@ struct Importer {
     acls: Option<Vec<Acl>>,
 }
 
-impl Import {
+impl ImportFile {
     fn read(&self) -> Outcome<Vec<Step>> {
         let (source, mut bytes): (Box<dyn Read>, _) = match self.file.to_str() {
             Some("-") => (Box::new(io::stdin()), Vec::new()),

@@ -62,7 +62,7 @@ pub enum TopologyCommand {
     #[command(after_help = import::EXAMPLES)]
     Import {
         #[command(flatten)]
-        command: import::Import,
+        command: import::ImportFile,
         #[command(flatten)]
         options: Options,
     },

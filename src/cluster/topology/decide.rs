@@ -133,7 +133,7 @@ impl Judge<'_> {
 
     fn check_room(&self, mut usage: Usage) -> Result<(), Refusal> {
         self.topology.hosts().for_each(|host| usage += host.usage);
-        usage.check()
+        usage.check(self.metadata.nodes())
     }
 
     fn declare_exchange(&self, exchange: NewExchange) -> Decided {

@@ -4,6 +4,7 @@ use std::ops::{AddAssign, SubAssign};
 
 use super::format::{Arguments, Binding, Value};
 use super::refusal::Refusal;
+use crate::cluster::Node;
 
 /// Of a name, a binding's key, and a routing key.
 pub const MAX_NAME_BYTES: usize = 255;
@@ -15,6 +16,8 @@ const MAX_EXCHANGES: usize = 20_000;
 const MAX_QUEUES: usize = 50_000;
 const MAX_BINDINGS: usize = 100_000;
 const MAX_BYTES: usize = 64 << 20;
+/// For each replica that the smallest node has room for, which is about 6% of its memory.
+const BYTES_PER_REPLICA: usize = 2 << 10;
 const MAX_ARGUMENTS: usize = 64;
 const MAX_ARGUMENT_BYTES: usize = 8 << 10;
 
@@ -59,16 +62,21 @@ impl Usage {
         usage
     }
 
-    pub fn check(self) -> Result<(), Refusal> {
+    pub fn check(self, nodes: &[Node]) -> Result<(), Refusal> {
+        let rooms = nodes.iter().map(|node| node.profile.capacity as usize * BYTES_PER_REPLICA);
         let limits = [
             (self.exchanges, MAX_EXCHANGES, "exchanges"),
             (self.queues, MAX_QUEUES, "queues"),
             (self.bindings, MAX_BINDINGS, "bindings"),
-            (self.bytes, MAX_BYTES, "bytes of exchanges, queues, bindings and policies"),
+            (
+                self.bytes,
+                rooms.fold(MAX_BYTES, usize::min),
+                "bytes of exchanges, queues, bindings and policies",
+            ),
         ];
         match limits.into_iter().find(|(count, limit, _)| count > limit) {
             Some((_, limit, what)) => {
-                Err(Refusal::precondition(format!("a cluster can have at most {limit} {what}")))
+                Err(Refusal::precondition(format!("this cluster can have at most {limit} {what}")))
             }
             None => Ok(()),
         }

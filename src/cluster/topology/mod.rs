@@ -85,11 +85,6 @@ impl Topology {
         self.by_topic.get(&(topic, Some(id)))
     }
 
-    /// Whether any queue differs from an earlier copy's. This takes no time.
-    pub fn has_other_queues_than(&self, old: &Self) -> bool {
-        !self.by_topic.ptr_eq(&old.by_topic)
-    }
-
     /// The processes that have exclusive queues.
     pub fn owning_boots(&self) -> impl Iterator<Item = (NodeId, BootId)> {
         let first = self.by_owner.first().map(|((owner, _), _)| *owner);

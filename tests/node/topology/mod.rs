@@ -8,6 +8,7 @@ use kafka_protocol::messages::delete_records_request::{
 };
 use serde_json::{Value, json};
 
+use crate::support::amqp::{Amqp, Method, Table};
 use crate::support::requests::text;
 use crate::support::shell::Ended;
 use crate::support::{Batch, Cluster, Node, Stop, Topic, assert_code, assert_says, wait_for};
@@ -151,11 +152,11 @@ fn a_streams_retention_follows_its_policy(node: &Node) {
         .text();
     let retention =
         || ["retention.ms", "retention.bytes"].map(|key| setting(node, "amqp.log", key));
-    assert_eq!(retention(), ["1h", "1KiB"]);
+    assert_eq!(retention(), ["3600000", "1024"]);
     node.command("policy set history log max-age=7D --apply-to streams").text();
-    assert_eq!(retention(), ["7d", "1KiB"]);
+    assert_eq!(retention(), ["604800000", "1024"]);
     node.command("policy delete history").text();
-    assert_eq!(retention(), ["1h", "1KiB"]);
+    assert_eq!(retention(), ["3600000", "1024"]);
 }
 
 #[test]
@@ -174,6 +175,9 @@ fn any_of_three_nodes_manages_queues() {
         );
     }
 
+    a_binding_holds_everywhere_at_once(&cluster);
+    an_exclusive_queue_is_on_its_node_until_that_restarts(&mut cluster);
+
     let leader = cluster.leader(&Topic::named("amqp-prod.jobs"), 0);
     cluster.stop(leader, Stop::Kill);
     let other = cluster.others(leader)[0];
@@ -190,4 +194,42 @@ fn any_of_three_nodes_manages_queues() {
         Some(answer.json()).filter(|it| it["in_effect"]["max-length"] == 1 && it["ready"] == 0)
     };
     assert_eq!(wait_for("the topology", described)["bindings"][0]["source"], "amq.direct");
+}
+
+fn a_binding_holds_everywhere_at_once(cluster: &Cluster) {
+    let mut clients = [1, 2, 3].map(|id| Amqp::connect(cluster.amqp(id)));
+    clients[0].declare("all", &[]);
+    clients.iter_mut().for_each(Amqp::select_confirms);
+    for round in 0..30 {
+        let (key, number) = (round.to_string(), round as u64 / 3 + 1);
+        clients[round % 3].bind("all", "amq.direct", &key, &[]);
+        let publisher = &mut clients[(round + 1) % 3];
+        publisher.publish("amq.direct", &key, "x");
+        assert_eq!(publisher.confirms(number..=number), [true]);
+    }
+    assert_eq!(clients[0].count("all").0, 30);
+}
+
+fn an_exclusive_queue_is_on_its_node_until_that_restarts(cluster: &mut Cluster) {
+    let mut owner = Amqp::connect(cluster.amqp(2));
+    owner.call(Method::QueueDeclare {
+        name: "mine",
+        is_passive: false,
+        is_durable: false,
+        is_exclusive: true,
+        is_auto_delete: false,
+        no_wait: false,
+        arguments: Table::default(),
+    });
+    let topic = cluster[1].api().get("topics/amqp.mine").ok();
+    assert_eq!(topic["partitions"][0]["replicas"], json!([2]));
+    assert_eq!(setting(&cluster[1], "amqp.mine", "flush"), "async");
+    cluster[3].command("queue delete mine").assert_fails(&["exclusive access"]);
+
+    cluster.stop(2, Stop::Kill);
+    cluster.start_nodes(&[2]);
+    wait_for("its deletion", || {
+        (cluster[1].api().get("topics/amqp.mine").status == 404).then_some(())
+    });
+    cluster.settle_with_voters();
 }
