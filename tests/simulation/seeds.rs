@@ -13,7 +13,7 @@ use crate::world::{Outcome, run};
 const DEFAULT_SEEDS: u64 = 40;
 /// Each planted bug must be caught within this many.
 const SEEDS_PER_BUG: u64 = 500;
-const SEED_THAT_LOSES_A_MAJORITY: u64 = 2191;
+const SEED_THAT_LOSES_A_MAJORITY: u64 = 4228;
 
 fn variable(name: &str) -> Option<u64> {
     let value = env::var(name).ok()?;
