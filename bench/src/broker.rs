@@ -100,6 +100,7 @@ impl Broker {
         command.args(options.memory.iter().flat_map(|size| ["--memory", size]));
         command.args(["--set", "kafka.port=0", "--set", "http.port=0", "--set", "peer.port=off"]);
         command.args(["--set", "rocketmq.namesrv.port=0", "--set", "rocketmq.port=0"]);
+        command.args(["--set", "amqp.port=0"]);
         // Or a line for each rebalance of each group would bury the result.
         command.args(["--set", "log.level=warn"]);
         let tls = options.tls.then(|| tls::certify_own_node(directory.path())).transpose()?;
@@ -108,7 +109,11 @@ impl Broker {
         let launched = Some(Instant::now());
         let mut child = Child::spawn(command.stdout(Stdio::piped()))?;
         let line = child.read_line(START_PATIENCE).context("the node did not start")?;
-        let listener = if protocol == Protocol::Kafka { "kafka=" } else { "namesrv=" };
+        let listener = match protocol {
+            Protocol::Kafka => "kafka=",
+            Protocol::Rocketmq => "namesrv=",
+            Protocol::Amqp => "amqp=",
+        };
         let address = line.split(' ').find_map(|word| word.strip_prefix(listener));
         let address = address.with_context(|| format!("the node printed {line:?}"))?.to_owned();
         if let Some(core) = own_core {

@@ -11,7 +11,7 @@ use crate::report::Goal;
 use crate::units::{parse_duration, parse_size};
 use crate::workload::{Shape, Workload};
 
-/// A load generator for Kafka and RocketMQ brokers. Given no broker, it starts a RingMQ node.
+/// A load generator for Kafka, RocketMQ and AMQP brokers. Given no broker, it starts a RingMQ node.
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]
 pub struct Cli {
@@ -31,15 +31,18 @@ pub enum Action {
 pub enum Protocol {
     Kafka,
     Rocketmq,
+    Amqp,
 }
 
 #[derive(Args)]
 pub struct RunOptions {
     /// What to measure; the load options change its shape
     #[arg(long, value_name = "NAME", default_value = "small")]
+    #[arg(default_value_if("protocol", "amqp", "amqp"))]
     pub workload: Workload,
-    /// What to speak; rocketmq has only the workload small
+    /// What to speak; rocketmq has only the workload small, and amqp has amqp and deep-queue
     #[arg(long, value_name = "NAME", default_value = "kafka")]
+    #[arg(default_value_ifs([("workload", "amqp", "amqp"), ("workload", "deep-queue", "amqp")]))]
     pub protocol: Protocol,
     /// How long to measure
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
@@ -108,6 +111,9 @@ pub struct LoadOptions {
     /// Consumer groups that idle-groups makes
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
     groups: Option<u32>,
+    /// Messages that deep-queue publishes before it consumes
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    depth: Option<u32>,
     /// Run tail through this build of bench/stock-client instead of the built-in client
     #[arg(long, value_name = "PROGRAM")]
     #[arg(conflicts_with_all =
@@ -132,6 +138,7 @@ impl LoadOptions {
             rate: self.rate.or(base.rate).filter(|&rate| rate > 0),
             consumers: self.consumers.unwrap_or(base.consumers),
             groups: self.groups.unwrap_or(base.groups),
+            depth: self.depth.unwrap_or(base.depth),
         }
     }
 }
@@ -204,7 +211,11 @@ impl BrokerOptions {
     /// What `--broker` names, with the protocol's usual port if it names none.
     pub fn address(&self, protocol: Protocol) -> Option<String> {
         let given = self.broker.as_ref()?;
-        let port = if protocol == Protocol::Kafka { 9092 } else { 9876 };
+        let port = match protocol {
+            Protocol::Kafka => 9092,
+            Protocol::Rocketmq => 9876,
+            Protocol::Amqp => 5672,
+        };
         let has_port = given.contains(':') && !given.ends_with(']');
         Some(if has_port { given.clone() } else { format!("{given}:{port}") })
     }

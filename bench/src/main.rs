@@ -1,5 +1,6 @@
-//! `ringmq-bench`: a load generator for Kafka and RocketMQ brokers, and its reports.
+//! `ringmq-bench`: a load generator for Kafka, RocketMQ and AMQP brokers, and its reports.
 
+mod amqp;
 mod broker;
 mod cli;
 mod idle_groups;
@@ -13,6 +14,7 @@ mod report;
 mod result;
 mod rocketmq;
 mod run;
+mod run_amqp;
 mod run_rocketmq;
 mod socket;
 mod tls;

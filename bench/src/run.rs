@@ -13,7 +13,7 @@ use crate::process::{Process, total};
 use crate::query::Keys;
 use crate::result::{Figures, Run};
 use crate::workload::{Shape, Workload};
-use crate::{run_rocketmq, tls, units};
+use crate::{run_amqp, run_rocketmq, tls, units};
 
 pub const DEFAULT_MAX_BYTES: u64 = 10_000_000_000;
 const DEFAULT_BACKLOG_BYTES: u64 = 6_000_000_000;
@@ -40,6 +40,10 @@ pub fn run(options: &RunOptions) -> Result<(Run, Measurement)> {
         .unwrap_or_else(|| format!("ringmq-bench-{}-{:08x}", options.workload, fastrand::u32(..)));
     let (measurement, mut notes) = match options.protocol {
         Protocol::Kafka => run_kafka(options, &broker, &topic, &mut shape)?,
+        Protocol::Amqp => {
+            let produced = run_amqp::run(options, &broker, &topic, &shape)?;
+            (produced.measurement, produced.notes)
+        }
         Protocol::Rocketmq => {
             let produced = run_rocketmq::run(options, &broker, &topic, &mut shape)?;
             (produced.measurement, produced.notes)
@@ -105,6 +109,7 @@ pub fn conclude<T>(outcome: Result<T>, cleaned: Result<()>) -> Result<T> {
 
 fn validate(options: &RunOptions, shape: &Shape) -> Result<()> {
     let (workload, broker) = (options.workload, &options.broker);
+    run_amqp::validate(options, shape)?;
     if options.protocol == Protocol::Rocketmq {
         run_rocketmq::validate(options, shape)?;
     }
@@ -149,6 +154,7 @@ impl Session<'_> {
             Workload::IdleGroups => {
                 crate::idle_groups::measure(self.broker, &topic, &self.shape, self.options)?
             }
+            Workload::Amqp | Workload::DeepQueue => unreachable!("refused over this protocol"),
             Workload::Query => self.query(&topic)?,
             Workload::Backlog => self.read_backlog(&topic)?,
             Workload::Small

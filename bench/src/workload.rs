@@ -33,6 +33,10 @@ pub enum Workload {
     IdleGroups,
     /// Write 10 GB of distinct keys, then time queries by key (RingMQ only)
     Query,
+    /// One AMQP queue with confirms and acknowledgements, 1,000 messages in flight
+    Amqp,
+    /// Publish 10 million messages to one AMQP queue, then time consuming them
+    DeepQueue,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,6 +53,8 @@ pub struct Shape {
     pub consumers: u32,
     #[serde(default)]
     pub groups: u32,
+    #[serde(default)]
+    pub depth: u32,
 }
 
 impl Workload {
@@ -65,6 +71,7 @@ impl Workload {
             rate: None,
             consumers: 0,
             groups: 0,
+            depth: 0,
         };
         match self {
             Self::Small => Shape { connections: 64, partitions: 64, ..base },
@@ -78,6 +85,8 @@ impl Workload {
             Self::IdleGroups => Shape { groups: 10_000, connections: 64, ..base },
             Self::Query => Shape { batch: 128, connections: 16, in_flight: 1, ..base },
             Self::Create => Shape { partitions: 4000, ..base },
+            Self::Amqp => Shape { in_flight: 1000, partitions: 1, consumers: 1, ..base },
+            Self::DeepQueue => Shape { size: 256, depth: 10_000_000, ..Self::Amqp.shape() },
         }
     }
 
@@ -99,6 +108,19 @@ impl Workload {
             }
             Self::Query => return format!("one query by key at a time, over {partitions}"),
             Self::Backlog => return format!("{partitions} read from the start by {connections}"),
+            Self::Amqp | Self::DeepQueue => {
+                let (size, in_flight) =
+                    (units::memory(shape.size as f64), units::number(shape.in_flight.into()));
+                let queue = match shape.depth {
+                    0 => "through one quorum queue with confirms".to_owned(),
+                    depth => {
+                        format!("from a quorum queue that is {} deep", units::number(depth.into()))
+                    }
+                };
+                return format!(
+                    "{size} messages {queue}, each acknowledged, {in_flight} in flight"
+                );
+            }
             _ => vec![format!("{} records", units::memory(shape.size as f64))],
         };
         parts.extend(shape.rate.map(|rate| format!("{} a second", units::number(rate as f64))));
@@ -116,8 +138,8 @@ impl Workload {
         parts.extend((shape.consumers > 0).then(|| counted(shape.consumers, "consumer")));
         let last = match (protocol, shape.acks) {
             (Protocol::Rocketmq, _) => "RocketMQ sends with JSON headers",
-            (Protocol::Kafka, Acks::All) => "acks=all",
-            (Protocol::Kafka, Acks::Leader) => "acks=1",
+            (_, Acks::All) => "acks=all",
+            (_, Acks::Leader) => "acks=1",
         };
         parts.push(last.to_owned());
         parts.join(", ")

@@ -63,12 +63,22 @@ fn small() {
 
 #[test]
 fn transactions() {
- assert_measures("transactions", "--connections 4 --partitions 2", "acknowledge");
+    assert_measures("transactions", "--connections 4 --partitions 2", "acknowledge");
 }
 
 #[test]
 fn small_over_rocketmq() {
     assert_measures("small", "--protocol rocketmq --connections 4 --partitions 8", "acknowledge");
+}
+
+#[test]
+fn amqp() {
+    assert_measures("amqp", "--protocol amqp --in-flight 100", "end-to-end");
+}
+
+#[test]
+fn deep_queue_over_tls() {
+    assert_eq!(run("deep-queue", "--tls --depth 20000")["records"], 20_000);
 }
 
 #[test]

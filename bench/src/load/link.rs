@@ -31,7 +31,10 @@ pub struct Link {
 
 impl Link {
     pub fn open(address: &str, poller: &OwnedFd, token: usize) -> Result<Self> {
-        let stream = Stream::connect(address)?;
+        Self::over(Stream::connect(address)?, poller, token)
+    }
+
+    pub fn over(stream: Stream, poller: &OwnedFd, token: usize) -> Result<Self> {
         stream.socket().set_nonblocking(true)?;
         let token = EventData::new_u64(token as u64);
         epoll::add(poller, stream.socket(), token, EventFlags::IN)?;
@@ -109,29 +112,43 @@ impl Link {
 
     /// Reads once, and passes on each whole response with the correlation id that it must carry.
     pub fn receive(&mut self, mut on_response: impl FnMut(&[u8], i32) -> Result<()>) -> Result<()> {
-        self.read(&mut on_response)?;
+        let mut next_response = self.next_response;
+        self.receive_bytes(|input| {
+            let (mut used, mut needed) = (0, 0);
+            while let Some((&prefix, rest)) = input[used..].split_first_chunk() {
+                let length = socket::response_length(prefix)?;
+                needed = prefix.len() + length;
+                let Some(response) = rest.get(..length) else { break };
+                on_response(response, next_response)?;
+                next_response = next_response.wrapping_add(1);
+                used += needed;
+            }
+            Ok((used, needed))
+        })?;
+        self.next_response = next_response;
+        Ok(())
+    }
+
+    /// Reads once. `take` tells how much of the input it has used, and how much room it needs.
+    pub fn receive_bytes(
+        &mut self,
+        mut take: impl FnMut(&[u8]) -> Result<(usize, usize)>,
+    ) -> Result<()> {
+        self.read(&mut take)?;
         while self.stream.has_unread() {
-            self.read(&mut on_response)?;
+            self.read(&mut take)?;
         }
         Ok(())
     }
 
-    fn read(&mut self, on_response: &mut impl FnMut(&[u8], i32) -> Result<()>) -> Result<()> {
+    fn read(&mut self, take: &mut impl FnMut(&[u8]) -> Result<(usize, usize)>) -> Result<()> {
         match self.stream.read(&mut self.inbox[self.filled..]) {
             Ok(0) => bail!("the broker closed a connection"),
             Ok(count) => self.filled += count,
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
             Err(error) => return Err(error).context("cannot read from the broker"),
         }
-        let (mut used, mut needed) = (0, 0);
-        while let Some((&prefix, rest)) = self.inbox[used..self.filled].split_first_chunk() {
-            let length = socket::response_length(prefix)?;
-            needed = prefix.len() + length;
-            let Some(response) = rest.get(..length) else { break };
-            on_response(response, self.next_response)?;
-            self.next_response = self.next_response.wrapping_add(1);
-            used += needed;
-        }
+        let (used, needed) = take(&self.inbox[..self.filled])?;
         if used > 0 {
             self.inbox.copy_within(used..self.filled, 0);
             self.filled -= used;

@@ -3,6 +3,7 @@
 mod backlog;
 mod link;
 mod poller;
+mod queue;
 mod sends;
 mod stock;
 mod traffic;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use ringmq_record::Offset;
 
 pub use backlog::read_backlog;
+pub use queue::{run_deep_queue, run_queue};
 pub use sends::run_sends;
 pub use stock::run_stock_client;
 pub use traffic::run_traffic;

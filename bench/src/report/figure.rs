@@ -35,6 +35,7 @@ impl Figure {
             Workload::IdleGroups => &[Self::Idle, Self::Memory],
             Workload::Query => &[Self::P99, Self::P50, Self::Memory],
             Workload::Backlog => &[Self::Bandwidth, Self::Cpu],
+            Workload::DeepQueue => &[Self::Throughput, Self::Cpu, Self::Memory],
             _ if run.shape.rate.is_some() => &[Self::P99, Self::P50, Self::P999, Self::Cpu],
             _ => &[Self::Throughput, Self::Cpu],
         }

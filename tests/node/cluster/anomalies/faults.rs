@@ -154,14 +154,13 @@ impl Saboteur<'_, '_> {
         self.await_progress();
     }
 
-    /// Every partition and group must take writes again, unless an anomaly has ended the run.
+    /// Every partition, group and queue must take writes again, unless an anomaly has ended the run.
     pub fn await_progress(&self) {
-        let before = self.workload.history().progress();
-        wait_for("every partition and group to acknowledge writes", || {
-            let history = self.workload.history();
+        let before = self.workload.progress();
+        wait_for("every partition, group and queue to acknowledge writes", || {
             let has_risen = |(now, then): (&u64, &u64)| *now >= then + ACKNOWLEDGEMENTS_OF_PROGRESS;
-            let has_progressed = history.progress().iter().zip(&before).all(has_risen);
-            (has_progressed || !history.anomalies.is_empty()).then_some(())
+            let has_progressed = self.workload.progress().iter().zip(&before).all(has_risen);
+            (has_progressed || !self.workload.history().anomalies.is_empty()).then_some(())
         });
     }
 
@@ -226,7 +225,8 @@ impl Saboteur<'_, '_> {
         let id = self.cluster.add_stopped();
         self.disks.install(self.cluster, id);
         self.cluster.start_all();
-        self.workload.attend(self.scope, id, self.cluster.kafka(id), &mut self.random);
+        let listeners = (self.cluster.kafka(id), self.cluster.amqp(id));
+        self.workload.attend(self.scope, id, listeners, &mut self.random);
     }
 
     /// Another node is killed while the replicas move.

@@ -36,6 +36,8 @@ pub enum Anomaly {
     GroupOffsetWentBack,
     GroupOffsetNeverCommitted,
     ProducerIdGivenTwice,
+    /// A queue delivers a message that was acknowledged before a channel's close-ok.
+    SettledButRedelivered,
     /// An error that would end a stock client.
     FatalError,
 }

@@ -3,6 +3,7 @@
 mod faults;
 mod forgeries;
 mod history;
+mod queues;
 mod transactions;
 mod workload;
 
@@ -65,12 +66,15 @@ fn deal_faults(duration: Duration, image_bytes: Option<u64>) {
     });
     audit(&run.cluster, &run.workload);
     run.workload.audit_transactions(&run.cluster);
+    run.workload.audit_queues(&run.cluster);
+    assert_no_anomaly(&run.workload);
+    let orders = run.workload.orders().confirmed_count();
     let committed = run.workload.deals().counting.len();
     let (seconds, counts) = (began.elapsed().as_secs(), run.workload.history().counts.clone());
     note(
         "RESULT",
         &format!(
-            "no anomaly in {seconds} s of {struck:?}; checked {counts:?} and {committed} transactions"
+            "no anomaly in {seconds} s of {struck:?}; checked {counts:?}, {committed} transactions and {orders} AMQP messages"
         ),
     );
     assert_eq!(counts.len(), KINDS_OF_ANSWERS, "some kind of answer was never checked");
@@ -91,6 +95,7 @@ impl Run {
             disks.install(&mut cluster, id);
         }
         let cluster = cluster.started();
+        queues::declare(&cluster);
         let ledger = cluster.new_topic(transactions::PARTITIONS, -1, &[]);
         let workload = Workload::new(cluster.new_topic(PARTITIONS, -1, &[]), ledger, acks);
         Self { cluster, disks, workload }
@@ -104,7 +109,7 @@ impl Run {
         thread::scope(|scope| {
             let _running = workload.start(scope, &producers, &mut random);
             for id in cluster.ids() {
-                workload.attend(scope, id, cluster.kafka(id), &mut random);
+                workload.attend(scope, id, (cluster.kafka(id), cluster.amqp(id)), &mut random);
             }
             wait_for("the load to begin", || {
                 let progress = workload.history().progress();

@@ -14,7 +14,9 @@ use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::*;
 
 use super::history::{Anomaly, Floor, History, Mark, Sighting, Write};
+use super::queues::{ERRANDS, Orders};
 use super::transactions::{Deals, PRODUCERS};
+use crate::support::amqp::Amqp;
 use crate::support::cluster::{NO_RACK, is_retriable};
 use crate::support::groups::{COMMIT, commit_codes, commit_request, group_id};
 use crate::support::requests::*;
@@ -36,6 +38,7 @@ pub struct Workload {
     /// For transactions.
     pub ledger: Topic,
     deals: Mutex<Deals>,
+    orders: Mutex<Orders>,
     /// Of the producers that do not retry.
     acks: i16,
     history: Mutex<History>,
@@ -71,8 +74,8 @@ pub fn group(index: usize) -> GroupId {
 
 impl Workload {
     pub fn new(topic: Topic, ledger: Topic, acks: i16) -> Self {
-        let (deals, history, nodes, is_over) = Default::default();
-        Self { topic, ledger, deals, acks, history, nodes, is_over }
+        let (deals, orders, history, nodes, is_over) = Default::default();
+        Self { topic, ledger, deals, orders, acks, history, nodes, is_over }
     }
 
     pub fn history(&self) -> MutexGuard<'_, History> {
@@ -81,6 +84,16 @@ impl Workload {
 
     pub fn deals(&self) -> MutexGuard<'_, Deals> {
         self.deals.lock().unwrap()
+    }
+
+    pub fn orders(&self) -> MutexGuard<'_, Orders> {
+        self.orders.lock().unwrap()
+    }
+
+    pub fn progress(&self) -> Vec<u64> {
+        let mut counts = self.history().progress();
+        counts.extend(self.orders().progress());
+        counts
     }
 
     /// Starts the clients that follow leaders, one for each producer id and group.
@@ -110,10 +123,19 @@ impl Workload {
         &'a self,
         scope: &'a Scope<'a, '_>,
         node: i32,
-        address: SocketAddr,
+        (kafka, amqp): (SocketAddr, SocketAddr),
         random: &mut Rng,
     ) {
-        self.nodes.lock().unwrap().insert(node, address);
+        self.nodes.lock().unwrap().insert(node, kafka);
+        for errand in ERRANDS {
+            let mut random = random.fork();
+            scope.spawn(move || {
+                while self.rest() && self.nodes.lock().unwrap().contains_key(&node) {
+                    Amqp::impatient(amqp, CLIENT_PATIENCE)
+                        .and_then(|mut it| errand(self, node, &mut it, &mut random));
+                }
+            });
+        }
         type Visit = fn(&Workload, i32, &mut Client, &mut Rng) -> Option<()>;
         for visit in
             [Self::produce_once_each as Visit, Self::consume, Self::question, Self::read_committed]
