@@ -2,8 +2,6 @@
 
 use std::rc::Rc;
 
-use bytes::Bytes;
-
 use super::assembly::Arrival;
 use super::channel::{Channel, Mode};
 use super::exception::{Code, Outcome};
@@ -46,7 +44,7 @@ impl Session {
         scratch: &mut Scratch,
     ) -> Outcome {
         let reply_name = self.check(channel, &message)?;
-        let mut message: Publication<'_> = message;
+        let mut message = message;
         message.properties.reply_to =
             reply_name.as_deref().map(str::as_bytes).or(message.properties.reply_to);
         if !self.find_targets(&message, scratch)? {
@@ -122,7 +120,7 @@ impl Session {
         }
         let record = draft.to_record();
         let message = Message::of(&self.broker, &record, "");
-        let (exchange, key, body): (_, _, &Bytes) = (message.exchange, message.key, message.body());
+        let (exchange, key, body) = (message.exchange, message.key, message.body());
         let method = Method::Return { code: NO_ROUTE, text: "NO_ROUTE", exchange, key };
         if channel.is_open() {
             let send = |properties: &Properties<'_>| {

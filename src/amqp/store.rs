@@ -1,6 +1,7 @@
 //! Stores a message in one of its targets.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use ringmq_record::BatchBuilder;
 
@@ -68,7 +69,7 @@ impl Amqp {
             }
             Target::Delayed(key, delay) => {
                 // The clock is rounded down.
-                let due = draft.time.after(delay + std::time::Duration::from_millis(1));
+                let due = draft.time.after(delay + Duration::from_millis(1));
                 let (broker, record) = (self.broker.clone(), draft.to_record());
                 self.broker
                     .io()

@@ -1,13 +1,14 @@
 //! Logins and permissions, for every method.
 
-use serde_json::Value as Json;
+use ringmq::amqp::wire::Long;
+use serde_json::{Value as Json, json};
 
-use super::fill;
+use super::{fill, wait_for_message};
 use crate::support::amqp::{
     Amqp, Greeting, Method, Properties, Table, consumption, declaration, exchange_declaration,
     inquiry, publication,
 };
-use crate::support::http::password_of;
+use crate::support::http::{acl, password_of};
 use crate::support::tls::Authority;
 use crate::support::{Batch, Node, Topic, assert_says};
 
@@ -167,12 +168,15 @@ fn every_method_needs_a_login_and_its_permissions() {
     admin.declare("q", &[]);
     admin.declare_exchange("e", "direct", &[]);
     api.permit_only("ann", &[ENTRY]);
-    let mut ann = log_in(&node, "ann");
+    let (mut ann, mut renewer) = (log_in(&node, "ann"), log_in(&node, "ann"));
+    renewer.channel = 0;
+    renewer.call(Method::UpdateSecret { secret: Long(password_of("ann").as_bytes()), reason: b"" });
+    renewer.send(Method::UpdateSecret { secret: Long(b"wrong"), reason: b"" });
+    renewer.assert_closed(530, &["new secret refused"]);
     let grant = |needs: &[&str], route: &str| {
-        let acls: Vec<_> =
-            needs.iter().map(|need| crate::support::http::acl("ann", need)).collect();
+        let acls: Vec<_> = needs.iter().map(|need| acl("ann", need)).collect();
         if !acls.is_empty() {
-            api.call(route, serde_json::json!({ "acls": acls })).ok();
+            api.call(route, json!({ "acls": acls })).ok();
         }
     };
     let send = |client: &mut Amqp, method| match method {
@@ -219,7 +223,7 @@ fn only_a_node_vouches_for_a_user_id(node: &Node, mut admin: Amqp) {
     let mut forged = kafka.records(&topic, 0).remove(0);
     forged.value = Some("pay 9".into());
     kafka.produce(&topic, 0, &Batch::new(vec![forged]));
-    let message = super::wait_for_message(&mut admin, "signed");
+    let message = wait_for_message(&mut admin, "signed");
     assert_eq!((message.text(), message.properties()), ("pay 9", Properties::default()));
 }
 

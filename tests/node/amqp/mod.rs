@@ -5,6 +5,7 @@ mod cluster;
 mod codec;
 mod consuming;
 mod dead_letters;
+mod disk;
 mod errors;
 mod one_log;
 mod pressure;

@@ -60,4 +60,15 @@ fn kafka_and_amqp_clients_read_each_others_messages() {
     amqp.send(Method::Ack { tag: 0, multiple: true });
     amqp.close();
     assert_eq!(kafka.records(&topic, 0).len(), 3);
+    kafka.alter(&topic, "max.message.bytes", "1000");
+    what_a_topic_refuses_is_not_lost_in_silence(&node);
+}
+
+fn what_a_topic_refuses_is_not_lost_in_silence(node: &Node) {
+    let (mut confirmed, mut plain) = (node.amqp_client(), node.amqp_client());
+    confirmed.select_confirms();
+    [10, 2000, 10].into_iter().for_each(|bytes| confirmed.publish("", "orders", vec![0; bytes]));
+    assert_eq!(confirmed.confirms(1..=3), [true, false, true]);
+    plain.publish("", "orders", [0; 2000]);
+    plain.assert_closed(541, &["may not be stored", "1000"]);
 }

@@ -3,6 +3,8 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
+use ringmq::amqp::wire::{FrameKind, put_frame};
+
 use super::fill;
 use crate::support::amqp::{Method, Properties, publication};
 use crate::support::mount::MemoryMount;
@@ -58,14 +60,23 @@ fn a_flood_stays_within_memory_and_a_stalled_message_gives_way() {
     }
     let large =
         stalled.content(publication("", "a", false), &Properties::default(), &vec![0; 4 << 20]);
-    stalled.send_bytes(&large[..large.len() - 100]);
-    wait_for("the stalled one to be closed", || {
-        client.send_bytes(&large);
-        client.count("a");
-        stalled.has_input().then_some(())
+    let empty = stalled.content(publication("", "a", false), &Properties::default(), &[]);
+    let (start, rest) = large.split_at(empty.len());
+    let mut first_part = Vec::new();
+    put_frame(&mut first_part, FrameKind::Body, 1, |out| out.push(0));
+    stalled.send_bytes(&[start, &first_part].concat());
+    stalled.open_channel(2);
+    client.send_bytes(&[start, &rest[..10_000]].concat());
+    // It is spared for as long as it is heard from.
+    wait_for("the other to wait", || {
+        stalled.prefetch(1);
+        client.has_input().then_some(())
     });
-    stalled.assert_hung_up();
     assert_eq!(client.receive().method(), Method::Blocked { reason: "low on memory" });
+    stalled.assert_hung_up();
+    assert_eq!(client.receive().method(), Method::Unblocked);
+    client.send_bytes(&rest[10_000..]);
+    assert_eq!(client.count("a").0, 1);
 
     let burst = client
         .content(publication("amq.fanout", "", false), &Properties::default(), &[0; 20_000])
@@ -74,4 +85,21 @@ fn a_flood_stays_within_memory_and_a_stalled_message_gives_way() {
     assert_eq!(client.count("d").0, 2000);
     let peak = node.peak_bytes();
     assert!(peak < 128 << 20, "{peak}");
+}
+
+#[test]
+fn channels_are_refused_when_their_memory_is_used_up() {
+    let node = Node::options().flag("--memory", "64MiB").set("shards", 1).start();
+    let (mut first, mut second) = (node.amqp_client(), node.amqp_client());
+    (2..=2047).for_each(|channel| first.open_channel(channel));
+    let refusal = (2..=2047).find_map(|channel| {
+        second.channel = channel;
+        second.try_call(Method::ChannelOpen).unwrap().closing()
+    });
+    assert_eq!(
+        refusal,
+        Some((506, "RESOURCE_ERROR - --memory allows no more channels".to_owned()))
+    );
+    first.close();
+    node.amqp_client().close();
 }
