@@ -247,9 +247,6 @@ impl Queue {
             ("retention.ms", limit(self.terms.max_age.map(|age| age.as_millis() as u64))),
             ("retention.bytes", limit(self.terms.max_bytes)),
         ];
-        if self.owner.is_some() {
-            settings.push(("flush", "async".to_owned()));
-        }
         if self.replicas() == Some(1) {
             settings.push(("min.insync.replicas", "1".to_owned()));
         }

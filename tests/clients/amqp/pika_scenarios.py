@@ -237,6 +237,9 @@ def confirms(stage):
     )
     same([(it.method.reply_code, it.body) for it in error.messages], [(312, b"4")])
     stage.expect(listen(channel, queue), "1", "2")
+    private = channel.queue_declare("", exclusive=True).method.queue
+    channel.basic_publish("", private, "5")
+    same(channel.basic_get(private)[2], b"5")
 
 
 def properties(stage):

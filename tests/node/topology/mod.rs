@@ -223,7 +223,7 @@ fn an_exclusive_queue_is_on_its_node_until_that_restarts(cluster: &mut Cluster) 
     });
     let topic = cluster[1].api().get("topics/amqp.mine").ok();
     assert_eq!(topic["partitions"][0]["replicas"], json!([2]));
-    assert_eq!(setting(&cluster[1], "amqp.mine", "flush"), "async");
+    assert_eq!(setting(&cluster[1], "amqp.mine", "flush"), "sync");
     cluster[3].command("queue delete mine").assert_fails(&["exclusive access"]);
 
     cluster.stop(2, Stop::Kill);
