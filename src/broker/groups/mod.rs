@@ -8,12 +8,15 @@ mod coordinator;
 mod detached;
 mod expiry;
 mod format;
+mod leasing;
 mod locks;
 mod machine;
 mod membership;
 mod offsets;
 mod overrides;
 mod pending;
+mod share;
+mod sharers;
 mod subscription;
 mod table;
 mod types;
@@ -28,11 +31,14 @@ use ringmq_record::NodeId;
 pub(super) use self::coordinator::Coordinator;
 pub use self::detached::{Advance, DETACHED};
 pub use self::format::partition_of;
+pub use self::leasing::fault_of;
 pub use self::locks::LockRequest;
 pub(super) use self::machine::Shown;
 use self::machine::{Context, Group, Reply};
 pub use self::offsets::Named;
-pub use self::overrides::{Overrides, OverridesEdit};
+pub use self::overrides::{EARLIEST, Knob, Overrides, OverridesEdit};
+pub use self::share::{ASSIGNOR as SHARE_ASSIGNOR, SHARE};
+pub use self::sharers::ShareTerms;
 use self::table::{Table, World};
 pub use self::types::*;
 pub use self::within::{PendingError, Within};
@@ -114,6 +120,13 @@ impl Broker {
         let Home { place, .. } = self.home(group)?;
         let confirm = move |broker: &Broker| broker.confirm(Target::of(place));
         self.begin_on(self.owner(place), confirm).await.await.or(Err(GroupError::NotCoordinator))
+    }
+
+    /// Waits until promoting a slave would lose nothing that the group has stored so far.
+    async fn reach_coordinators_slave(&self, group: &str) -> Outcome<()> {
+        let Home { place, .. } = self.home(group)?;
+        let reach = move |broker: &Broker| broker.store(place).reach_slave(place.replica);
+        self.begin_on(self.owner(place), reach).await.await.or(Err(GroupError::NotCoordinator))
     }
 
     /// Runs `step` where the group is, once that is loaded, and waits there for what it returns.
@@ -311,6 +324,7 @@ impl Broker {
         if self.has_detached_members(group).await? {
             return Err(GroupError::NotEmpty);
         }
+        Box::pin(self.forget_leases(group)).await?;
         self.at_group(group, |table, group, _, _| Ok(table.delete(group)?.once_durable())).await?;
         tracing::info!("deleted group {}", Shown(group));
         Ok(())

@@ -252,6 +252,7 @@ impl Broker {
             if !deliver().await? {
                 self.confirm_coordinator(group).await?;
                 deliver().await?;
+                self.reach_coordinators_slave(group).await?;
             }
             Ok(())
         };
