@@ -49,6 +49,7 @@ declare namespace Api {
     lag: number | null;
     oldest: number | null;
     member: string | null;
+    shared: boolean;
   };
   type Group = GroupKind & {
     protocol: string | null;
@@ -148,6 +149,7 @@ declare namespace Api {
     arguments: Table;
     without_effect: string[];
     in_effect: Table;
+    by_policy: Table;
     bindings: Binding[];
   };
   type Exchange = Declaration & {

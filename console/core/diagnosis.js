@@ -16,6 +16,16 @@ const NOTABLE_LAG = 1000;
 /** @param {{ topic: string, partition: number }} partition */
 export const nameOf = ({ topic, partition }) => `${topic}/${partition}`;
 
+/** @type {(group: Pick<Api.Group, "partitions">) => boolean} */
+const isShared = ({ partitions }) => partitions.some(({ shared }) => shared);
+
+/**
+ * One message that is not settled holds back the offset of a shared partition, but not its members.
+ * @type {(partition: Api.GroupPartition) => number | null}
+ */
+const progress = ({ shared, committed, end, lag }) =>
+  shared && end !== null && lag !== null ? end - lag : committed;
+
 /** @param {Api.GroupPartition[]} partitions */
 function list(partitions) {
   const rest = partitions.length - 3;
@@ -36,17 +46,18 @@ export function trendOf(sightings) {
   if (!first || !last || last.time - first.time < MIN_WATCH) return undefined;
   const before = new Map(first.group.partitions.map((it) => [nameOf(it), it]));
   const seconds = (last.time - first.time) / 1000;
-  /** @param {"committed" | "end"} field */
-  const rate = (field) =>
+  /** @param {(partition: Api.GroupPartition) => number | null} read */
+  const rate = (read) =>
     total(last.group.partitions, (now) => {
-      const [from, to] = [before.get(nameOf(now))?.[field], now[field]];
+      const then = before.get(nameOf(now));
+      const [from, to] = [then && read(then), read(now)];
       return from == null || to == null ? 0 : Math.max(to - from, 0) / seconds;
     });
   const stuck = last.group.partitions.filter((now) => {
     const then = before.get(nameOf(now));
     return then?.lag && now.lag && then.committed === now.committed;
   });
-  return { seconds, consumed: rate("committed"), produced: rate("end"), stuck };
+  return { seconds, consumed: rate(progress), produced: rate(({ end }) => end), stuck };
 }
 
 /**
@@ -65,7 +76,7 @@ export function diagnose(group, trend, transactions) {
     // Its readers would look stuck too.
     held ? undefined : stuck(group, trend),
   ].filter((finding) => finding !== undefined);
-  const hints = [skewed(group), idle(group)].filter((finding) => finding !== undefined);
+  const hints = isShared(group) ? [] : [skewed(group), idle(group)].filter((it) => it !== undefined);
   return [...(faults.length ? faults : [pace(group, trend)]), ...hints];
 }
 
@@ -117,7 +128,7 @@ function rebalancing({ state }) {
 
 /** @type {(group: Api.Group) => Finding | undefined} */
 function unassigned({ members, partitions }) {
-  const orphans = partitions.filter(({ lag, member }) => lag && member === null);
+  const orphans = partitions.filter(({ lag, member, shared }) => lag && member === null && !shared);
   if (orphans.length === 0 || !members.some(({ assignment }) => assignment)) return undefined;
   const text = `No member reads ${list(orphans)}. The group has offsets there, but may no longer subscribe to the topic.`;
   return { tone: "warn", title: "Partitions are not assigned", text };
@@ -162,6 +173,9 @@ function pace({ lag, members, partitions }, trend) {
   if (consumed > produced) {
     const left = duration((1000 * lag) / (consumed - produced));
     return { tone: "info", title: "Catching up", text: `${rates} At this pace it needs about ${left}.` };
+  }
+  if (isShared({ partitions })) {
+    return { tone: "warn", title: "Slower than its producers", text: `${rates} Add consumers.` };
   }
   const advice =
     members.length < partitions.length

@@ -128,7 +128,9 @@ function partitionTable(view, { partitions, members }, trend) {
         kind: "grow",
         by: (it) => reader(it) ?? "",
         cell: (it) => [
-          it.member === null ? h("span", { class: "muted" }, "Nobody") : named(reader(it) ?? ""),
+          it.member === null
+            ? h("span", { class: "muted" }, it.shared ? "Any member" : "Nobody")
+            : named(reader(it) ?? ""),
           " ",
           it.member !== null && stuck.has(nameOf(it)) && badge("Stuck", "bad"),
         ],

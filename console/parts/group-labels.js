@@ -19,6 +19,7 @@ export function stateBadge({ state }) {
 /** @param {Api.GroupKind} group */
 export function kindOf({ protocol_type, group_protocol }) {
   if (group_protocol === "consumer") return "Kafka, KIP-848";
+  if (group_protocol === "share") return "Kafka, share group";
   if (protocol_type === "rocketmq") return "RocketMQ";
   if (protocol_type === "") return "Offsets only";
   return `Kafka, ${protocol_type === "consumer" ? "classic" : protocol_type}`;

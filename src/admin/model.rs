@@ -298,6 +298,9 @@ pub struct GroupPartition {
     /// The time of the first record that is not committed.
     pub oldest: Option<i64>,
     pub member: Option<String>,
+    /// Whether all members take single messages from it, as in a share group or with POP. Then
+    /// `committed` is the first that is not settled, and `lag` counts those that are not.
+    pub shared: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

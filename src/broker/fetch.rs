@@ -17,7 +17,7 @@ use super::{Broker, Isolation, PartitionError, Target};
 use crate::cluster::Place;
 
 /// When memory for responses is short, fetches shrink to this before they wait for it.
-const MIN_RESPONSE_BYTES: usize = 64 << 10;
+pub(super) const MIN_RESPONSE_BYTES: usize = 64 << 10;
 
 /// A read of many partitions asks this often whether other tasks should run.
 const PARTITIONS_PER_CHECK: usize = 32;
@@ -230,7 +230,7 @@ impl Broker {
         Ok((outcomes, permit))
     }
 
-    async fn first_batch_bytes(&self, partition: PartitionFetch) -> Outcome<usize> {
+    pub(super) async fn first_batch_bytes(&self, partition: PartitionFetch) -> Outcome<usize> {
         let ask = async |broker: &Broker, PartitionFetch { target, from, .. }| {
             let bytes = broker.store(target.place).log().batch_bytes(target.place.replica, from);
             bytes.await.map_err(|error| broker.explain(target, error))

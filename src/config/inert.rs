@@ -96,7 +96,11 @@ pub(super) const DECLARATIONS: &[Declaration] = &[
     ignored!("compression.lz4.level" = "9", Count(1..=17), CODEC),
     ignored!("compression.type" = "producer", CODECS, CODEC),
     ignored!("compression.zstd.level" = "3", Count(-131_072..=22), CODEC),
-    fixed!("errors.deadletterqueue.group.enable" = "false", Boolean, "share groups are not served"),
+    fixed!(
+        "errors.deadletterqueue.group.enable" = "false",
+        Boolean,
+        "share groups keep no dead letters"
+    ),
     ignored!("file.delete.delay.ms" = "60000", ANY_TIME, SEGMENTS),
     ignored!("flush.messages" = "9223372036854775807", Count(1..=i64::MAX), FLUSH),
     ignored!("flush.ms" = "9223372036854775807", ANY_TIME, FLUSH),

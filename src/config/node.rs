@@ -446,12 +446,12 @@ node_settings! {
     "max.connections" max_connections: Option<u32> = "auto",
         Or("auto", Count(1..=KAFKA_MAX as u32));
 
-    /// The most Kafka and RocketMQ connections from one address.
+    /// The most Kafka, RocketMQ and AMQP connections from one address.
     "max.connections.per.ip" max_connections_per_ip: Option<u32> = "unlimited",
         Or("unlimited", Count(1..=KAFKA_MAX as u32));
 
-/// The most Kafka and RocketMQ connections of a user without a quota of its own. Clients without a
-    /// login count as one user.
+    /// The most Kafka, RocketMQ and AMQP connections of a user without a quota of its own. Clients
+    /// without a login count as one user.
     "max.connections.per.user" max_connections_per_user: Option<u32> = "unlimited",
         Or("unlimited", Count(1..=KAFKA_MAX as u32));
 

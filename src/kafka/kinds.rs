@@ -8,11 +8,13 @@ pub fn kind_of(api: ApiKey) -> RequestKind {
     use ApiKey::*;
     match api {
         Produce => RequestKind::Produce,
-        Fetch => RequestKind::Fetch,
+        Fetch | ShareFetch => RequestKind::Fetch,
         Metadata | ApiVersions | FindCoordinator | DescribeTopicPartitions => RequestKind::Metadata,
         ListOffsets | OffsetForLeaderEpoch | OffsetFetch => RequestKind::Offsets,
-        OffsetCommit => RequestKind::Commit,
-        Heartbeat | ConsumerGroupHeartbeat | LeaveGroup => RequestKind::Heartbeat,
+        OffsetCommit | ShareAcknowledge => RequestKind::Commit,
+        Heartbeat | ConsumerGroupHeartbeat | ShareGroupHeartbeat | LeaveGroup => {
+            RequestKind::Heartbeat
+        }
         JoinGroup | SyncGroup => RequestKind::Rebalance,
         InitProducerId | AddPartitionsToTxn | AddOffsetsToTxn | TxnOffsetCommit | EndTxn => {
             RequestKind::Transaction

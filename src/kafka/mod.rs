@@ -5,7 +5,7 @@ mod api;
 mod connection;
 mod errors;
 mod kinds;
-
+mod newer;
 mod request;
 mod rules;
 mod session;
@@ -37,6 +37,7 @@ pub struct Kafka {
     audience: Audience,
     sessions: Rc<api::Sessions>,
     caller: Rc<RefCell<Caller>>,
+    shares: Rc<api::ShareSessions>,
 }
 
 fn broker_id(node: NodeId) -> BrokerId {
@@ -88,7 +89,9 @@ impl Listener {
             audience: self.audience,
             sessions: self.sessions.clone(),
             caller: Rc::new(caller.into()),
+            shares: Rc::default(),
         };
         connection::serve(&kafka, &connection).await;
+        kafka.shares.end_all().await;
     }
 }

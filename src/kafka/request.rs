@@ -6,6 +6,7 @@ use kafka_protocol::protocol::{Decodable, Encodable};
 use ringmq_io::sync::Permit;
 
 use super::errors::Hangup;
+use super::newer;
 use super::rules::{Guarded, Sealed, Unscreened};
 
 use super::shape::{self, MAX_BYTES_PER_ELEMENT, ShapeError};
@@ -117,7 +118,10 @@ impl Request {
         let Envelope { api, version, .. } = self.envelope;
         let mut frame = self.frame.take().ok_or(ShapeError::UnsupportedVersion(api, version))?;
         RequestHeader::decode(&mut frame, api.request_header_version(version))
-            .and_then(|header| Ok((header, T::decode(&mut frame, version)?)))
+            .and_then(|header| {
+                let (mut body, version) = newer::as_known(api, version, frame);
+                Ok((header, T::decode(&mut body, version)?))
+            })
             .map_err(|error| Hangup::Undecodable(error.to_string()))
     }
 }

@@ -13,6 +13,12 @@ function group(offsets, changes = {}) {
 }
 
 const unowned = { partitions: [{ topic: "t", partition: 0, committed: 0, end: 9, lag: 9, member: null }] };
+/** A share group of three, with one message at offset 0 that is not settled. */
+const shared = (lag) => ({
+  lag,
+  members: ["a", "b", "c"].map((id) => ({ id, assignment: { t: [0] } })),
+  partitions: [{ topic: "t", partition: 0, committed: 0, end: 9000, lag, member: null, shared: true }],
+});
 const holding = [{ id: "x", age_ms: 60_000, partitions: [{ topic: "t", partition: 0, held_back: 9 }] }];
 
 /** The titles, the group before and 20 s later, and the open transactions. */
@@ -24,6 +30,7 @@ const CASES = [
   [["The group is rebalancing"], group([[0, 0]]), group([[0, 9]], { state: "Reconciling" })],
   [["Partitions have no leader"], group([[0, 0]]), group([[0, null]])],
   [["Partitions are not assigned"], group([[0, 9]], unowned), group([[0, 9]], unowned)],
+  [["Catching up"], group([], shared(9000)), group([], shared(7000))],
   [["A transaction holds readers back"], group([[0, 9]]), group([[0, 9]]), holding],
   [
     ["A consumer is stuck", "The lag is in one partition"],

@@ -95,7 +95,12 @@ fn only_the_tested_apis_and_the_decoders_versions_pass() {
             assert_eq!(check(key, 0, &[], 10), Err(ShapeError::UnsupportedApi(key)));
             continue;
         };
-        for version in [api.versions.min - 1, api.versions.max + 1] {
+        // The node's own code reads one more version of these; `tests/node/share` sends it.
+        let newer =
+            [ApiKey::ShareFetch, ApiKey::ShareAcknowledge, ApiKey::DescribeShareGroupOffsets];
+        for version in
+            [api.versions.min - 1, api.versions.max + 1 + i16::from(newer.contains(&key))]
+        {
             assert_eq!(
                 check(key, version, &[], 10),
                 Err(ShapeError::UnsupportedVersion(key, version))

@@ -58,6 +58,13 @@ pub fn apis() -> Vec<Api> {
         api(groups::consumer_group_describe),
         api(groups::consumer_group_heartbeat),
         api(groups::txn_offset_commit),
+        api(share::heartbeat),
+        api(share::describe),
+        api(share::fetch),
+        api(share::acknowledge),
+        api(share::describe_offsets),
+        api(share::alter_offsets),
+        api(share::delete_offsets),
         api(admin::alter_configs),
         api(admin::create_partitions),
         api(admin::delete_records),
@@ -170,6 +177,7 @@ macro_rules! make {
 mod admin;
 mod groups;
 mod security;
+mod share;
 mod transactions;
 
 fn api_versions(s: &mut Source) -> ApiVersionsRequest {

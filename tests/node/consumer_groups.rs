@@ -289,7 +289,7 @@ fn a_group_has_its_own_timeouts_and_its_limits() {
     let mut client = node.client();
     let (group, topic) = (client.new_group(), client.new_topic(2));
     assert_code!(set(&mut client, &group, "consumer.session.timeout.ms", "299"), InvalidConfig);
-    assert_code!(set(&mut client, &group, "share.auto.offset.reset", "latest"), InvalidConfig);
+    assert_code!(set(&mut client, &group, "streams.num.standby.replicas", "1"), InvalidConfig);
     assert_code!(set(&mut client, &group, "consumer.heartbeat.interval.ms", "700"), None);
     assert!(!is_listed(&mut client, &group, "classic", "Empty"), "settings founded a group");
 
@@ -300,7 +300,7 @@ fn a_group_has_its_own_timeouts_and_its_limits() {
     let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
     let configs = only(client.call(4, &request).results).configs;
     let values = configs.iter().map(|it| (it.value.as_deref().unwrap(), it.config_source));
-    assert_eq!(values.collect::<Vec<_>>(), [("45000", 5), ("700", 8)]);
+    assert_eq!(values.take(2).collect::<Vec<_>>(), [("45000", 5), ("700", 8)]);
 
     let mut members = [(); 3].map(|()| Consumer::new(node.kafka(), &group, &[&topic]));
     let too_long = Some(text(&"r".repeat(513)));

@@ -61,6 +61,14 @@ fn each_advertised_api_has_a_test_and_nothing_untested_below_it() {
         lowest::<ConsumerGroupHeartbeatRequest>(),
         lowest::<ConsumerGroupDescribeRequest>(),
         lowest::<TxnOffsetCommitRequest>(),
+        // In `share`.
+        lowest::<ShareGroupHeartbeatRequest>(),
+        lowest::<ShareGroupDescribeRequest>(),
+        lowest::<ShareFetchRequest>(),
+        lowest::<ShareAcknowledgeRequest>(),
+        lowest::<DescribeShareGroupOffsetsRequest>(),
+        lowest::<AlterShareGroupOffsetsRequest>(),
+        lowest::<DeleteShareGroupOffsetsRequest>(),
         // In `transactions`.
         lowest::<AddPartitionsToTxnRequest>(),
         lowest::<AddOffsetsToTxnRequest>(),

@@ -15,7 +15,7 @@ use crate::admin::model::{
 use crate::admin::request::{Answer, Reply, Request};
 use crate::broker::Broker;
 use crate::broker::access::{Operation, Resource};
-use crate::broker::groups::{DETACHED, GroupError, GroupState};
+use crate::broker::groups::{DETACHED, GroupError, GroupState, SHARE};
 use crate::broker::presence::{Census, Sighting, Sought};
 use crate::broker::remote::{
     Fault, FaultKind, GroupListing, GroupOffset, GroupReport, MemberReport,
@@ -87,6 +87,9 @@ pub async fn describe(request: Request) -> Answer {
         Ok::<_, ApiError>((group, census, broker.fresh_metadata().await))
     };
     let (group, census, metadata) = gateway.call(ask).await??;
+    let unsettled =
+        |it: &GroupOffset| Some(((it.topic.clone(), it.partition), it.backlog?.total()));
+    let unsettled: BTreeMap<_, _> = group.offsets.iter().filter_map(unsettled).collect();
     let (offsets, is_consumer) = (by_partition(group.offsets), group.protocol_type == CONSUMER);
     let member = |described: MemberReport| Member {
         assignment: (described.partitions)
@@ -140,14 +143,17 @@ pub async fn describe(request: Request) -> Answer {
     for (row, (extent, arrears)) in rows.into_iter().zip(gateway.call(measure).await?) {
         let (committed, (topic, partition, owner)) = (committed(&row), row);
         let arrears = arrears.ok().filter(|_| committed.is_some() && extent.is_ok());
+        let unsettled = unsettled.get(&(topic.clone(), partition));
+        let shared = unsettled.is_some() || group.protocol_type == SHARE;
         partitions.push(GroupPartition {
             topic,
             partition,
             committed,
             end: extent.ok().map(|it| it.end.0),
-            lag: arrears.as_ref().map(|it| it.messages as i64),
+            lag: arrears.as_ref().map(|it| *unsettled.unwrap_or(&it.messages) as i64),
             oldest: arrears.and_then(|it| Some(it.oldest?.0)),
-            member: owner.cloned(),
+            member: owner.filter(|_| !shared).cloned(),
+            shared,
         });
     }
     Ok(Reply::ok(&GroupDetail {
@@ -241,7 +247,8 @@ async fn move_offsets(
         moved.extend(found.iter().map(|found| MovedOffset {
             topic: topic.clone(),
             partition: found.partition,
-            previous: previous.get(&(topic.clone(), found.partition)).copied(),
+            previous:
+                previous.get(&(topic.clone(), found.partition)).copied().filter(|it| *it >= 0),
             offset: found.offset,
         }));
     }
@@ -273,7 +280,7 @@ async fn store(broker: &Broker, name: &str, offsets: Vec<GroupOffset>) -> Result
 }
 
 fn new_offset(topic: &str, partition: i32, offset: i64) -> GroupOffset {
-    GroupOffset { topic: topic.to_owned(), partition, offset: Offset(offset) }
+    GroupOffset { topic: topic.to_owned(), partition, offset: Offset(offset), backlog: None }
 }
 
 fn refusal(name: &str) -> impl Fn(Fault) -> ApiError {

@@ -11,7 +11,7 @@ use crate::admin::model::{FindLag, GroupLag};
 use crate::admin::request::{Answer, Reply, Request};
 use crate::broker::Broker;
 use crate::broker::access::{Operation, Resource};
-use crate::broker::remote::{FaultKind, GroupOffset};
+use crate::broker::remote::{Backlog, FaultKind, GroupOffset};
 
 const MAX_GROUPS: usize = 1000;
 /// The offsets of this many are held at a time.
@@ -45,12 +45,13 @@ async fn measure(
     let may_see = |target: Resource<'_>| caller.may(Operation::Describe, target);
     let groups = groups.into_iter().filter(|group| may_see(Resource::Group(group)));
     let (groups, metadata) = (groups.take(MAX_GROUPS).collect::<Vec<_>>(), broker.metadata());
-    let place = |GroupOffset { topic, partition, offset }| {
+    let place = |GroupOffset { topic, partition, offset, backlog }| {
         let is_wanted = only_topic.is_none_or(|only| only == topic) && offset.0 >= 0;
         let key = find_key(metadata.topic(&topic)?, partition).ok()?;
-        (is_wanted && may_see(Resource::Topic(&topic))).then_some((topic, (key, offset)))
+        (is_wanted && may_see(Resource::Topic(&topic))).then_some((topic, (key, offset), backlog))
     };
     let commits = async |group: &String| match broker.describe_group_anywhere(group).await {
+        Ok(report) if report.is_partial => None,
         Ok(report) => Some(report.offsets.into_iter().filter_map(place).collect::<Vec<_>>()),
         Err(fault) => (fault.kind == FaultKind::UnknownGroup).then(Vec::new),
     };
@@ -61,7 +62,11 @@ async fn measure(
         let mut arrears = broker.arrears(&cursors).await.into_iter();
         for (group, commits) in groups.iter().zip(commits) {
             let own: Vec<_> = arrears.by_ref().take(commits.as_ref().map_or(0, Vec::len)).collect();
-            let lag: Option<u64> = own.iter().map(|it| Some(it.as_ref().ok()?.messages)).sum();
+            let each = own.iter().zip(commits.iter().flatten());
+            let each = each.map(|(arrears, (.., backlog))| {
+                Some(backlog.map_or(arrears.as_ref().ok()?.messages, Backlog::total))
+            });
+            let lag: Option<u64> = each.sum();
             let lag = lag.filter(|_| commits.is_some());
             let topics: BTreeSet<_> = commits.into_iter().flatten().map(|it| it.0).collect();
             lags.push(GroupLag {

@@ -13,7 +13,7 @@ use super::table::World;
 use super::{GroupError, Outcome, check_id};
 use crate::broker::Broker;
 use crate::broker::access::{Caller, Operation, Origin, Protocol, Resource};
-use crate::cluster::{Edition, Topic};
+use crate::cluster::{Edition, Topic, TopicId};
 
 fn listing(topic: &Topic) -> Listing {
     (topic.id(), topic.partition_count() as i32)
@@ -30,6 +30,10 @@ impl Catalog for World<'_> {
 
     fn find(&self, name: &str) -> Option<Listing> {
         self.metadata.topic(name).map(listing)
+    }
+
+    fn has(&self, topic: TopicId) -> bool {
+        self.metadata.topic_by_id(topic).is_some()
     }
 
     fn search(&self, client: &Client, is_wanted: &dyn Fn(&str) -> bool) -> Vec<Listing> {
@@ -75,6 +79,7 @@ impl Broker {
         self.at_group(group, |table, group, _, _| match &table.shown(group)?.machine {
             Membership::Consumer(group) => Ok(ready(Ok(group.describe()))),
             Membership::Classic(_) => Err(GroupError::OtherProtocol),
+            Membership::Share(_) => Err(GroupError::IsShare),
         })
         .await
     }

@@ -9,6 +9,7 @@ use ringmq_record::Offset;
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::format::Change;
+use super::membership::Membership;
 use super::offsets::Verdicts;
 use super::table::{Table, World};
 use super::{
@@ -198,8 +199,10 @@ impl Broker {
                 broker.until_loaded(partition, place).await?;
                 Ok(broker.with_groups(|table, _| {
                     let ids = table.groups.iter().filter(|(_, it)| it.partition == partition);
-                    let ids =
-                        ids.filter(|(id, _)| table.commits.of(id).any(|it| it.0.topic() == topic));
+                    let ids = ids.filter(|(id, entry)| match &entry.machine {
+                        Membership::Share(group) => group.topics().contains(&topic),
+                        _ => table.commits.of(id).any(|it| it.0.topic() == topic),
+                    });
                     ids.map(|(id, _)| id.to_string()).collect()
                 }))
             }

@@ -79,7 +79,9 @@ impl Table {
             tracing::info!("group {id} drops {count} offsets, expired or of deleted topics");
         }
         let mut erased = None;
-        let emptied = machine.emptied().filter(|_| pending.is_empty());
+        // A group that pops has its progress in its partitions, and must stay to show it.
+        let pops = world.metadata.popped_by(id).next().is_some();
+        let emptied = machine.emptied().filter(|_| pending.is_empty() && !pops);
         let generation = machine.generation();
         self.entry(id).leases.retain(|source, lease| {
             match lease.until <= world.now {

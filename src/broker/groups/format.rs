@@ -12,7 +12,8 @@
 //! | a member of a consumer group | `0x84`, its id's length (2, big-endian), its id, the group id |
 //! | a group's settings | `0x85`, the group id |
 //!
-//! A consumer group keeps its epoch where a classic group keeps its members, so one replaces the other.
+//! A consumer group keeps its epoch, and a share group all of itself, where a classic group keeps its
+//! members, so one replaces the other.
 //!
 //! Kafka's keys start with a small 16-bit version, so its tools skip these as of an unknown one.
 
@@ -90,11 +91,33 @@ pub struct ConsumerRecord {
     pub revoking: Vec<(TopicId, i32, i32)>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct ShareRecord {
+    pub epoch: i32,
+    pub edition: Edition,
+    pub topics: Vec<TopicId>,
+    pub members: Vec<SharerRecord>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct SharerRecord {
+    pub id: String,
+    pub client_id: String,
+    pub host: String,
+    pub rack: Option<String>,
+    pub epoch: i32,
+    /// Of the topics that it subscribes to, in order.
+    pub names: Vec<String>,
+    /// Those of them that exist, each with its number of partitions.
+    pub listings: Vec<(TopicId, i32)>,
+}
+
 /// A variant that is larger than the first would move the start of those that are stored.
 #[derive(Archive, Serialize, Deserialize)]
 enum MembershipValue {
     V1(GroupRecord),
     Epoch(EpochRecord),
+    Share(ShareRecord),
 }
 
 #[derive(Archive, Serialize, Deserialize)]
@@ -137,6 +160,7 @@ pub enum Change {
     Lock(Source, Option<String>),
     Pending(Source, ProducerId, Option<Pending>),
     Epoch(EpochRecord),
+    Share(ShareRecord),
     /// With its member id.
     Consumer(Arc<str>, Option<Box<ConsumerRecord>>),
     /// Empty ones delete.
@@ -161,7 +185,7 @@ fn read<T: Stored>(value: Option<&[u8]>) -> Option<Option<T>> {
 impl Change {
     pub fn key(&self, group: &str) -> Vec<u8> {
         let (kind, middle) = match self {
-            Self::Membership(_) | Self::Epoch(_) => (MEMBERSHIP_KEY, Vec::new()),
+            Self::Membership(_) | Self::Epoch(_) | Self::Share(_) => (MEMBERSHIP_KEY, Vec::new()),
             Self::Offset(source, _) => (OFFSET_KEY, source_key(source)),
             Self::Lock(source, _) => (LOCK_KEY, source_key(source)),
             Self::Pending(source, producer, _) => {
@@ -179,6 +203,7 @@ impl Change {
         Some(match self {
             Self::Membership(record) => MembershipValue::V1(record.clone()?).encode(),
             Self::Epoch(record) => MembershipValue::Epoch(record.clone()).encode(),
+            Self::Share(record) => MembershipValue::Share(record.clone()).encode(),
             Self::Consumer(_, record) => ConsumerValue::V1(*record.clone()?).encode(),
             Self::Lock(_, holder) => LockValue::V1 { holder: holder.clone()? }.encode(),
             Self::Offset(_, commit) => OffsetValue::from(commit.clone()?).encode(),
@@ -198,6 +223,7 @@ impl Change {
             MEMBERSHIP_KEY => match read(value)? {
                 Some(MembershipValue::V1(record)) => (rest, Self::Membership(Some(record))),
                 Some(MembershipValue::Epoch(record)) => (rest, Self::Epoch(record)),
+                Some(MembershipValue::Share(record)) => (rest, Self::Share(record)),
                 None => (rest, Self::Membership(None)),
             },
             OFFSET_KEY => {
@@ -247,6 +273,7 @@ impl From<OffsetValue> for Commit {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::broker::groups::{Knob, OverridesEdit};
 
     #[test]
     fn keys_and_placement_never_change() {
@@ -268,6 +295,8 @@ mod tests {
         let (offset, term, time) = (Offset(5), Some(Term(2)), Timestamp(7));
         let commit = Commit { offset, term, metadata: "m".into(), time, expires: None };
         let lock = Change::Lock(source, Some("client".into()));
+        let mut edit = OverridesEdit::default();
+        edit.set(Knob::SessionTimeout, Some(9));
         let pending = Pending { number: TransactionNumber(3), rank: 1, commit: commit.clone() };
         for change in [
             Change::Offset(source, Some(commit)),
@@ -276,7 +305,13 @@ mod tests {
             Change::Pending(source, ProducerId(4), Some(pending)),
             Change::Epoch(EpochRecord { epoch: 2, edition: Edition(8), emptied: Some(time) }),
             Change::Consumer("member".into(), Some(Box::default())),
-            Change::Overrides(Overrides { session_timeout: Some(9), heartbeat_interval: None }),
+            Change::Overrides(edit.applied_to(Overrides::default())),
+            Change::Share(ShareRecord {
+                epoch: 1,
+                edition: Edition(8),
+                topics: vec![TopicId(9)],
+                members: vec![SharerRecord::default()],
+            }),
         ] {
             let (key, value) = (change.key("g"), change.value());
             assert_eq!(Change::decode(&key, value.as_deref()), Some(("g", change)));

@@ -1,5 +1,5 @@
-//! A group's members, under whichever of Kafka's two protocols they speak. A group changes
-//! protocol only while it has none.
+//! A group's members, under whichever of Kafka's protocols they speak. A group of consumers changes
+//! protocol only while it has none, and a share group never does.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use ringmq_record::Timestamp;
 use super::consumer::{ConsumerGroup, Heartbeat, Intent, Scene, Share, Standing};
 use super::format::{Change, GroupRecord};
 use super::machine::{Context, Group, Reply};
+use super::share::{ASSIGNOR, SHARE, ShareGroup};
 use super::subscription::CONSUMER;
 use super::{
     Caller, Generation, GroupDescription, GroupError, GroupKind, GroupState, Identity,
@@ -23,6 +24,7 @@ use crate::cluster::{Metadata, Topic, TopicId};
 pub enum Membership {
     Classic(Group),
     Consumer(Box<ConsumerGroup>),
+    Share(Box<ShareGroup>),
 }
 
 impl Default for Membership {
@@ -40,7 +42,7 @@ impl Subscribed<'_> {
     }
 }
 
-/// Methods that both kinds of group have.
+/// Methods that all kinds of group have.
 macro_rules! of_either {
     ($($name:ident -> $output:ty,)+) => {
         impl Membership {
@@ -48,6 +50,7 @@ macro_rules! of_either {
                 match self {
                     Self::Classic(group) => group.$name(),
                     Self::Consumer(group) => group.$name(),
+                    Self::Share(group) => group.$name(),
                 }
             })+
         }
@@ -69,6 +72,7 @@ impl Membership {
         match self {
             Self::Classic(_) => GroupKind::Classic,
             Self::Consumer(_) => GroupKind::Consumer,
+            Self::Share(_) => GroupKind::Share,
         }
     }
 
@@ -76,6 +80,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.protocol_type().clone(),
             Self::Consumer(_) => CONSUMER.into(),
+            Self::Share(_) => SHARE.into(),
         }
     }
 
@@ -91,7 +96,14 @@ impl Membership {
     pub fn classic(&mut self) -> Outcome<&mut Group> {
         match self {
             Self::Classic(group) => Ok(group),
-            Self::Consumer(_) => Err(GroupError::UnknownMember),
+            _ => Err(GroupError::UnknownMember),
+        }
+    }
+
+    pub fn share(&mut self) -> Outcome<&mut ShareGroup> {
+        match self {
+            Self::Share(group) => Ok(group),
+            _ => Err(GroupError::NotShare),
         }
     }
 
@@ -99,6 +111,7 @@ impl Membership {
     pub fn become_classic(&mut self, now: Moment) -> Outcome<&mut Group> {
         match self {
             Self::Classic(_) => {}
+            Self::Share(_) => return Err(GroupError::InconsistentProtocol),
             Self::Consumer(old) if old.size() > 0 => return Err(GroupError::InconsistentProtocol),
             Self::Consumer(old) if !old.is_vacant() => return Err(GroupError::Loading),
             Self::Consumer(old) => {
@@ -130,6 +143,7 @@ impl Membership {
         };
         match self {
             Self::Consumer(group) => hear(group, beat, context),
+            Self::Share(_) => Err(GroupError::IsShare),
             Self::Classic(_) if beat.intent != Intent::Join => Err(GroupError::UnknownMember),
             Self::Classic(old) if old.size() > 0 => Err(GroupError::OtherProtocol),
             Self::Classic(old) if !old.is_saved() => Err(GroupError::Loading),
@@ -153,6 +167,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.leave(who, reason, context),
             Self::Consumer(group) => group.dismiss(who, scene, context),
+            Self::Share(_) => Err(GroupError::UnknownMember),
         }
     }
 
@@ -160,6 +175,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.tick(context),
             Self::Consumer(group) => group.tick(scene, context),
+            Self::Share(group) => group.tick(context),
         }
     }
 
@@ -168,6 +184,7 @@ impl Membership {
         match self {
             Self::Classic(group) => Some(vec![Change::Membership(Some(group.take_record()?))]),
             Self::Consumer(group) => group.take_changes(),
+            Self::Share(group) => group.take_changes(),
         }
     }
 
@@ -175,12 +192,13 @@ impl Membership {
         match self {
             Self::Classic(group) => group.stored(outcome, context),
             Self::Consumer(group) => group.stored(outcome, context.now),
+            Self::Share(group) => group.stored(outcome, context.now),
         }
     }
 
     /// For a stored record of a consumer group, whose members can precede its epoch after compaction.
     pub fn replay_consumer(&mut self, replay: impl FnOnce(&mut ConsumerGroup)) {
-        if let Self::Classic(_) = self {
+        if !matches!(self, Self::Consumer(_)) {
             *self = Self::Consumer(Box::default());
         }
         if let Self::Consumer(group) = self {
@@ -192,6 +210,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.renew_sessions(now),
             Self::Consumer(group) => group.resume(scene.timing, now),
+            Self::Share(group) => group.resume(scene.timing, now),
         }
     }
 
@@ -202,7 +221,10 @@ impl Membership {
             Self::Consumer(group) if group.is_vacant() && group.generation() == generation => {
                 *self = Self::default();
             }
-            Self::Consumer(_) => {}
+            Self::Share(group) if group.is_vacant() && group.generation() == generation => {
+                *self = Self::default();
+            }
+            Self::Consumer(_) | Self::Share(_) => {}
         }
     }
 
@@ -215,6 +237,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.admit_commit(caller, now),
             Self::Consumer(group) => group.admit_commit(caller, sources),
+            Self::Share(_) => Err(GroupError::IsShare),
         }
     }
 
@@ -223,6 +246,7 @@ impl Membership {
         let (names, ids) = match self {
             Self::Classic(group) => (group.subscriptions()?, HashSet::new()),
             Self::Consumer(group) => group.subscriptions(),
+            Self::Share(group) => group.subscriptions(),
         };
         Some(Subscribed(names, ids))
     }
@@ -231,6 +255,7 @@ impl Membership {
         let group = match self {
             Self::Classic(group) => return group.describe(),
             Self::Consumer(group) => group.describe(),
+            Self::Share(group) => group.describe(),
         };
         let by_name = |share: Share| {
             let name = |topic| Some(metadata.topic_by_id(topic)?.name().to_owned());
@@ -244,12 +269,14 @@ impl Membership {
             partitions: Some(by_name(member.assignment)),
             ..MemberDescription::default()
         });
+        let assignor =
+            if self.kind() == GroupKind::Share { ASSIGNOR } else { group.assignor.name() };
         GroupDescription {
-            kind: GroupKind::Consumer,
+            kind: self.kind(),
             state: group.state,
             generation: group.epoch,
-            protocol_type: CONSUMER.into(),
-            protocol: (self.size() > 0).then(|| group.assignor.name().to_owned()),
+            protocol_type: self.protocol_type(),
+            protocol: (self.size() > 0).then(|| assignor.to_owned()),
             members: members.collect(),
         }
     }

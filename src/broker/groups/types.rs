@@ -35,6 +35,12 @@ pub enum GroupError {
     UnreleasedInstance,
     #[error("the group is under the other group.protocol, which changes only while it is empty")]
     OtherProtocol,
+    #[error("the group is a share group, and stays one until it is deleted")]
+    IsShare,
+    #[error("the group is not a share group")]
+    NotShare,
+    #[error("a partition in which the group has progress has no leader, or cannot be written to")]
+    Leaderless,
     #[error("the transaction has ended")]
     TransactionEnded,
     #[error("the group is rebalancing")]
@@ -87,6 +93,7 @@ pub enum GroupState {
 pub enum GroupKind {
     Classic,
     Consumer,
+    Share,
 }
 
 impl GroupKind {
@@ -94,6 +101,7 @@ impl GroupKind {
         match self {
             Self::Classic => "classic",
             Self::Consumer => "consumer",
+            Self::Share => "share",
         }
     }
 }

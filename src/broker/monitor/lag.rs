@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::meters::FrontEnd;
 use super::topics::Tally;
 use crate::broker::Broker;
-use crate::broker::groups::{DETACHED, GroupSummary};
+use crate::broker::groups::{DETACHED, GroupKind, GroupSummary};
 use crate::broker::remote::PartitionKey;
 use crate::cluster::OFFSETS_TOPIC;
 
@@ -76,8 +76,14 @@ impl Broker {
 
     async fn survey_own_groups(self) -> Survey {
         let (mut survey, mut offsets) = (Survey::default(), Vec::new());
-        for summary in self.0.groups.summaries() {
-            let (group, cursors) = (survey.groups.len(), self.0.groups.cursors(&summary.id));
+        // The survey of queues has share groups, and the topics that others pop.
+        for summary in
+            self.0.groups.summaries().into_iter().filter(|it| it.kind != GroupKind::Share)
+        {
+            let (group, mut cursors) = (survey.groups.len(), self.0.groups.cursors(&summary.id));
+            for popped in self.metadata().popped_by(&summary.id) {
+                cursors.retain(|(key, _)| key.topic != popped);
+            }
             survey.groups.push(summary.into());
             for cursor in cursors {
                 offsets.push((group, cursor));

@@ -259,6 +259,9 @@ impl Broker {
     /// The groups that subscribe to a topic, or have offsets in it.
     pub async fn groups_of_topic(&self, topic: &str) -> Result<BTreeSet<String>, Fault> {
         let mut groups = self.groups_with_offsets_in(topic).await?;
+        let metadata = self.metadata();
+        let poppers = metadata.topic(topic).into_iter().flat_map(|it| metadata.poppers_of(it.id()));
+        groups.extend(poppers.map(str::to_owned));
         let census = self.census(Sought::Subscribers(topic.to_owned())).await;
         groups.extend(census.sightings.into_iter().map(|it| it.group));
         Ok(groups)

@@ -40,6 +40,7 @@ impl Broker {
         let kind = if is_running { Advance::Reset } else { Advance::Operator };
         self.flush_commits(group).await;
         self.advance_anywhere(group, kind, offsets).await?;
+        self.reset_popped(group, offsets).await?;
         if is_running {
             let (group, keys) = (group.to_owned(), offsets.iter().map(|it| it.0).collect());
             self.notify_everywhere(Notice::Reset { group, keys, is_reminder: false }).await;

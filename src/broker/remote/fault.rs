@@ -101,7 +101,8 @@ impl From<GroupError> for Fault {
             GroupError::TooLarge(_) | GroupError::OffsetMetadataTooLarge => FaultKind::TooLarge,
             GroupError::OutOfMemory => FaultKind::OutOfMemory,
             GroupError::Loading => FaultKind::Loading,
-            GroupError::Unwritable => FaultKind::Unavailable,
+            GroupError::Unwritable | GroupError::Leaderless => FaultKind::Unavailable,
+            GroupError::IsShare | GroupError::NotShare => FaultKind::NotAllowed,
             GroupError::Damaged => FaultKind::Unreadable,
             // The rest are for members.
             _ => FaultKind::Other,

@@ -9,8 +9,9 @@ use super::leaders::{FAILOVER_PATIENCE, pick};
 use super::{Effect, Errand, Fault, FaultKind, Outcome, PartitionKey, Service};
 use crate::broker::groups::{
     CommittedOffset, GroupError, GroupSummary, MemberDescription, NewOffset, Overrides,
-    OverridesEdit, partition_of,
+    OverridesEdit, ShareTerms, partition_of,
 };
+use crate::broker::queues::{Depth, Subscription};
 use crate::broker::{Broker, PartitionError};
 use crate::cluster::OFFSETS_TOPIC;
 
@@ -32,6 +33,8 @@ pub struct GroupReport {
     pub protocol: Option<String>,
     pub members: Vec<MemberReport>,
     pub offsets: Vec<GroupOffset>,
+    /// Whether some that partitions keep are missing, as those have no leader.
+    pub is_partial: bool,
 }
 
 #[derive(Debug, Archive, Serialize, Deserialize)]
@@ -50,6 +53,21 @@ pub struct GroupOffset {
     pub topic: String,
     pub partition: i32,
     pub offset: Offset,
+    /// Where the group leases single messages, `offset` is that of the first that is not settled.
+    pub backlog: Option<Backlog>,
+}
+
+/// The messages of a partition that a group has yet to settle.
+#[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]
+pub struct Backlog {
+    pub ready: u64,
+    pub leased: u64,
+}
+
+impl Backlog {
+    pub fn total(self) -> u64 {
+        self.ready + self.leased
+    }
 }
 
 #[derive(Archive, Serialize, Deserialize)]
@@ -108,19 +126,23 @@ impl Errand for Describe {
             topic: topic.to_string(),
             partition,
             offset,
+            backlog: None,
         };
         let describe = async {
             // This comes first, as it makes sure that no other node has taken the group over.
             let offsets = broker.committed_offsets(&self.0).await?;
             let group = broker.describe_stored_group(&self.0).await?;
-            Ok(GroupReport {
+            let mut report = GroupReport {
                 kind: group.kind.name().to_owned(),
                 state: group.state.name().to_owned(),
                 protocol_type: group.protocol_type.to_string(),
                 protocol: group.protocol,
                 members: group.members.into_iter().map(member).collect(),
                 offsets: offsets.into_iter().map(offset).collect(),
-            })
+                is_partial: false,
+            };
+            broker.add_leased(&self.0, &mut report).await?;
+            Ok(report)
         };
         vec![describe.await]
     }
@@ -135,18 +157,7 @@ impl Errand for Commit {
     const EFFECT: Effect = Effect::Repeatable;
 
     async fn run(self, broker: &Broker) -> Self::Answer {
-        let new = |GroupOffset { topic, partition, offset }| NewOffset {
-            topic: topic.into(),
-            partition,
-            offset,
-            ..NewOffset::default()
-        };
-        let offsets = self.1.into_iter().map(new).collect();
-        let outcomes = broker.commit_offsets(&self.0, None, offsets).await;
-        vec![outcomes.and_then(|each| each.into_iter().collect()).map_err(|error| match error {
-            GroupError::UnknownMember => GroupError::NotEmpty.into(),
-            error => error.into(),
-        })]
+        vec![broker.move_group(&self.0, self.1).await]
     }
 }
 
@@ -176,7 +187,85 @@ impl Errand for Configure {
     }
 }
 
+/// A group, and a member of it.
+#[derive(Archive, Serialize, Deserialize)]
+pub(super) struct AskShareTerms(String, String);
+
+impl Errand for AskShareTerms {
+    type Answer = Vec<Outcome<Option<ShareTerms>>>;
+    const SERVICE: Service = Service::AskShareTerms;
+    const EFFECT: Effect = Effect::None;
+
+    async fn run(self, broker: &Broker) -> Self::Answer {
+        vec![broker.share_terms(&self.0, self.1).await.map_err(Fault::from)]
+    }
+}
+
 impl Broker {
+    /// Puts the progress that partitions keep in the place of the offsets that the coordinator does.
+    async fn add_leased(&self, group: &str, report: &mut GroupReport) -> Outcome<()> {
+        let (subscription, topics) = self.leased_by(group).await?;
+        if topics.is_empty() {
+            return Ok(());
+        }
+        let (metadata, keys) = (self.metadata(), self.partitions_of(&topics));
+        let name = |topic| Some(metadata.topic_by_id(topic)?.name());
+        report.offsets.retain(|it| topics.iter().all(|topic| name(*topic) != Some(&it.topic)));
+        for (key, progress) in keys.iter().zip(self.progress(&keys, &subscription).await) {
+            report.is_partial |= progress.is_err();
+            let (offset, backlog) = match progress {
+                Ok(Some(Depth { start, ready, leased, .. })) => {
+                    (start, Some(Backlog { ready, leased }))
+                }
+                Ok(None) | Err(_) => (Offset(-1), None),
+            };
+            let (topic, partition) = (name(key.topic).unwrap_or_default().to_owned(), key.index);
+            report.offsets.push(GroupOffset { topic, partition, offset, backlog });
+        }
+        Ok(())
+    }
+
+    /// An operator's commit, for any kind of group that this node coordinates.
+    async fn move_group(&self, group: &str, offsets: Vec<GroupOffset>) -> Outcome<()> {
+        let metadata = self.metadata();
+        let locate = |it: &GroupOffset| {
+            let key = PartitionKey { topic: metadata.topic(&it.topic)?.id(), index: it.partition };
+            key.partition(&metadata).map(|_| (key, it.offset))
+        };
+        let located: Option<Vec<_>> = offsets.iter().map(locate).collect();
+        let located = located.ok_or(GroupError::UnknownPartition)?;
+        if let (Subscription::ShareGroup(_), _) = self.leased_by(group).await? {
+            return self.reset_share_group(group, located).await;
+        }
+        let new = |GroupOffset { topic, partition, offset, .. }| NewOffset {
+            topic: topic.into(),
+            partition,
+            offset,
+            ..NewOffset::default()
+        };
+        let outcomes =
+            self.commit_offsets(group, None, offsets.into_iter().map(new).collect()).await;
+        match outcomes.and_then(|each| each.into_iter().collect()) {
+            Ok(()) => self.reset_popped(group, &located).await,
+            Err(GroupError::UnknownMember) => Err(GroupError::NotEmpty.into()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub async fn share_terms_anywhere(
+        &self,
+        group: &str,
+        member: &str,
+    ) -> Outcome<Option<ShareTerms>> {
+        match self
+            .ask_coordinator(group, || AskShareTerms(group.to_owned(), member.to_owned()))
+            .await
+        {
+            Err(fault) if fault.kind == FaultKind::UnknownGroup => Ok(None),
+            terms => terms,
+        }
+    }
+
     /// None while no group has ever existed.
     pub(super) async fn group_partitions(&self) -> Vec<PartitionKey> {
         self.internal_partitions(OFFSETS_TOPIC).await

@@ -59,6 +59,23 @@ pub(super) fn set_group_settings(
     Ok(Decision::new(vec![command], Reply::Done).unless(old == settings))
 }
 
+pub(super) fn set_pop_mode(
+    metadata: &Metadata,
+    group: String,
+    topic: TopicId,
+    pops: bool,
+) -> Result<Decision, ChangeError> {
+    check_name(&group)?;
+    metadata.topic_by_id(topic).ok_or(ChangeError::Unknown)?;
+    let is_same = metadata.pop_mode(&group, topic).is_some() == pops;
+    if pops && !is_same && metadata.pop_modes.len() >= MAX_GROUP_SETTINGS {
+        let fault =
+            format!("at most {MAX_GROUP_SETTINGS} pairs of a group and a topic can use POP");
+        return Err(ChangeError::Setting(fault));
+    }
+    Ok(Decision::new(vec![Command::SetPopMode { group, topic, pops }], Reply::Done).unless(is_same))
+}
+
 impl Controller {
     /// Leaves a topic that exists as it is, but for its numbers.
     pub(super) fn ensure_queues(

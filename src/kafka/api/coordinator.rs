@@ -50,7 +50,12 @@ async fn find(kafka: &Kafka, key_type: i8, key: &str) -> Coordinator {
     let id = match key_type {
         GROUP_KEY => kafka.broker.coordinator_of(key).await.ok(),
         TRANSACTION_KEY => kafka.broker.transaction_coordinator_of(key).await.ok(),
-        _ => return refusal(ResponseError::InvalidRequest, "share groups are not supported"),
+        _ => {
+            return refusal(
+                ResponseError::InvalidRequest,
+                "the key is neither a group nor a transactional id",
+            );
+        }
     };
     let metadata = kafka.broker.metadata();
     let node = id.and_then(|id| metadata.node(id));

@@ -19,6 +19,7 @@ mod records;
 mod reference;
 mod refusal;
 mod security;
+mod share;
 mod throttle;
 mod topics;
 mod transactions;
@@ -38,6 +39,7 @@ pub(super) use self::configs::owner_of_settings;
 pub(super) use self::fetch::Sessions;
 pub(super) use self::produce::{Producing, produce};
 pub(super) use self::security::quotas::echo_entity;
+pub(super) use self::share::ShareSessions;
 use super::Kafka;
 use super::errors::Hangup;
 use super::request::{Envelope, Request};
@@ -79,7 +81,7 @@ macro_rules! apis {
 
 /// An API cannot be served without a rule.
 const fn versions_of<R: Guarded>() -> VersionRange {
-    R::VERSIONS
+    super::newer::versions(R::KEY, R::VERSIONS)
 }
 
 apis! {
@@ -111,6 +113,13 @@ apis! {
     DescribeGroups DescribeGroupsRequest,
     ConsumerGroupHeartbeat ConsumerGroupHeartbeatRequest,
     ConsumerGroupDescribe ConsumerGroupDescribeRequest,
+    ShareGroupHeartbeat ShareGroupHeartbeatRequest,
+    ShareGroupDescribe ShareGroupDescribeRequest,
+    ShareFetch ShareFetchRequest,
+    ShareAcknowledge ShareAcknowledgeRequest,
+    DescribeShareGroupOffsets DescribeShareGroupOffsetsRequest,
+    AlterShareGroupOffsets AlterShareGroupOffsetsRequest => share::offsets::alter,
+    DeleteShareGroupOffsets DeleteShareGroupOffsetsRequest => share::offsets::delete,
     TxnOffsetCommit TxnOffsetCommitRequest => groups::pending::txn_offset_commit,
     DeleteGroups DeleteGroupsRequest => groups::admin::delete_groups,
     CreatePartitions CreatePartitionsRequest => partitions::create_partitions,
@@ -161,7 +170,15 @@ pub(super) async fn answer(
         ApiKey::ListGroups => Box::pin(groups::admin::list_groups(kafka, request)).await,
         ApiKey::DescribeGroups => Box::pin(groups::admin::describe_groups(kafka, request)).await,
         ApiKey::ConsumerGroupDescribe => Box::pin(groups::consumer::describe(kafka, request)).await,
-        // This needs the client id in the header.
+        ApiKey::ShareFetch => Box::pin(share::fetch::fetch(kafka, connection, request)).await,
+        ApiKey::ShareGroupDescribe => Box::pin(share::members::describe(kafka, request)).await,
+        // These have versions that `kafka-protocol` cannot encode.
+        ApiKey::ShareAcknowledge => Box::pin(share::acknowledge::acknowledge(kafka, request)).await,
+        ApiKey::DescribeShareGroupOffsets => {
+            Box::pin(share::offsets::describe(kafka, request)).await
+        }
+        // These need the client id in the header.
+        ApiKey::ShareGroupHeartbeat => Box::pin(share::members::heartbeat(kafka, request)).await,
         ApiKey::ConsumerGroupHeartbeat => {
             Box::pin(groups::consumer::heartbeat(kafka, request)).await
         }
@@ -199,13 +216,15 @@ fn api_versions(kafka: &Kafka, request: &Request) -> Result<Response, Hangup> {
 
 /// Each feature has one level, which never changes.
 fn with_features(mut response: ApiVersionsResponse) -> ApiVersionsResponse {
-    let (name, level) = transactions::FEATURE;
-    let supported = SupportedFeatureKey::default().with_min_version(level).with_max_version(level);
-    let finalized = FinalizedFeatureKey::default().with_min_version_level(level);
-    response.supported_features.push(supported.with_name(name.into()));
-    response
-        .finalized_features
-        .push(finalized.with_max_version_level(level).with_name(name.into()));
+    for (name, level) in [transactions::FEATURE, share::FEATURE] {
+        let supported =
+            SupportedFeatureKey::default().with_min_version(level).with_max_version(level);
+        let finalized = FinalizedFeatureKey::default().with_min_version_level(level);
+        response.supported_features.push(supported.with_name(name.into()));
+        response
+            .finalized_features
+            .push(finalized.with_max_version_level(level).with_name(name.into()));
+    }
     response.with_finalized_features_epoch(0)
 }
 

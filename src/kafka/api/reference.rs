@@ -25,7 +25,7 @@ fn why_not(api: ApiKey) -> &'static str {
     use ApiKey::*;
     let name = format!("{api:?}");
     match api {
-        _ if name.contains("Share") => "share groups",
+        _ if name.contains("ShareGroupState") => INTERNAL,
         _ if name.ends_with("DelegationToken") => "delegation tokens",
         GetTelemetrySubscriptions | PushTelemetry => {
             "clients then keep their metrics to themselves"

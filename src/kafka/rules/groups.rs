@@ -203,7 +203,7 @@ impl Guarded for ListGroupsRequest {
 }
 
 /// Leaves of a group's operations those that the caller may do.
-fn narrow(kafka: &Kafka, group: &str, operations: &mut i32) {
+pub(super) fn narrow(kafka: &Kafka, group: &str, operations: &mut i32) {
     if *operations != NOT_ASKED {
         *operations &= kafka.operations(Group(group));
     }

@@ -5,6 +5,7 @@
 
 mod cluster;
 mod groups;
+mod share;
 mod topics;
 mod transactions;
 

@@ -9,6 +9,7 @@ mod admin;
 mod groups;
 mod requests;
 mod security;
+mod share;
 mod transactions;
 
 use kafka_protocol::messages::ApiKey;
@@ -44,6 +45,7 @@ pub fn check(
     max_elements: usize,
 ) -> Result<usize, ShapeError> {
     let (versions, body) = requests::shape(api).ok_or(ShapeError::UnsupportedApi(api))?;
+    let versions = super::newer::versions(api as i16, versions);
     if !(versions.min..=versions.max).contains(&version) {
         return Err(ShapeError::UnsupportedVersion(api, version));
     }

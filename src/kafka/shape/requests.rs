@@ -7,7 +7,7 @@ use kafka_protocol::messages::{self, ApiKey};
 use kafka_protocol::protocol::{Message, VersionRange};
 
 use super::{BOOL, BYTES, INT8, INT16, INT32, INT32_ARRAY, INT64, STRING, STRING_ARRAY, UUID};
-use super::{Field, admin, array, groups, security, structure, transactions};
+use super::{Field, admin, array, groups, security, share, structure, transactions};
 
 /// The versions of `api` that can be decoded, and their fields.
 pub(super) fn shape(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
@@ -28,6 +28,25 @@ pub(super) fn shape(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
         }
         ApiKey::ConsumerGroupHeartbeat => {
             (messages::ConsumerGroupHeartbeatRequest::VERSIONS, groups::CONSUMER_GROUP_HEARTBEAT)
+        }
+        ApiKey::ShareGroupHeartbeat => {
+            (messages::ShareGroupHeartbeatRequest::VERSIONS, share::HEARTBEAT)
+        }
+        ApiKey::ShareGroupDescribe => {
+            (messages::ShareGroupDescribeRequest::VERSIONS, share::DESCRIBE)
+        }
+        ApiKey::ShareFetch => (messages::ShareFetchRequest::VERSIONS, share::FETCH),
+        ApiKey::ShareAcknowledge => {
+            (messages::ShareAcknowledgeRequest::VERSIONS, share::ACKNOWLEDGE)
+        }
+        ApiKey::DescribeShareGroupOffsets => {
+            (messages::DescribeShareGroupOffsetsRequest::VERSIONS, share::DESCRIBE_OFFSETS)
+        }
+        ApiKey::AlterShareGroupOffsets => {
+            (messages::AlterShareGroupOffsetsRequest::VERSIONS, share::ALTER_OFFSETS)
+        }
+        ApiKey::DeleteShareGroupOffsets => {
+            (messages::DeleteShareGroupOffsetsRequest::VERSIONS, share::DELETE_OFFSETS)
         }
         ApiKey::TxnOffsetCommit => {
             (messages::TxnOffsetCommitRequest::VERSIONS, groups::TXN_OFFSET_COMMIT)

@@ -116,7 +116,10 @@ pub async fn ask_consumer(front: Rc<RocketMq>, request: Request) -> Outcome {
     front.call_client(fields.text("clientId")?, question).await
 }
 
-async fn stored_group(front: &RocketMq, group: &str) -> Result<Option<GroupReport>, Refusal> {
+pub(super) async fn stored_group(
+    front: &RocketMq,
+    group: &str,
+) -> Result<Option<GroupReport>, Refusal> {
     front.broker.flush_commits(group).await;
     match front.broker.describe_group_anywhere(group).await {
         Err(fault) if fault.kind == FaultKind::UnknownGroup => Ok(None),
@@ -144,7 +147,7 @@ pub async fn consume_stats(front: Rc<RocketMq>, request: Request) -> Outcome {
     let group = fields.text("consumerGroup")?;
     let offsets = stored_group(&front, group).await?.map(|it| it.offsets).unwrap_or_default();
     let offsets: BTreeMap<_, _> =
-        offsets.iter().map(|it| ((&*it.topic, it.partition), it.offset)).collect();
+        offsets.iter().map(|it| ((&*it.topic, it.partition), it)).collect();
     let census = broker.census(Sought::Members(group.to_owned())).await;
     let named = ["topicList", "topic"]
         .into_iter()
@@ -165,11 +168,18 @@ pub async fn consume_stats(front: Rc<RocketMq>, request: Request) -> Outcome {
         for (key, extent) in keys.iter().copied().zip(broker.extents(&keys).await) {
             // What has been deleted is not waiting to be read.
             let (extent, stored) = (extent?, offsets.get(&(topic.name(), key.index)));
-            let committed = stored.map_or(extent.start, |stored| extent.start.max(*stored));
+            let committed = stored.map_or(extent.start, |stored| extent.start.max(stored.offset));
             let pulled = readers.binary_search_by_key(&(key.topic, key.index), |(_, it)| {
                 (it.key.topic, it.key.index)
             });
             let pulled = pulled.map_or(committed, |at| committed.max(readers[at].1.next));
+            // Popped messages are acknowledged in any order, so tools are given offsets whose
+            // differences are the true counts.
+            let before_end = |count: u64| Offset((extent.end.0 - count as i64).max(committed.0));
+            let (committed, pulled) = match stored.and_then(|stored| stored.backlog) {
+                Some(backlog) => (before_end(backlog.total()), before_end(backlog.ready)),
+                None => (committed, pulled),
+            };
             let row = json!({
                 "brokerOffset": extent.end.0,
                 "consumerOffset": committed.0,
@@ -235,7 +245,11 @@ pub async fn reset_offsets(front: Rc<RocketMq>, request: Request) -> Outcome {
     if fields.get("isForce") == Some("false")
         && fields.optional("queueId")?.is_none_or(|it: i32| it < 0)
     {
-        for old in stored.iter().flat_map(|it| &it.offsets).filter(|it| it.topic == topic) {
+        for old in stored
+            .iter()
+            .flat_map(|it| &it.offsets)
+            .filter(|it| it.topic == topic && it.offset.0 >= 0)
+        {
             if let Some((_, target)) = targets.get_mut(old.partition as usize) {
                 *target = old.offset.min(*target);
             }

@@ -6,6 +6,7 @@ mod heartbeat;
 pub mod holding;
 mod locks;
 mod offsets;
+mod pop;
 pub mod pull;
 mod query;
 mod reply;
@@ -170,5 +171,11 @@ requests! {
         106 [Login] => routes::cluster,
         324 [Replies] => reply::reply,
         325 [Replies] => reply::reply,
+        400 [InHandler] => pop::modes::assign,
+        401 [InHandler] => pop::modes::set_mode,
+        200050 [Group("consumerGroup", Read), Topic(Read)] => pop::pop,
+        200051 [Group("consumerGroup", Read), Topic(Read)] => pop::receipts::acknowledge,
+        200053 [Group("consumerGroup", Read), Topic(Read)] => pop::receipts::change_invisibility,
+        200151 [InHandler] => pop::receipts::acknowledge_batch,
     }
 }

@@ -9,7 +9,7 @@ use super::heartbeat::FROM_TIME;
 use crate::broker::Position;
 use crate::broker::access::{Operation, Resource};
 use crate::broker::groups::Advance;
-use crate::broker::remote::{Fault, PartitionKey};
+use crate::broker::remote::{Extent, Fault, PartitionKey};
 use crate::rocketmq::codes::{Refusal, Status};
 use crate::rocketmq::command::{Command, Fields};
 use crate::rocketmq::session::Responder;
@@ -19,6 +19,10 @@ use crate::rocketmq::{Outcome, RocketMq};
 /// RocketMQ starts a new group at 0, whatever it asks for, while that message is still in memory.
 /// Here that is while the topic has less than this.
 const YOUNG_TOPIC_BYTES: u64 = 1 << 30;
+
+pub(super) fn is_young(queue: &Extent, queues: usize) -> bool {
+    queue.start.0 == 0 && queue.bytes.saturating_mul(queues as u64) < YOUNG_TOPIC_BYTES
+}
 
 fn known_queue(front: &RocketMq, fields: &Fields) -> Result<PartitionKey, Refusal> {
     find_queue(
@@ -112,9 +116,7 @@ async fn starting_offset(
     }
     let extent = broker.extents(&[key]).await.remove(0)?;
     let queues = broker.metadata().topic_by_id(key.topic).map_or(1, |it| it.partition_count());
-    let is_young =
-        extent.start.0 == 0 && extent.bytes.saturating_mul(queues as u64) < YOUNG_TOPIC_BYTES;
-    Ok((is_young || is_retry).then_some(extent.start))
+    Ok((is_young(&extent, queues) || is_retry).then_some(extent.start))
 }
 
 /// Java 4.9 takes any error for "no offset", and would skip or repeat the whole queue. So while the

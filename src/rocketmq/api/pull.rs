@@ -32,19 +32,19 @@ const MAY_WAIT: i32 = 2;
 const HAS_SUBSCRIPTION: i32 = 4;
 
 /// A response takes no further message that would make it longer.
-const MAX_BYTES: usize = 256 << 10;
+pub(super) const MAX_BYTES: usize = 256 << 10;
 /// What a client's frame has room for.
-const MAX_MESSAGE_BYTES: usize = (16 << 20) - 4096;
+pub(super) const MAX_MESSAGE_BYTES: usize = (16 << 20) - 4096;
 /// A pull whose filter has passed over this many is answered, so that its client's offset moves.
 const MAX_SCANNED: usize = 16 << 10;
 const RECORDS_PER_CHECK: usize = 64;
-const MAX_WAIT: Duration = Duration::from_secs(60);
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(60);
 /// A waiting pull's task and request.
-const WAITING_BYTES: usize = 4096;
+pub(super) const WAITING_BYTES: usize = 4096;
 /// Without memory for a wait, a pull keeps its admission, and so waits only this long.
-const CRAMPED_WAIT: Duration = Duration::from_millis(200);
+pub(super) const CRAMPED_WAIT: Duration = Duration::from_millis(200);
 /// A pull of a user that is over its quota looks again after this, and is held at least as long.
-const QUOTA_WAIT: Duration = Duration::from_secs(1);
+pub(super) const QUOTA_WAIT: Duration = Duration::from_secs(1);
 /// A pull can overtake the heartbeat that has its subscription.
 const HEARTBEAT_PATIENCE: Duration = Duration::from_millis(500);
 const MAX_CACHED_FILTER_BYTES: usize = 64 << 10;
@@ -58,9 +58,9 @@ pub(super) fn compile(is_sql: bool, expression: &str) -> Result<Filter, Refusal>
 }
 
 /// A waiting pull may be the last to hold its filter, and so pays for it.
-struct Weighed {
-    filter: Filter,
-    bytes: usize,
+pub(super) struct Weighed {
+    pub filter: Filter,
+    pub bytes: usize,
 }
 
 type Compiled = HashMap<String, Rc<Weighed>>;
@@ -70,7 +70,7 @@ type Compiled = HashMap<String, Rc<Weighed>>;
 pub struct Filters(RefCell<([Compiled; 2], usize)>);
 
 impl Filters {
-    fn get(&self, is_sql: bool, expression: &str) -> Result<Rc<Weighed>, Refusal> {
+    pub(super) fn get(&self, is_sql: bool, expression: &str) -> Result<Rc<Weighed>, Refusal> {
         let (known, bytes) = &mut *self.0.borrow_mut();
         if let Some(filter) = known[usize::from(is_sql)].get(expression) {
             return Ok(filter.clone());
@@ -157,7 +157,11 @@ struct Pull {
     scanned: usize,
 }
 
-fn check_permission(front: &RocketMq, session: &Session, group: &str) -> Result<(), Refusal> {
+pub(super) fn check_permission(
+    front: &RocketMq,
+    session: &Session,
+    group: &str,
+) -> Result<(), Refusal> {
     let settings = front.group_settings(group)?;
     let is_broadcast =
         || front.broker.terms(session.line(), group).is_some_and(|it| it.is_broadcast);

@@ -69,6 +69,16 @@ pub async fn dead_letter(
     Ok((key, front.store(key, vec![message]).await?))
 }
 
+/// Keeps a message that has failed once more as a dead letter.
+pub(super) async fn give_up(
+    front: &RocketMq,
+    group: &str,
+    failed: Located,
+    locator: Locator,
+) -> Result<(), Refusal> {
+    dead_letter(front, group, copy_for_retry(front, failed, locator)).await.map(drop)
+}
+
 async fn take_back(front: &Rc<RocketMq>, request: &Request) -> Result<(), Refusal> {
     let fields = &request.command.fields;
     let (group, locator) = (fields.text("group")?, Locator(fields.value("offset")?));

@@ -31,6 +31,7 @@ public final class Driver {
       case "consume" -> consume(broker, args[2], Integer.parseInt(args[3]), Integer.parseInt(args[4]));
       case "join" -> GroupDriver.run(broker, Arrays.copyOfRange(args, 2, args.length));
       case "transact" -> TransactionDriver.run(broker, args[2]);
+      case "share" -> ShareDriver.run(broker, args[2]);
       case "log-in" -> new LoginDriver(broker, args[2]).run(args[3]);
       case "offset-for-time" -> offsetForTime(broker, args[2], Long.parseLong(args[3]));
       default -> AdminDriver.run(broker, args[0], Arrays.copyOfRange(args, 2, args.length));

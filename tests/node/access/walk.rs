@@ -16,6 +16,8 @@ use crate::support::{Batch, Client, Node, Topic, assert_code, wait_for};
 const NAMED: &str = "vault";
 /// One of each that no request names, and the contents of all. No refused caller may see it.
 const HIDDEN: &str = "treasure";
+/// A share group cannot have the name of another group.
+const SHARED: &str = "shared";
 
 const EVERYTHING: [&str; 4] =
     ["all topic *", "all group *", "all transactional-id *", "all cluster"];
@@ -301,6 +303,96 @@ fn group_cases(topic: &'static Topic) -> Vec<Case> {
     ]
 }
 
+/// With the version after the crate's last, and with a session for an acknowledgement.
+fn share_case<R: Request<Response: std::fmt::Debug> + 'static>(
+    effect: Effect,
+    needs: &'static [&'static str],
+    request: R,
+) -> Case {
+    let api = R::KEY.try_into().unwrap();
+    let ask = move |client: &mut Client, version| {
+        if api == ApiKey::ShareAcknowledge {
+            let opening = with!(ShareFetchRequest {
+                group_id: Some(group_id(SHARED)),
+                member_id: Some(name())
+            });
+            client.try_call(1, &opening)?;
+        }
+        let response = match version > R::VERSIONS.max {
+            true => client.try_call_newer(&request, false)?.0,
+            false => client.try_call(version, &request)?,
+        };
+        Some(format!("{response:?}"))
+    };
+    Case { api, versions: R::VERSIONS.min..=R::VERSIONS.max + 1, needs, effect, ask: Box::new(ask) }
+}
+
+fn share_cases(topic: &'static Topic) -> Vec<Case> {
+    use alter_share_group_offsets_request::*;
+    use delete_share_group_offsets_request::*;
+    use describe_share_group_offsets_request::*;
+    use share_acknowledge_request::{AcknowledgePartition, AcknowledgeTopic};
+    use share_fetch_request::{FetchPartition, FetchTopic};
+    const CONSUME: &[&str] = &["read group shared", "read topic vault"];
+    let asked =
+        with!(DescribeShareGroupOffsetsRequestTopic { topic_name: name(), partitions: vec![0] });
+    let asked = with!(DescribeShareGroupOffsetsRequestGroup {
+        group_id: group_id(SHARED),
+        topics: Some(vec![asked])
+    });
+    let fetch = with!(ShareFetchRequest {
+        group_id: Some(group_id(SHARED)),
+        member_id: Some(name()),
+        max_records: 1,
+        topics: vec![with!(FetchTopic {
+            topic_id: topic.id,
+            partitions: vec![FetchPartition::default()]
+        })],
+    });
+    let acknowledge = with!(ShareAcknowledgeRequest {
+        group_id: Some(group_id(SHARED)),
+        member_id: Some(name()),
+        share_session_epoch: 1,
+        topics: vec![with!(AcknowledgeTopic {
+            topic_id: topic.id,
+            partitions: vec![AcknowledgePartition::default()]
+        })],
+    });
+    vec![
+        case(Reads, &["describe group shared"], |_| {
+            with!(ShareGroupDescribeRequest { group_ids: vec![group_id(SHARED)] })
+        }),
+        share_case(
+            Reads,
+            &["describe group shared", "describe topic vault"],
+            with!(DescribeShareGroupOffsetsRequest { groups: vec![asked] }),
+        ),
+        case(Other, CONSUME, |_| {
+            let asked = with!(AlterShareGroupOffsetsRequestTopic {
+                topic_name: name(),
+                partitions: vec![Default::default()]
+            });
+            with!(AlterShareGroupOffsetsRequest { group_id: group_id(SHARED), topics: vec![asked] })
+        }),
+        case(Other, &["delete group shared", "read topic vault"], |_| {
+            let asked = with!(DeleteShareGroupOffsetsRequestTopic { topic_name: name() });
+            with!(DeleteShareGroupOffsetsRequest {
+                group_id: group_id(SHARED),
+                topics: vec![asked]
+            })
+        }),
+        case(Other, &["read group shared", "describe topic vault"], |_| {
+            with!(ShareGroupHeartbeatRequest {
+                group_id: group_id(SHARED),
+                member_id: name(),
+                subscribed_topic_names: Some(vec![name()]),
+            })
+        }),
+        share_case(Other, CONSUME, fetch),
+        share_case(Other, CONSUME, acknowledge),
+    ]
+}
+
 fn transaction_cases(topic: &'static Topic, open: &'static Identity) -> Vec<Case> {
     use add_partitions_to_txn_request::{AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction};
     use describe_producers_request::TopicRequest;
@@ -460,8 +552,13 @@ fn every_api_needs_a_login_and_exactly_its_permissions() {
     admin.add_user(HIDDEN, &["read topic other"]);
     assert_code!(only(admin.call(1, &quota_request(HIDDEN)).entries).error_code, None);
     admin.add_user("ann", &[]);
-    let cases =
-        [cluster_cases(), transaction_cases(topic, open), group_cases(topic), topic_cases(topic)];
+    let cases = [
+        cluster_cases(),
+        transaction_cases(topic, open),
+        group_cases(topic),
+        share_cases(topic),
+        topic_cases(topic),
+    ];
     let cases: Vec<_> = cases.into_iter().flatten().collect();
 
     let advertised = node.client().call(3, &versions_request()).api_keys;

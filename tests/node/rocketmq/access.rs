@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ringmq::rocketmq::REQUEST_CODES;
 use serde_json::json;
 
+use super::pop::{assignment, batch_ack, pop, set_mode};
 use crate::support::http::{Http, secret_of};
 use crate::support::rocketmq::{Command, Encoding, Message, Remoting, frame};
 use crate::support::tls::Authority;
@@ -112,6 +113,13 @@ fn examples(owner: &mut Remoting) -> Vec<(Command, Access, i32)> {
         (about(32), SEE_TOPIC, 0),
         (about(12).with("key", "k").with("maxNum", 1).with("beginTimestamp", 0).with("endTimestamp", i64::MAX), READ, 0),
         (Command::new(33).with("offset", stored), READ, 0),
+
+        (set_mode("hidden", "hidden", "POP"), Needs(&["alter-configs group hidden", "describe topic hidden"]), 0),
+        (assignment("hidden", "hidden", "c", "AVG"), Needs(&["describe group hidden", "describe topic hidden"]), 0),
+        (pop("hidden", "hidden", 60_000), CONSUME, 0),
+        (about(200_051).with("offset", 1), CONSUME, 0),
+        (about(200_053).with("offset", 1).with("extraInfo", "0 0").with("invisibleTime", 0), CONSUME, 208),
+        (batch_ack("hidden", "hidden", 1, &[1]), CONSUME, 0),
 
         (Command::new(26), Needs(&["describe-configs cluster"]), 0),
         (Command::new(28), Needs(&["describe cluster"]), 0),

@@ -8,6 +8,7 @@ mod conf;
 mod consuming;
 mod filters;
 mod holding;
+mod pop;
 mod sending;
 mod stock;
 mod wire;

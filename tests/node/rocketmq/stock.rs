@@ -19,7 +19,7 @@ const BROKER_CONF: &str =
 const OF_EVERY_CLIENT: &str = "quick-start sends request-reply rebalance offsets broadcast orderly \
     filters retries transactions";
 const OF_JAVA: &str = "binary-headers oversized queries long-polling lite-pull delay-levels";
-const OF_JAVA_5: &str = "codecs timers long-timers mqadmin spring kafka";
+const OF_JAVA_5: &str = "codecs timers long-timers mqadmin spring kafka pop";
 const OF_GO: &str = "pull delays";
 
 fn configured(options: Options) -> Options {

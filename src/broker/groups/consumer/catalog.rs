@@ -17,6 +17,8 @@ pub trait Catalog {
 
     fn find(&self, name: &str) -> Option<Listing>;
 
+    fn has(&self, topic: TopicId) -> bool;
+
     /// The topics whose names `is_wanted` picks, of those that `client` may know of.
     fn search(&self, client: &Client, is_wanted: &dyn Fn(&str) -> bool) -> Vec<Listing>;
 }

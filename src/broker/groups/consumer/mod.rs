@@ -7,7 +7,7 @@
 mod assignor;
 mod catalog;
 mod heartbeat;
-mod journal;
+pub(super) mod journal;
 mod member;
 mod pattern;
 mod target;

@@ -50,6 +50,10 @@ impl Catalog for Topics {
         self.all.get(name).copied()
     }
 
+    fn has(&self, _: TopicId) -> bool {
+        unreachable!("only share groups ask")
+    }
+
     fn search(&self, _: &Client, is_wanted: &dyn Fn(&str) -> bool) -> Vec<Listing> {
         let found = self.all.iter().filter(|(name, _)| is_wanted(name) && *name != "secret");
         found.map(|(_, listing)| *listing).collect()

@@ -14,6 +14,7 @@ use super::locks::Lease;
 use super::machine::{Context, Group, Reply, Shown};
 use super::membership::Membership;
 use super::pending::{Attempts, PendingOffsets};
+use super::share::ShareGroup;
 use super::{Generation, GroupError, GroupState, GroupSummary, Overrides};
 use crate::broker::commits::{Commits, Source};
 use crate::cluster::Metadata;
@@ -171,7 +172,12 @@ impl Table {
     }
 
     pub fn scene<'a>(&self, id: &str, world: &'a World) -> Scene<'a> {
-        Scene { catalog: world, timing: self.groups[id].overrides.timing(world.settings) }
+        let Entry { machine, overrides, .. } = &self.groups[id];
+        let timing = match machine {
+            Membership::Share(_) => overrides.share_timing(world.settings),
+            _ => overrides.timing(world.settings),
+        };
+        Scene { catalog: world, timing }
     }
 
     /// Gives the group's machine one input.
@@ -318,6 +324,9 @@ impl Table {
             Change::Membership(record) => {
                 let restored = record.map(|record| Group::restore(record, now));
                 self.entry(&id).machine = Membership::Classic(restored.unwrap_or_default());
+            }
+            Change::Share(record) => {
+                self.entry(&id).machine = Membership::Share(ShareGroup::restore(record).into());
             }
             Change::Epoch(record) => {
                 self.entry(&id).machine.replay_consumer(|group| group.replay_epoch(record))

@@ -28,7 +28,7 @@ const FIRST_DESCRIBE_WITH_INSTANCES: i16 = 4;
 const FIRST_DESCRIBE_WITH_NOT_FOUND: i16 = 6;
 
 /// Read, delete and describe, as bits of Kafka's ACL codes.
-pub(super) const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
+pub const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
 /// Deletions that are in flight together share syncs.
 const DELETIONS_AT_ONCE: usize = 32;
 
@@ -46,7 +46,7 @@ async fn list(kafka: &Kafka, request: ListGroupsRequest, version: i16) -> ListGr
         filter.is_empty() || filter.iter().any(|wanted| wanted.trim().eq_ignore_ascii_case(name))
     };
     let (mut states, mut kinds) =
-        (GroupState::ALL.to_vec(), vec![GroupKind::Classic, GroupKind::Consumer]);
+        (GroupState::ALL.to_vec(), vec![GroupKind::Classic, GroupKind::Consumer, GroupKind::Share]);
     states.retain(|state| passes(&request.states_filter, state.name()));
     kinds.retain(|kind| passes(&request.types_filter, kind.name()));
     let since = |first, name| StrBytes::from_static_str(if version >= first { name } else { "" });
@@ -101,7 +101,7 @@ fn described(group: GroupDescription, version: i16) -> DescribedGroup {
 }
 
 /// As Java prints an address.
-pub(super) fn java_address(host: &str) -> StrBytes {
+pub fn java_address(host: &str) -> StrBytes {
     format!("/{host}").into()
 }
 

@@ -21,10 +21,13 @@ fn code(error: GroupError) -> i16 {
     error_of(error).code()
 }
 
-fn error_of(error: GroupError) -> ResponseError {
+pub(super) fn error_of(error: GroupError) -> ResponseError {
     match error {
         GroupError::InvalidGroupId => ResponseError::InvalidGroupId,
-        GroupError::UnknownGroup | GroupError::OtherProtocol => ResponseError::GroupIdNotFound,
+        GroupError::UnknownGroup
+        | GroupError::OtherProtocol
+        | GroupError::IsShare
+        | GroupError::NotShare => ResponseError::GroupIdNotFound,
         GroupError::FencedEpoch => ResponseError::FencedMemberEpoch,
         GroupError::StaleEpoch => ResponseError::StaleMemberEpoch,
         GroupError::UnreleasedInstance => ResponseError::UnreleasedInstanceId,
@@ -44,9 +47,10 @@ fn error_of(error: GroupError) -> ResponseError {
         GroupError::NotCoordinator => ResponseError::NotCoordinator,
         // Clients try again on these two, and never take them for a missing offset.
         GroupError::HeldBack | GroupError::Loading => ResponseError::CoordinatorLoadInProgress,
-        GroupError::OutOfMemory | GroupError::Unwritable | GroupError::Damaged => {
-            ResponseError::CoordinatorNotAvailable
-        }
+        GroupError::OutOfMemory
+        | GroupError::Unwritable
+        | GroupError::Damaged
+        | GroupError::Leaderless => ResponseError::CoordinatorNotAvailable,
     }
 }
 
@@ -71,7 +75,7 @@ fn committer(member_id: &str, instance_id: Option<&StrBytes>, generation: i32) -
 impl Kafka {
     /// Answers with a body that may be as large as all groups together. A shard builds one at a
     /// time, and keeps its turn until the response has its memory.
-    async fn report<R: Guarded>(
+    pub(super) async fn report<R: Guarded>(
         &self,
         mut request: Request,
         build: impl AsyncFnOnce(R) -> R::Response,

@@ -19,6 +19,7 @@ final class Release {
     all.put("mqadmin", MqAdmin::everyCommand);
     all.put("spring", SpringApp::run);
     all.put("kafka", OneLog::bothWays);
+    all.put("pop", Popping::run);
   }
 
   @SuppressWarnings("deprecation")
