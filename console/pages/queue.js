@@ -77,12 +77,12 @@ function depth(it) {
  * @param {View} view
  * @param {Api.QueueDetail} it
  */
-function settings(view, { in_effect, arguments: given, without_effect, policy }) {
+function settings(view, { in_effect, by_policy, arguments: given, without_effect, policy }) {
   const rows = [
     ...Object.entries(in_effect).map(([key, value]) => {
-      const isOwn = given[`x-${key}`] === value || (policy === null && `x-${key}` in given);
-      const other = policy === null ? "Default" : ["Policy ", named(policy), ", or default"];
-      return { key, value, source: isOwn ? "Argument" : other };
+      const isByPolicy = key in by_policy && given[`x-${key}`] !== value;
+      const other = `x-${key}` in given ? "Argument" : "Default";
+      return { key, value, source: isByPolicy ? ["Policy ", named(policy ?? "")] : other };
     }),
     ...without_effect.map((key) => ({ key, value: given[key], source: badge("No effect") })),
   ];

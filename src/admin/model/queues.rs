@@ -102,6 +102,8 @@ pub struct QueueDetail {
     pub without_effect: Vec<String>,
     /// What holds, by its arguments, its policy and its type, under the names that policies use.
     pub in_effect: Table,
+    /// What its policy says.
+    pub by_policy: Table,
     /// From the exchanges that the caller may describe.
     pub bindings: Vec<BindingDefinition>,
 }

@@ -9,8 +9,9 @@ use ringmq_record::{BootId, NodeId};
 use crate::broker::Broker;
 use crate::cluster::topology::{Departed, Refusal, RefusalKind, TopologyChange};
 
-/// A node that has been down for this long is taken to have lost its connections.
-const ABSENCE: Duration = Duration::from_secs(30);
+/// A node that has been down for this long is taken to have lost its connections. Their queues go
+/// before they raise the alert for partitions without a leader.
+const ABSENCE: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_secs(1);
 
 impl Broker {

@@ -135,6 +135,7 @@ pub async fn queue(mut request: Request) -> Answer {
         arguments: table(&queue.arguments),
         without_effect: queue.without_effect().map(str::to_owned).collect(),
         in_effect: shown_terms(&queue.terms),
+        by_policy: queue.policy.iter().flat_map(|it| table(&it.declared.definition)).collect(),
         bindings: request
             .caller
             .visible_bindings(&vhost, &host.bindings_to(Destination::Queue(name))),
