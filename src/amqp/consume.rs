@@ -1,6 +1,6 @@
 //! Starting, resizing and ending consumers, and basic.get.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -21,6 +21,7 @@ use crate::broker::queues::{Appetite, ConsumerId, QueueError, Worker};
 
 const CONSUMER_BYTES: usize = 512;
 const SOURCE_BYTES: usize = 1024;
+const UNACKED_BYTES: usize = 128;
 /// A channel keeps this many for queues that it no longer uses.
 const MAX_IDLE_SOURCES: usize = 16;
 
@@ -61,7 +62,7 @@ pub struct Consumer {
     pub load: Cell<u32>,
     priority: i32,
     is_exclusive: bool,
-    _memory: Permit,
+    memory: RefCell<Permit>,
 }
 
 /// Of a basic.consume.
@@ -81,6 +82,12 @@ impl Consumer {
         };
         let Channel { load, shared_prefetch, .. } = &*self.channel;
         self.no_ack || is_below(&self.load, &self.prefetch) && is_below(load, shared_prefetch)
+    }
+
+    /// For a stream's deliveries. The engine counts a queue's.
+    pub fn pay_for_load(&self) {
+        let unacked_bytes = self.load.get() as usize * UNACKED_BYTES;
+        self.memory.borrow_mut().resize(CONSUMER_BYTES + self.tag.len() + unacked_bytes);
     }
 
     fn appetite(&self) -> Appetite {
@@ -164,7 +171,7 @@ impl Session {
         self.last_consumer.update(|ConsumerId(last)| ConsumerId(last + 1));
         let consumer = Rc::new(Consumer {
             id: self.last_consumer.get(),
-            _memory: self.front.lasting_memory(CONSUMER_BYTES + tag.len(), "consumers")?,
+            memory: self.front.lasting_memory(CONSUMER_BYTES + tag.len(), "consumers")?.into(),
             tag,
             channel: channel.clone(),
             feed,

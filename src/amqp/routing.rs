@@ -11,7 +11,7 @@ use super::message::Publication;
 use super::wire::{Table, Value};
 use crate::broker::Broker;
 use crate::broker::exchanges::{
-    Envelope, Exchange, MAX_MORE_KEYS, Queue, Router, Stop, VirtualHost,
+    Envelope, Exchange, MAX_MORE_KEYS, Queue, Router, Stop, VirtualHost, WhenFull,
 };
 use crate::broker::presence::Whereabouts;
 use crate::broker::remote::PartitionKey;
@@ -21,8 +21,8 @@ const SMALL_TABLE_BYTES: usize = 512;
 
 pub enum Target {
     Partition(PartitionKey),
-    /// Its queue refuses what does not fit.
-    Limited(PartitionKey, Arc<Queue>),
+    /// Its queue refuses what does not fit, and is named if that is to become a dead letter.
+    Limited(PartitionKey, Option<Arc<Queue>>),
     Delayed(PartitionKey, Duration),
     Requester(Whereabouts),
 }
@@ -90,7 +90,10 @@ pub fn route(
         let key = PartitionKey { topic: queue.topic, index };
         targets.push(match delay {
             Some(delay) => Target::Delayed(key, delay),
-            None if queue.refuses_overflow() => Target::Limited(key, queue.clone()),
+            None if queue.refuses_overflow() => {
+                let buries = queue.terms.when_full == WhenFull::RejectToDeadLetters;
+                Target::Limited(key, buries.then(|| queue.clone()))
+            }
             None => Target::Partition(key),
         });
     };

@@ -7,7 +7,7 @@ use ringmq_io::Moment;
 
 use super::Amqp;
 use super::channel::{Channel, Mode};
-use super::consume::{Consumer, Source};
+use super::consume::{Consumer, Feed, Source};
 use super::exception::{Code, Outcome};
 use super::message::Draft;
 use super::outbox::Parcel;
@@ -126,6 +126,9 @@ impl Session {
             let was_full = !consumer.has_room();
             consumer.load.update(|load| load - 1);
             channel.load.update(|load| load - 1);
+            if matches!(consumer.feed, Feed::Stream(_)) {
+                consumer.pay_for_load();
+            }
             if was_full {
                 self.credit();
             }

@@ -8,7 +8,6 @@ use ringmq_record::BatchBuilder;
 use super::Amqp;
 use super::message::Draft;
 use super::routing::Target;
-use crate::broker::exchanges::WhenFull;
 use crate::broker::queues::Cause;
 use crate::broker::remote::{Cargo, Fault, FaultKind};
 
@@ -52,8 +51,7 @@ impl Amqp {
         match *target {
             Target::Partition(key) => self.relay.post(key, draft, |outcome| done(judge(outcome))),
             Target::Limited(key, ref queue) => {
-                let is_buried = matches!(queue.terms.when_full, WhenFull::RejectToDeadLetters);
-                let letter = is_buried.then(|| (self.clone(), queue.clone(), draft.to_record()));
+                let letter = queue.clone().map(|queue| (self.clone(), queue, draft.to_record()));
                 self.relay.post(key, &Alone(draft), |outcome| match (judge(outcome), letter) {
                     (Err(fault), Some((front, queue, record)))
                         if fault.kind == FaultKind::QueueFull =>

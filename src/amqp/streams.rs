@@ -23,7 +23,9 @@ use crate::cluster::Metadata;
 
 const OFFSET: &str = "x-stream-offset";
 const TASK_BYTES: usize = 4 << 10;
-/// After a failed read, as while a leader is elected.
+/// The unacked deliveries that a consumer may have however short memory is.
+const ASSURED_LOAD: u32 = 32;
+/// After a failed read, as while a leader is elected, and while memory is short.
 const RETRY: Duration = Duration::from_millis(100);
 /// A wait for more does not notice every move of its partition.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
@@ -154,6 +156,10 @@ impl Session {
         };
         loop {
             self.credited.until(|| consumer.has_room() && self.is_open()).await;
+            if !self.affords_more(consumer) {
+                io.sleep(RETRY).await;
+                continue;
+            }
             self.output.until_room_for_deliveries().await;
             let mut stretch = match broker.read_stretch(reader, key, next).await {
                 Ok(stretch) if stretch.is_outside => {
@@ -175,13 +181,23 @@ impl Session {
             };
             broker.count_sent(queue.topic, sent);
             let is_stuck = std::mem::replace(&mut next, stretch.next) == next;
-            if is_stuck && consumer.has_room() && self.output.takes_deliveries() {
+            if is_stuck && self.has_room_for_more(consumer) {
                 io.before(io.now() + LONGEST_WAIT, broker.until_longer(key, stretch)).await;
             } else {
                 broker.shelve(reader, key, stretch);
             }
             self.pay_for_deliveries(sent.bytes as usize).await;
         }
+    }
+
+    /// Half of the budget stays free for channels and consumers.
+    fn affords_more(&self, consumer: &Consumer) -> bool {
+        let budget = &self.broker.memory().waiting_fetches;
+        consumer.load.get() < ASSURED_LOAD || budget.available() > budget.capacity() / 2
+    }
+
+    fn has_room_for_more(&self, consumer: &Consumer) -> bool {
+        consumer.has_room() && self.output.takes_deliveries() && self.affords_more(consumer)
     }
 
     async fn write_stretch(
@@ -193,8 +209,7 @@ impl Session {
         let (channel, taker, mut sent) =
             (&consumer.channel, Taker::Consumer(consumer), Volume::default());
         while let Some(record) = stretch.take_record(&self.broker).await? {
-            let is_wanted = consumer.stage.get() == Stage::Active && consumer.has_room();
-            if !is_wanted || !self.output.takes_deliveries() {
+            if consumer.stage.get() != Stage::Active || !self.has_room_for_more(consumer) {
                 stretch.step_back(record.offset);
                 break;
             }
@@ -210,6 +225,7 @@ impl Session {
             sent +=
                 Volume { messages: 1, bytes: self.write_delivery(channel, taker, handover) as u64 };
             self.await_ack(channel, taker, None);
+            consumer.pay_for_load();
         }
         Ok(sent)
     }

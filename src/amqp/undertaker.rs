@@ -183,6 +183,14 @@ impl Amqp {
                 let plain = Publication { properties: Properties::default(), ..letter };
                 route(broker, (host, exchange), &plain, is_taken, (router, &mut targets)).ok()?;
             }
+            // Full queues that pass it on to each other would multiply it at each step, in memory.
+            if matches!(cause, Cause::Overflow) && targets.len() > 1 {
+                for target in &mut targets {
+                    if let Target::Limited(_, burier) = target {
+                        *burier = None;
+                    }
+                }
+            }
             Some((Draft::new(broker, &letter, true, &mut Vec::new()).to_record(), targets))
         })
     }

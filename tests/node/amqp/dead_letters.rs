@@ -71,6 +71,18 @@ fn of_overflow(_: &Node, mut client: Amqp) {
         let letter = wait_for_message(&mut client, "spilt");
         assert_eq!((letter.text(), deaths(&letter)), (lost, vec![format!("{queue} maxlen 1")]));
     }
+
+    // Passed on among these, one letter would become millions.
+    client.declare_exchange("full", "fanout", &[]);
+    client.bind("spilt", "full", "", &[]);
+    for queue in (0..12).map(|number| format!("full-{number}")) {
+        let refusing = ("x-overflow", "reject-publish-dlx");
+        let arguments = [("x-dead-letter-exchange", "full"), ("x-max-length", "1"), refusing];
+        fill(&mut client, &queue, &arguments, 1);
+        client.bind(&queue, "full", "", &[]);
+    }
+    client.publish("", "full-0", "one too many");
+    assert_eq!(client.drain("spilt"), ["one too many"]);
 }
 
 fn of_retries(_: &Node, mut client: Amqp) {

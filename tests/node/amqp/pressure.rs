@@ -103,3 +103,29 @@ fn channels_are_refused_when_their_memory_is_used_up() {
     first.close();
     node.amqp_client().close();
 }
+
+#[test]
+fn a_stream_waits_for_acks_when_their_memory_is_short() {
+    const MESSAGES: usize = 12_000;
+    let node = Node::options().flag("--memory", "64MiB").set("shards", 1).start();
+    let mut client = node.amqp_client();
+    fill(&mut client, "stream", &[("x-queue-type", "stream")], MESSAGES);
+    client.prefetch(u16::MAX);
+    client.consume("stream", &[("x-stream-offset", "first")]);
+    let (mut received, mut quiet_rounds) = (0, 0);
+    while quiet_rounds < 50 {
+        client.count("stream");
+        let more = client.take_events().len();
+        received += more;
+        quiet_rounds = if more == 0 && received > 0 { quiet_rounds + 1 } else { 0 };
+    }
+    assert!(received < MESSAGES, "{received}");
+    client.send(Method::Ack { tag: 0, multiple: true });
+    for number in received..MESSAGES {
+        let message = client.receive();
+        assert_eq!(message.text(), number.to_string());
+        if number % 1000 == 0 {
+            client.send(Method::Ack { tag: 0, multiple: true });
+        }
+    }
+}
