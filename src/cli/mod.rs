@@ -47,7 +47,7 @@ Examples:
   ringmq completions zsh > ~/.zfunc/_ringmq
   ringmq completions fish > ~/.config/fish/completions/ringmq.fish";
 
-/// A thread-per-core io_uring message broker that stock Kafka clients use.
+/// A thread-per-core io_uring message broker that stock Kafka, RocketMQ and RabbitMQ clients use.
 ///
 /// With no command, it starts a single node, as `ringmq serve` does.
 #[derive(Parser)]
