@@ -24,6 +24,8 @@ pub const SESSION_TIMEOUT: Duration = Duration::from_secs(5);
 pub const COLLECTION_TIME: Duration = Duration::from_secs(1);
 /// Other partitions' updates wait as long for one that cannot commit.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(2);
+/// And this long for a dead letter.
+const BURIAL_PATIENCE: Duration = Duration::from_millis(100);
 const PARCEL_BYTES: usize = 2 * size_of::<Parcel>();
 
 type Outcome<T> = Result<T, QueueError>;
@@ -170,6 +172,19 @@ impl Queue {
         self.stir();
     }
 
+    /// So that a worker which has flushed a rejection finds the dead letter, unless that is held up.
+    async fn await_burial(&self, update: &Update) {
+        let rejected = update.resolutions.iter().rfind(|(_, it)| *it == Resolution::Reject);
+        if let Some((message, _)) = rejected {
+            let is_buried = || {
+                let machine = self.machine.borrow();
+                machine.dead_letters().next().is_none() || machine.backlog.is_settled(message)
+            };
+            let io = self.broker.io();
+            io.before(io.now() + BURIAL_PATIENCE, self.changed.until(is_buried)).await;
+        }
+    }
+
     /// Gives the consumers that are refused.
     fn apply(self: &Rc<Self>, session: &Rc<Session>, update: &Update) -> Outcome<Vec<ConsumerId>> {
         let (address @ Address { holder, key, incarnation }, now) =
@@ -259,6 +274,7 @@ impl Broker {
                 let queue =
                     broker.open_queue(update.address.key, &update.subscription, None).await?;
                 let refused = queue.apply(&session, &update)?;
+                queue.await_burial(&update).await;
                 if update.is_leaving || !update.resolutions.is_empty() {
                     let saved =
                         broker.io().before(broker.io().now() + COMMIT_PATIENCE, queue.save()?);
