@@ -165,6 +165,9 @@ impl Backlog {
         if self.progress.start() < start {
             self.settle_below(start, &[]);
         }
+        // With several priorities, that may count too few.
+        self.count_removed((self.progress.start().0 as u64).saturating_sub(self.progress.removed));
+        self.tally.iter_mut().for_each(|tally| tally.until = tally.until.max(start));
         for (level, cursor) in self.cursors.iter_mut().enumerate() {
             cursor.next = self.progress.lanes[&(level as u8)].settled.next_missing(cursor.next);
         }

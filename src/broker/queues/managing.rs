@@ -54,6 +54,9 @@ impl Broker {
             if counts_as_use {
                 queue.last_used.set(queue.broker.io().now());
             }
+            if purges {
+                queue.until_dealing().await;
+            }
             queue.catch_up(|_, _| {}).await?;
             let depth = queue.depth()?;
             queue.stir();

@@ -1,6 +1,7 @@
 //! Work queues: single messages are leased, settled, delivered again and given up on. A queue runs
 //! where its partition is led. `docs/queues.md` describes the design.
 
+mod admitted;
 mod backlog;
 mod consumers;
 mod inbox;

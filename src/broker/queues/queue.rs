@@ -11,6 +11,7 @@ use ringmq_io::sync::{Budget, Permit, Signal};
 use ringmq_record::{CheckedBatch, Inflated, Offset, Record};
 use ringmq_replica::{AppendError, Change, Completion, Progress, Settlement, Status, Watch};
 
+use super::admitted::Admitted;
 use super::machine::{Clock, Grant, Machine};
 use super::reader::{Reader, WINDOW, size};
 use super::sessions::{Attachment, SESSION_TIMEOUT};
@@ -54,8 +55,7 @@ pub struct Queue {
     /// Until then, the consumers of an earlier leader may still turn up.
     settling_until: Cell<Moment>,
     deals_from: Moment,
-    /// Of the batches that were let in, and have not been read yet.
-    admitted_bytes: Cell<u64>,
+    admitted: RefCell<Admitted>,
     pub turn: Budget,
     is_stirred: Cell<bool>,
     stirred: Signal,
@@ -104,8 +104,7 @@ impl Queue {
         let machine = Machine::new(progress, rules);
         let is_awaited = subscription.is_standing() && !broker.metadata().is_alone();
         let waits = is_awaited && machine.backlog.may_have_leases();
-        let (attachments, changed, admitted_bytes, is_stirred, stirred, is_burying) =
-            Default::default();
+        let (attachments, changed, admitted, is_stirred, stirred, is_burying) = Default::default();
         let queue = Rc::new(Self {
             broker: broker.clone(),
             machine: machine.into(),
@@ -121,7 +120,7 @@ impl Queue {
             tenure,
             attachments,
             changed,
-            admitted_bytes,
+            admitted,
             is_stirred,
             stirred,
             is_burying,
@@ -159,6 +158,12 @@ impl Queue {
         (entries.available() / (8 * ENTRY_BYTES)).max(usize::from(machine.leased() == 0))
     }
 
+    /// How many messages of each priority may be in memory. Leases need that memory more.
+    fn window(&self, machine: &Machine) -> usize {
+        let priorities = machine.backlog.progress().lanes.len();
+        (2 * self.room(machine) / priorities).clamp(IDLE_WINDOW, WINDOW)
+    }
+
     /// Reads, deals and sweeps as far as is committed now. `serve` has the first pick of each read.
     pub async fn catch_up(&self, mut serve: impl FnMut(&mut Machine, Clock)) -> Outcome<Status> {
         let _turn = self.turn.acquire(1).await;
@@ -169,14 +174,18 @@ impl Queue {
                 let (machine, clock) = (&mut *self.machine.borrow_mut(), self.clock());
                 machine.backlog.set_bounds(status.start..goal);
                 machine.end_late_leases(clock.now);
+                // Until then, what seems to wait may be with a consumer.
                 if clock.now >= self.deals_from {
                     serve(machine, clock);
                     self.deal(machine, clock);
+                    machine.sweep(clock.wall);
                 }
-                machine.sweep(clock.wall);
                 let is_wanted =
                     has_read || machine.consumers() > 0 || !self.subscription.is_standing();
-                (machine.backlog.next_read(), if is_wanted { WINDOW } else { IDLE_WINDOW })
+                (
+                    machine.backlog.next_read(),
+                    if is_wanted { self.window(machine) } else { IDLE_WINDOW },
+                )
             };
             let Some(from) = next else { break };
             self.broker.io().share_time().await;
@@ -184,15 +193,14 @@ impl Queue {
             (status, has_read) = (self.status()?, true);
             match read {
                 Ok((offsets, messages)) => {
+                    self.admitted.borrow_mut().note_read(offsets.end);
                     self.machine.borrow_mut().feed(offsets, &messages, window)
                 }
                 Err(_) if from < status.start => {}
                 Err(error) => return Err(error),
             }
         }
-        if goal == status.log_end {
-            self.admitted_bytes.set(0);
-        }
+        self.admitted.borrow_mut().note_read(goal);
         self.reader.forget_unless_paid();
         self.changed.notify();
         Ok(Status { end: if goal == status.stable_end { status.end } else { goal }, ..status })
@@ -258,9 +266,13 @@ impl Queue {
         else {
             return true;
         };
-        let unread = self.admitted_bytes.get() + value_bytes(batch) as u64;
-        let fits = machine.fits(status.log_end.after(batch.record_count()), unread);
-        self.admitted_bytes.set(if fits { unread } else { self.admitted_bytes.get() });
+        let (mut admitted, end) =
+            (self.admitted.borrow_mut(), status.log_end.after(batch.record_count()));
+        let bytes = machine.rules().max_bytes.map_or(0, |_| value_bytes(batch) as u64);
+        let fits = machine.fits(end, admitted.bytes_below(status.log_end) + bytes);
+        if fits {
+            admitted.add(end, bytes);
+        }
         fits
     }
 
@@ -330,7 +342,7 @@ impl Queue {
                 self.machine
                     .borrow()
                     .next_deadline(clock)
-                    .map(|it| it.min(clock.now + LONGEST_SLEEP)),
+                    .map(|it| it.max(self.deals_from).min(clock.now + LONGEST_SLEEP)),
                 self.has_chores(status).then_some(next_chores),
                 self.end_of_use()
                     .map(|end| if end > clock.now { end } else { clock.now + RETRY_PAUSE }),
@@ -364,10 +376,11 @@ impl Queue {
 
     /// What fails is tried again.
     fn do_chores(&self, status: Status) {
-        if self.machine.borrow().backlog.has_unsaved() {
-            self.save().ok();
-        }
-        if let Some(start) = self.can_trim(status) {
+        let has_unsaved = self.machine.borrow().backlog.has_unsaved();
+        let is_saved = !has_unsaved || self.save().is_ok();
+        // A start that is ahead of the settlements blurs the count, so only a full disk is worth it.
+        let is_starved = self.broker.store(self.tenure.place).log().is_starved();
+        if let Some(start) = self.can_trim(status).filter(|_| is_saved || is_starved) {
             self.broker.store(self.tenure.place).trim(self.tenure.place.replica, start).ok();
         }
         if self.broker.io().now().since(self.last_used.get()) >= CHORE_INTERVAL {

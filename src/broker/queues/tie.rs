@@ -39,6 +39,8 @@ struct State {
     attempts: usize,
     consumers: BTreeMap<ConsumerId, Consumer>,
     held: BTreeMap<Offset, (Glance, Option<ConsumerId>)>,
+    /// How often each of those has come again, as its lease was lost meanwhile.
+    repeats: BTreeMap<Offset, u32>,
     /// Those that are not committed yet. The first `sent` are in an update.
     resolutions: Vec<(Glance, Resolution)>,
     sent: usize,
@@ -187,7 +189,14 @@ impl Tie {
 
     pub fn settle(self: &Rc<Self>, offset: Offset, resolution: Resolution) {
         self.change(|state| {
-            let held = state.held.remove(&offset);
+            let held = match state.repeats.remove(&offset) {
+                None => state.held.remove(&offset),
+                // The lease stays for the other deliveries, any of which may yet be accepted.
+                Some(count) => {
+                    state.repeats.extend((count > 1).then_some((offset, count - 1)));
+                    state.held.get(&offset).copied().filter(|_| resolution == Resolution::Accept)
+                }
+            };
             state.resolutions.extend(held.map(|(message, _)| (message, resolution)));
         });
     }
@@ -270,7 +279,9 @@ impl Tie {
     ) -> Option<Delivery> {
         let (mut state, message) = (self.state.borrow_mut(), parcel.message);
         (state.incarnation == incarnation && !state.is_leaving && !state.is_over).then_some(())?;
-        state.held.insert(message.offset, (message, consumer));
+        if state.held.insert(message.offset, (message, consumer)).is_some() {
+            *state.repeats.entry(message.offset).or_default() += 1;
+        }
         let is_wanted = consumer.is_none_or(|id| state.consumers.contains_key(&id));
         drop(state);
         let delivery = unwrap(self.key.index, parcel);

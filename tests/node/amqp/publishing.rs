@@ -202,6 +202,13 @@ fn with_confirms_and_returns(_: &Node, mut client: Amqp) {
     );
     assert_eq!((back.properties(), back.text()), (properties, "back"));
     assert_eq!(client.confirms(1006..=1006), [true]);
+
+    client.declare("light", &[("x-max-length-bytes", "10"), ("x-overflow", "reject-publish")]);
+    for first in [1007, 1011] {
+        ["four", "more", "over", "ok"].iter().for_each(|body| client.publish("", "light", body));
+        assert_eq!(client.confirms(first..=first + 3), [true, true, false, true]);
+        assert_eq!(client.drain("light"), ["four", "more", "ok"]);
+    }
 }
 
 fn in_transactions(_: &Node, mut client: Amqp) {
