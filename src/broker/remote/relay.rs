@@ -5,7 +5,7 @@
 //! overtake one that is looking for a new leader.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -286,7 +286,8 @@ impl Broker {
     /// For a node that has handed over, and is about to stop. Relays ship to it until their metadata
     /// says otherwise, and could not tell what became of a shipment that its end cut off.
     pub async fn outlast_relays(&self) {
-        let is_relayed = |topic: &&Topic| topic.number(0).is_some();
+        let queued: BTreeSet<_> = self.metadata().topology().queues().map(|it| it.topic).collect();
+        let is_relayed = |topic: &&Topic| topic.number(0).is_some() || queued.contains(&topic.id());
         if self.metadata().is_alone() || !self.metadata().topics().any(|topic| is_relayed(&topic)) {
             return;
         }
