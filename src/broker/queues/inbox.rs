@@ -15,7 +15,7 @@ use super::{ConsumerId, Delivery, Glance, HolderId, Receipt};
 #[derive(Debug)]
 pub enum Event {
     Delivered(HolderId, ConsumerId, Delivery),
-    /// The worker's queue has been deleted.
+    /// The worker's queue has been deleted, or no longer takes its consumers.
     Gone(HolderId),
 }
 

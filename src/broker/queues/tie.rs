@@ -261,6 +261,10 @@ impl Tie {
         };
         let state = &mut *self.state.borrow_mut();
         state.resolutions.drain(..std::mem::take(&mut state.sent));
+        // An exclusive consumer has lost its place in a change of leader, and nobody waits to hear it.
+        if !refused.is_empty() && !state.is_attached && state.synced > 0 {
+            self.inbox.put_gone(self.holder);
+        }
         state.consumers.retain(|id, _| !refused.contains(id));
         (state.is_attached, state.attempts, state.synced) = (true, 0, sent.revision);
         state.is_listed = state.revision > state.synced;
