@@ -31,7 +31,11 @@ fn start(limits: Limits) -> (AdminServer, SocketAddr, Arc<Node>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     let node = Arc::new(Node(AtomicBool::new(true)));
-    (start_within(limits, listener, node.clone(), Arc::default()).unwrap(), address, node)
+    (
+        start_within(limits, listener, node.clone(), Arc::default(), Arc::default()).unwrap(),
+        address,
+        node,
+    )
 }
 
 fn send(address: SocketAddr, text: &str) -> TcpStream {

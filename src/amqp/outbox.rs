@@ -93,7 +93,8 @@ impl Ticket {
         }
         match (&mut *channel.mode.borrow_mut(), *number, outcome) {
             (Mode::Confirming(confirms), Some(number), outcome) => {
-                if confirms.decide(number, outcome.is_ok()) {
+                let is_news = confirms.decide(number, outcome.is_ok());
+                if is_news {
                     outbox.unreported.borrow_mut().push(channel.clone());
                     outbox.decided.notify();
                 }

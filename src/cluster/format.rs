@@ -204,7 +204,7 @@ pub enum Command {
         cluster: ClusterId,
         version: Version,
     },
-    SetNode(Node),
+    SetNode(Box<Node>),
     RemoveNode(NodeId),
     CreateTopic {
         id: TopicId,

@@ -242,8 +242,8 @@ impl Metadata {
             }
             Command::SetNode(node) => match ledger.nodes.binary_search_by_key(&node.id, |it| it.id)
             {
-                Ok(at) => ledger.nodes[at] = node,
-                Err(at) => ledger.nodes.insert(at, node),
+                Ok(at) => ledger.nodes[at] = *node,
+                Err(at) => ledger.nodes.insert(at, *node),
             },
             Command::RemoveNode(id) => ledger.nodes.retain(|node| node.id != id),
             Command::CreateTopic { id, name, overrides } => {

@@ -43,7 +43,7 @@ pub(super) fn plan(mut layout: Layout, default_copies: usize) -> Vec<Command> {
     let is_balanced = commands.is_empty() && under_way == 0;
     for node in metadata.nodes() {
         if node.duty == Duty::Filling && node.is_up && is_balanced {
-            commands.push(Command::SetNode(Node { duty: Duty::Serving, ..node.clone() }));
+            commands.push(Command::SetNode(Node { duty: Duty::Serving, ..node.clone() }.into()));
         } else if layout.has_left(node.id)
             && metadata.seats().members().all(|it| it.node != node.id)
         {

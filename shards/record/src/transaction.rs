@@ -136,7 +136,7 @@ impl Aborts {
         self.0.is_empty()
     }
 
-/// Whether a batch is a marker, or was aborted.
+    /// Whether a batch is a marker, or was aborted.
     pub fn hides(&self, batch: &BatchHeader<'_>) -> bool {
         batch.is_control() || self.of(batch).is_some()
     }

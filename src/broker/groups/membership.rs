@@ -19,8 +19,7 @@ use super::{
 use crate::broker::commits::Source;
 use crate::cluster::{Metadata, Topic, TopicId};
 
-#[expect(clippy::large_enum_variant, reason = "every group begins as a classic one")]
-#[allow(clippy::large_enum_variant, reason = "every group that only has offsets is a classic one")]
+#[expect(clippy::large_enum_variant, reason = "every group that only has offsets is a classic one")]
 pub enum Membership {
     Classic(Group),
     Consumer(Box<ConsumerGroup>),

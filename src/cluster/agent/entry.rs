@@ -137,7 +137,7 @@ impl Agent {
             Node { id: node, profile: application.profile, duty: Duty::Serving, is_up: true };
         let commands = [
             Command::Found { cluster, version },
-            Command::SetNode(founder),
+            Command::SetNode(founder.into()),
             Command::EditGroup(GroupKey::Seats, seats),
         ];
         self.controller.commit(commands.into()).await?;

@@ -60,7 +60,7 @@ impl Controller {
         }
         if known.is_none_or(|known| known.profile != profile) {
             let duty = known.map_or(Duty::Filling, |known| known.duty);
-            commands.push(Command::SetNode(Node { id, profile, duty, is_up: true }));
+            commands.push(Command::SetNode(Node { id, profile, duty, is_up: true }.into()));
             self.give_grace(id);
         }
 
@@ -100,7 +100,7 @@ impl Controller {
             let is_up = seats.members().filter(|seat| seat.node == node.id).any(is_heard)
                 || node.is_up && self.grace.borrow().contains_key(&node.id);
             if is_up != node.is_up {
-                decision.commands.push(Command::SetNode(Node { is_up, ..node.clone() }));
+                decision.commands.push(Command::SetNode(Node { is_up, ..node.clone() }.into()));
                 decision.log.push(format!(
                     "node {} is {}",
                     node.id,
@@ -133,7 +133,7 @@ impl Controller {
                 commands.push(layout.aim(key, group.settled.clone()));
             }
         }
-        commands.push(Command::SetNode(node));
+        commands.push(Command::SetNode(node.into()));
         Ok(Decision::new(commands, Reply::Done).logged(describe_duty(id, duty)))
     }
 }
