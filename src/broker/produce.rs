@@ -73,6 +73,9 @@ impl Broker {
         if batch.producer().is_some_and(|stamp| stamp.id.is_reserved()) {
             return Err(BatchError::Invalid("its producer id is one of the node's own").into());
         }
+        if self.metadata().topology().owner_of(topic.id()).is_some_and(|it| it.refuses_overflow()) {
+            Box::pin(self.prepare_to_admit(topic.id())).await;
+        }
         let is_transactional = batch.role() != Role::Plain;
         if is_transactional && batch.asks_delay() {
             return Err(BatchError::Invalid("a transaction cannot have delayed records").into());

@@ -176,6 +176,13 @@ fn every_route_has_its_rule_and_fits_its_description() {
     assert!(unmatched.is_empty(), "each route needs an example here: {unmatched:?}");
 
     let (walker, mut exchanges) = (stranger.as_user("walker"), Vec::new());
+    // First, as the walk has more refusals than the audit log takes in a burst.
+    stranger.get("users").assert_refused(401, "login_required", &[]);
+    walker.call("DELETE topics/hidden", json!(null)).assert_refused(403, "forbidden", &[]);
+    assert_says(
+        &node.log(),
+        &[r#"refused delete on topic "hidden""#, "refused GET /api/v1/users: log in"],
+    );
     for Example { route, request, body, access, status } in examples {
         println!("{route}");
         let mut call = |client: &Http| {
@@ -226,10 +233,6 @@ fn every_route_has_its_rule_and_fits_its_description() {
     assert!(!log.contains("swordfish"));
     assert_says(&log, &[r#"POST /api/v1/topics {"name":"copy"}"#, "DELETE /api/v1/groups/hidden"]);
     assert_says(&log, &[r#"created topic "new" by using it user="walker""#]);
-    assert_says(
-        &log,
-        &[r#"refused delete on topic "hidden""#, "refused GET /api/v1/users: log in"],
-    );
 
     let Some(checker) = installed("drivers", "openapi") else { return };
     let input = json!({ "description": description, "exchanges": exchanges }).to_string();

@@ -11,7 +11,7 @@ use super::{Depth, Origin, QueueError, Rules, Standing, Subscription};
 use crate::broker::remote::PartitionKey;
 use crate::broker::tenure::Tenure;
 use crate::broker::{Broker, Position, Target};
-use crate::cluster::{Partition, Place};
+use crate::cluster::{Partition, Place, TopicId};
 
 /// Every replica has each in memory, and in its checkpoints.
 const MAX_SUBSCRIPTIONS: usize = 1024;
@@ -252,6 +252,22 @@ impl Broker {
                 self.close_queue(queue);
             }
         }
+    }
+
+    /// A queue that has just been declared, limited or taken over may not know yet how full it is.
+    /// Whatever fails here fails the append too.
+    pub(in crate::broker) async fn prepare_to_admit(&self, topic: TopicId) {
+        let prepare = async |queue: Rc<Queue>| {
+            queue.broker.review(&queue);
+            let counts_bytes = queue.machine.borrow().rules().max_bytes.is_some();
+            if counts_bytes {
+                queue.catch_up(|_, _| {}).await?;
+                queue.stir();
+            }
+            Ok(())
+        };
+        let key = PartitionKey { topic, index: 0 };
+        self.at_queue(key, Subscription::Owner, None, prepare).await.ok();
     }
 
     /// Whether the queue that a partition exists for, if any, takes a batch.

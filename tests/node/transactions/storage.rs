@@ -4,7 +4,7 @@ use crate::admin::{delete_records, delete_records_request};
 use crate::cleaning::{assert_sound, options};
 use crate::support::batch::CONTROL;
 use crate::support::requests::*;
-use crate::support::transactions::{Style, Transactor};
+use crate::support::transactions::{Style, Transactor, committed_in};
 use crate::support::*;
 
 /// Enough for markers to list earlier ones twice.
@@ -45,11 +45,15 @@ fn open_and_aborted_transactions_outlast_restarts_and_trimming() {
     assert_code!(short.end(true), None);
     let mut client = node.client();
     // franz-go relies on this order.
-    let aborted =
-        only(fetched(client.call(FETCH, &topic.committed_request(0, 0)))).aborted_transactions;
-    assert!(aborted.is_some_and(
-        |all| all.len() == MANY_ABORTS + 1 && all.is_sorted_by_key(|it| it.first_offset)
-    ));
+    let data = wait_for("a response with the last marker, as a read may be short", || {
+        let data = only(fetched(client.call(FETCH, &topic.committed_request(0, 0))));
+        let mut next = 0;
+        committed_in(&data, &mut next);
+        (next == data.high_watermark).then_some(data)
+    });
+    let aborted = data.aborted_transactions.unwrap();
+    assert_eq!(aborted.len(), MANY_ABORTS + 1);
+    assert!(aborted.is_sorted_by_key(|it| it.first_offset), "{aborted:?}");
     assert_eq!(client.committed_values(&topic, 0), committed);
     assert_eq!(client.committed_values_by(&topic, 0, 1), committed);
 

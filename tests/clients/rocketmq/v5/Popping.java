@@ -1,5 +1,6 @@
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.stream.Stream;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
@@ -11,13 +12,15 @@ import org.apache.rocketmq.common.message.MessageRequestMode;
 
 /** Push consumers that leave their queues to the broker, which has them pop. */
 final class Popping {
+  private static final int BURST = 80;
+
   private Popping() {}
 
   /** Two consumers share one queue, and a message that fails comes back after 10 s. */
   static void run(Stage stage) throws Exception {
     MessageQueue queue = stage.createTopic(1).get(0);
-    send(stage, "fails once", "red");
-    send(stage, "filtered out", "green");
+    stage.send(tagged(stage, "fails once", "red"));
+    stage.send(tagged(stage, "filtered out", "green"));
     var client = Stage.instanceOf(stage.producer());
     String broker = client.findBrokerAddressInPublish(queue.getBrokerName());
     var api = client.getMQClientAPIImpl();
@@ -29,7 +32,9 @@ final class Popping {
     Stage.await(
         "both consumers to be given messages",
         () -> {
-          send(stage, "plain " + sent[0]++, "blue");
+          // More than one pop takes, or the consumer that is woken first could get them all.
+          var burst = Stream.generate(() -> tagged(stage, "plain " + sent[0]++, "blue"));
+          stage.producer().send(burst.limit(BURST).toList());
           return given.stream().noneMatch(List::isEmpty);
         });
     Stage.await("all messages", () -> given.get(0).size() + given.get(1).size() == sent[0] + 2);
@@ -48,10 +53,10 @@ final class Popping {
         });
   }
 
-  private static void send(Stage stage, String body, String tag) throws Exception {
+  private static Message tagged(Stage stage, String body, String tag) {
     Message message = stage.message(body);
     message.setTags(tag);
-    stage.send(message);
+    return message;
   }
 
   private static List<MessageExt> start(Stage stage) throws Exception {
