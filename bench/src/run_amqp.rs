@@ -42,9 +42,13 @@ pub fn validate(options: &RunOptions, shape: &Shape) -> Result<()> {
 pub fn run(options: &RunOptions, broker: &Broker, queue: &str, shape: &Shape) -> Result<Produced> {
     let mut client = Client::connect(&broker.address)?;
     client.declare_queue(queue)?;
-    let outcome = measure(options, broker, queue, shape).and_then(|produced| {
+    let outcome = measure(options, broker, queue, shape).and_then(|mut produced| {
         let left = client.declare_queue(queue)?;
-        ensure!(left == 0, "every message was acknowledged, but {left} are in the queue");
+        // RabbitMQ may drop the last acknowledgements of a channel that closes.
+        let allowed = if broker.own_directory().is_some() { 0 } else { shape.in_flight };
+        let remark = format!("Every message was acknowledged, but {left} were left in the queue.");
+        ensure!(u64::from(left) <= u64::from(allowed), remark);
+        produced.notes.extend((left > 0).then_some(remark));
         Ok(produced)
     });
     let is_kept = options.keep || broker.own_directory().is_some();

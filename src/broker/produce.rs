@@ -62,13 +62,16 @@ impl Broker {
         &self,
         topic: &Topic,
         place: Place,
-        records: Bytes,
+        records: impl std::borrow::Borrow<Bytes>,
         allow_zstd: bool,
     ) -> Outcome<PartitionBatch> {
+        let records: &Bytes = records.borrow();
         let (settings, rules) = (&topic.settings, self.rules_of(topic, allow_zstd));
         let batch = match Check::begin(records.clone(), &rules)? {
             Checked::Done(batch) => batch,
-            compressed => Box::pin(self.check_compressed(compressed, records, &rules)).await?,
+            compressed => {
+                Box::pin(self.check_compressed(compressed, records.clone(), &rules)).await?
+            }
         };
         if batch.producer().is_some_and(|stamp| stamp.id.is_reserved()) {
             return Err(BatchError::Invalid("its producer id is one of the node's own").into());

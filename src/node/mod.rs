@@ -51,12 +51,14 @@ enum Event {
 pub fn serve(settings: Settings) -> Result<(), StartError> {
     abort_on_panic();
     let signals = Signals::new([SIGTERM, SIGINT]).map_err(StartError::Process)?;
-    let certificates = reload::watch_certificates(&settings)?;
+    let (certificates, watch_certificates) = reload::load_certificates(&settings)?;
     let mut disks = Disks::lock(&settings)?;
     if let Some(path) = &settings.index_dir {
         disks.use_index_directory(path)?;
     }
     let plan = Arc::new(Plan::new(settings, certificates, &disks)?);
+    // Only now: with a second thread, the plan's setup of the process takes 10 ms longer.
+    watch_certificates().map_err(StartError::Process)?;
     let mut listeners = Listeners::bind(&plan.settings)?;
     let (endpoints, addresses) = (listeners.endpoints(&plan.settings), listeners.describe());
 

@@ -13,16 +13,19 @@ use crate::net::tls::Certificates;
 
 const REMINDER_INTERVAL: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// Loads the certificates, and keeps them current. From here on SIGHUP does not end the process.
-pub(super) fn watch_certificates(settings: &Settings) -> Result<Arc<Certificates>, StartError> {
+/// Gives the certificates, and what starts the thread that keeps them current. From here on SIGHUP
+/// does not end the process.
+pub(super) fn load_certificates(
+    settings: &Settings,
+) -> Result<(Arc<Certificates>, impl FnOnce() -> io::Result<()> + use<>), StartError> {
     let hangups = catch_hangups(settings.tls_reload_interval).map_err(StartError::Process)?;
     let (certificates, seen) =
         (Arc::<Certificates>::default(), Certificates::fingerprint(settings));
     certificates.load(settings)?;
     let (watched, settings) = (certificates.clone(), settings.clone());
     let thread = std::thread::Builder::new().name("certificates".to_owned());
-    thread.spawn(move || watch(&watched, &settings, hangups, seen)).map_err(StartError::Process)?;
-    Ok(certificates)
+    let start = move || thread.spawn(move || watch(&watched, &settings, hangups, seen)).map(drop);
+    Ok((certificates, start))
 }
 
 /// A read gives a byte for each signal, or fails after `interval`.

@@ -99,7 +99,7 @@ pub async fn produce(
                 (Ok(topic), Ok(target)) => {
                     let allow_zstd = envelope.version >= FIRST_WITH_ZSTD;
                     let checked =
-                        broker.check_batch(topic, target.place, records.clone(), allow_zstd).await;
+                        broker.check_batch(topic, target.place, &records, allow_zstd).await;
                     if let (Err(PartitionError::Batch(error)), Some(answer)) =
                         (&checked, answers.last_mut())
                         && error.is_of_one_record()
