@@ -215,7 +215,7 @@ node_settings! {
     "amqp.consumer.timeout.ms" amqp_consumer_timeout: Option<Duration> = "30min",
         Or("off", Time(Duration::from_millis(100)..=YEAR));
 
-/// The port for `/health` and the JSON API. 0 is any free port.
+/// The port for the console, the JSON API, `/metrics` and `/health`. 0 is any free port.
     "http.port" http_port: Option<u16> = "9644", PORT;
 
     /// Further names under which HTTP clients may reach the node, as through a proxy. Addresses,
@@ -252,7 +252,7 @@ node_settings! {
         Time(Duration::ZERO..=YEAR);
 
     /// A PEM file with this node's certificate, and then any intermediate ones. It turns on TLS for
-    /// Kafka, RocketMQ and HTTP.
+    /// Kafka, RocketMQ, AMQP and HTTP.
     "tls.cert" tls_cert: Option<PathBuf> = "none", FILE;
 
     /// A PEM file with the key of `tls.cert`, not encrypted.
@@ -441,8 +441,8 @@ node_settings! {
     /// Lowered to what the memory budget allows.
     "fetch.max.bytes" fetch_max_bytes: usize = "55MiB", Size(KIB..=KAFKA_MAX);
 
-    /// The most Kafka connections at one time. `auto` follows from the memory budget and the limit
-    /// on file descriptors.
+    /// The most Kafka, RocketMQ and AMQP connections at one time. `auto` follows from the memory
+    /// budget and the limit on file descriptors.
     "max.connections" max_connections: Option<u32> = "auto",
         Or("auto", Count(1..=KAFKA_MAX as u32));
 
