@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -59,11 +59,12 @@ class Cluster:
             flags = [f"--host={host}", f"--peers={peers}", f"--cores={self.core}"]
             flags += [f"--set=kafka.port={kafka_port}", f"--set=peer.port={peer_port}", *self.flags]
             wrapper = ["taskset", "-c", str(self.core)]
-            self.nodes[host] = Node(
-                self.binaries, self.data / host, *flags, wrapper=wrapper, awaits_ready=False
-            )
+            self.nodes[host] = self.launch(host, flags, wrapper)
         for host in hosts:
             self.nodes[host].await_ready()
+
+    def launch(self, host: str, flags: Sequence[str], wrapper: Sequence[str | Path]) -> Node:
+        return Node(self.binaries, self.data / host, *flags, wrapper=wrapper, awaits_ready=False)
 
     def kill(self, host: str) -> None:
         self.nodes.pop(host).close()
