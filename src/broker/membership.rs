@@ -15,7 +15,7 @@ use crate::cluster::{
     Admission, Agent, Application, ChangeError, Edition, Endpoints, EntryError, Group, LocalSites,
     Metadata, Profile, is_seat,
 };
-use crate::config::{Endpoint, Versions};
+use crate::config::Endpoint;
 use crate::net::peer::{Carrier, Credentials, Era, Greeting};
 
 /// A log remembers this many of the ids that it gave up.
@@ -102,7 +102,7 @@ impl Broker {
             rack: self.settings().broker_rack.clone(),
             sites: sites.0.to_vec(),
             former_sites: logs.iter().flat_map(|log| succession(&log.identity)).collect(),
-            versions: self.settings().pretend_versions.unwrap_or(Versions::OF_THIS_BUILD),
+            versions: self.settings().versions(),
             capacity: (self.memory().limits.partitions * self.0.router.shards())
                 .try_into()
                 .unwrap_or(u32::MAX),

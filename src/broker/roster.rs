@@ -6,14 +6,16 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringmq_io::sync::Signal;
-use ringmq_record::Term;
+use ringmq_log::Unreadable;
+use ringmq_log::format::archive::Undecodable;
+use ringmq_record::{Offset, Term};
 use ringmq_replica::Leader;
 
 use super::remote::{Fault, FaultKind};
 use super::routing::Outcome;
 use super::tenure::Tenure;
 use super::{Broker, PartitionError, locate};
-use crate::cluster::{ChangeError, Metadata, NewTopic, Place};
+use crate::cluster::{Metadata, Place};
 
 const LOAD_PATIENCE: Duration = Duration::from_secs(4);
 /// By then the damage may have been repaired from another replica.
@@ -63,17 +65,17 @@ impl<O> Roster<O> {
 }
 
 impl Broker {
-    pub(super) async fn create_unless_known(&self, topic: NewTopic) -> Result<(), Fault> {
-        if self.metadata().topic(&topic.name).is_some() {
-            return Ok(());
-        }
-        let name = topic.name.clone();
-        match Box::pin(self.create_topics(vec![topic], false)).await.remove(0) {
-            Ok(_) | Err(ChangeError::Exists(_)) => Ok(()),
-            Err(error) => {
-                Err(Fault::new(FaultKind::Unavailable, format!("cannot create {name}: {error}")))
-            }
-        }
+    /// Says why a record of an internal topic keeps its partition out of service.
+    pub(super) fn cannot_decode(
+        &self,
+        topic: &str,
+        partition: i32,
+        offset: Offset,
+        error: Undecodable,
+    ) -> Unreadable {
+        let complaint = format!("the record at offset {offset} of {topic}/{partition}: {error}");
+        self.0.peers.complain(complaint);
+        Unreadable(offset)
     }
 
     /// Call it when this shard's metadata has replaced `old`.

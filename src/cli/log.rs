@@ -1,25 +1,24 @@
 //! `ringmq log`: looks at a stopped node's files, and changes nothing.
 
 use std::collections::HashMap;
-use std::error::Error;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use ringmq_io::Io;
-use ringmq_io::ring::{self, CoreOptions, Doorbell};
+use ringmq_io::ring;
 use ringmq_log::format::Body;
-use ringmq_log::{Log, LogConfig, Recovery, Scan, ScannedEntry, SegmentSummary};
+use ringmq_log::{Log, LogConfig, Recovery, Scan, ScannedEntry, SegmentSummary, StorageError};
 use ringmq_record::ReplicaId;
 use serde::Serialize;
 
-use super::terminal;
+use super::own_ring::on_first_core;
+use super::session::Outcome;
+use super::terminal::{self, counted, titled_table};
 use crate::cluster::Seats;
 use crate::config::Settings;
 use crate::node::stored_logs;
 
 const POOL_BYTES: usize = 64 << 20;
-
-type Outcome<T> = Result<T, Box<dyn Error>>;
 
 #[derive(clap::Subcommand)]
 pub enum LogCommand {
@@ -46,15 +45,8 @@ pub struct Target {
 }
 
 impl LogCommand {
-    pub fn run(self) -> Outcome<()> {
-        let options = CoreOptions {
-            core: ring::allowed_cores()?.first().copied().unwrap_or_default(),
-            pool_bytes: POOL_BYTES,
-            register_buffers: false,
-            doorbell: Doorbell::new()?,
-            statistics: Arc::default(),
-        };
-        ring::run(options, |core| async move {
+    pub fn run(self) -> Outcome {
+        ring::run(on_first_core(POOL_BYTES)?, |core| async move {
             match self {
                 Self::Inspect { target, entries } => inspect(core.io(), &target, entries).await,
                 Self::Verify(target) => verify(core.io(), &target).await,
@@ -87,7 +79,13 @@ impl Stored {
                 ringmq_replica::replay_into(&mut recovery, &seats.machines()).await?;
                 Ok(recovery.log().clone())
             };
-            logs.push(open.await);
+            let opened: Outcome<Log> = open.await;
+            match opened {
+                Err(error) if error.downcast_ref().is_some_and(StorageError::is_too_new) => {
+                    return Err(error);
+                }
+                opened => logs.push(opened),
+            }
         }
         let (metadata, mut partitions) = (seats.newest(), HashMap::new());
         partitions
@@ -176,19 +174,12 @@ impl SegmentRow {
     }
 }
 
-fn print_json<T: Serialize>(rows: impl IntoIterator<Item = T>) -> Outcome<()> {
-    let lines = rows.into_iter().map(|row| Ok(serde_json::to_string(&row)? + "\n"));
-    Ok(terminal::print(&lines.collect::<Outcome<String>>()?)?)
+fn print_json<T: Serialize>(rows: impl IntoIterator<Item = T>) -> Outcome {
+    let lines: Result<String, _> = rows.into_iter().map(|row| terminal::json_line(&row)).collect();
+    Ok(terminal::print(&lines?)?)
 }
 
-fn print_table<const N: usize>(
-    heads: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> Outcome<()> {
-    Ok(terminal::print(&terminal::table([heads.map(String::from)].into_iter().chain(rows)))?)
-}
-
-async fn inspect(io: &Io, target: &Target, lists_entries: bool) -> Outcome<()> {
+async fn inspect(io: &Io, target: &Target, lists_entries: bool) -> Outcome {
     let stored = Stored::open(io, &target.dirs).await?;
     let mut segments = Vec::new();
     for log in stored.logs.iter().flatten() {
@@ -211,23 +202,21 @@ async fn inspect(io: &Io, target: &Target, lists_entries: bool) -> Outcome<()> {
     stored.logs.into_iter().try_for_each(|log| log.map(drop))
 }
 
-fn print_segments(segments: Vec<SegmentRow>) -> Outcome<()> {
+fn print_segments(segments: Vec<SegmentRow>) -> Outcome {
     let cells = |row: SegmentRow| {
         let state = if row.sealed { "sealed" } else { "unsealed" }.to_owned();
         let [bytes, entries, damaged] =
             [row.bytes as usize, row.entries, row.damaged_bytes].map(|n| n.to_string());
         [row.segment, state, bytes, entries, row.records.to_string(), damaged]
     };
-    print_table(
-        ["SEGMENT", "STATE", "BYTES", "ENTRIES", "RECORDS", "DAMAGED"],
-        segments.into_iter().map(cells),
-    )
+    let titles = ["SEGMENT", "STATE", "BYTES", "ENTRIES", "RECORDS", "DAMAGED"];
+    Ok(terminal::print(&titled_table(titles, segments.into_iter().map(cells)))?)
 }
 
 fn print_entries<'a>(
     segment: &SegmentSummary,
     rows: impl Iterator<Item = EntryRow<'a>>,
-) -> Outcome<()> {
+) -> Outcome {
     terminal::print(&format!("{}\n", terminal::escape(&segment.path.display().to_string())))?;
     let cells = |row: EntryRow| {
         [
@@ -241,11 +230,11 @@ fn print_entries<'a>(
             row.offsets.map(|(first, last)| format!("{first}-{last}")).unwrap_or_default(),
         ]
     };
-    let heads = ["POSITION", "BYTES", "PARTITION", "REPLICA", "TERM", "INDEX", "KIND", "OFFSETS"];
-    print_table(heads, rows.map(cells))
+    let titles = ["POSITION", "BYTES", "PARTITION", "REPLICA", "TERM", "INDEX", "KIND", "OFFSETS"];
+    Ok(terminal::print(&titled_table(titles, rows.map(cells)))?)
 }
 
-async fn verify(io: &Io, target: &Target) -> Outcome<()> {
+async fn verify(io: &Io, target: &Target) -> Outcome {
     let stored = Stored::open(io, &target.dirs).await?;
     let (mut faults, mut notes, mut segments, mut entries) =
         (stored.bad_copies.clone(), Vec::new(), 0, 0);
@@ -254,8 +243,14 @@ async fn verify(io: &Io, target: &Target) -> Outcome<()> {
             continue;
         };
         for segment in log.segments() {
-            let scan = log.scan_segment(segment.number).await;
-            let Ok(scan) = scan.map_err(|error| faults.push(error.to_string())) else { continue };
+            let scan = match log.scan_segment(segment.number).await {
+                Ok(scan) => scan,
+                Err(error) if error.is_too_new() => return Err(error.into()),
+                Err(error) => {
+                    faults.push(error.to_string());
+                    continue;
+                }
+            };
             (segments, entries) = (segments + 1, entries + scan.entries.len());
             for range in &scan.damage {
                 faults.push(format!(
@@ -273,6 +268,9 @@ async fn verify(io: &Io, target: &Target) -> Outcome<()> {
             }
         }
         for fault in log.check_indexes().await {
+            if fault.is_too_new() {
+                return Err(fault.into());
+            }
             let list = if fault.is_missing() { &mut notes } else { &mut faults };
             list.push(format!("{fault}; the node rebuilds this file when it needs it"));
         }
@@ -289,6 +287,6 @@ async fn verify(io: &Io, target: &Target) -> Outcome<()> {
     }
     match faults.len() {
         0 => Ok(()),
-        count => Err(format!("{:?} has {count} faults", target.dirs[0]).into()),
+        count => Err(format!("{:?} has {}", target.dirs[0], counted(count as i64, "fault")).into()),
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use ringmq_log::format::archive::Versioned;
 use ringmq_record::{ClusterId, NodeId, PartitionId, ProducerId, ReplicaId, SiteId, Term};
 use ringmq_replica::{Member, Plan, Revision, Standing};
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::security::SecurityCommand;
+use super::security::{SecurityCommand, SecurityRecord};
 use super::topology::TopologyCommand;
 use crate::config::{Endpoint, Version, Versions};
 use crate::net::peer::Era;
@@ -250,6 +251,14 @@ pub enum Command {
     Topology(Box<TopologyCommand>),
 }
 
+/// The payload of one entry: commands that are committed together.
+#[derive(Debug, Archive, Serialize, Deserialize)]
+pub struct Commands(pub Vec<Command>);
+
+impl Versioned for Commands {
+    const NAME: &str = "a change of the metadata";
+}
+
 /// All of the metadata but the topics and the groups' settings.
 #[derive(Clone, Debug, Default, Archive, Serialize, Deserialize)]
 pub struct Ledger {
@@ -283,10 +292,6 @@ pub struct TopicRecord {
     pub access: Access,
 }
 
-/// Ends a snapshot that is a pair of a [`Snapshot`] and the record of users, ACLs and quotas. A
-/// plain one ends with a count that is never as high.
-pub const WITH_SECURITY: &[u8] = b"SECURITY";
-
 #[derive(Debug, Archive, Serialize, Deserialize)]
 pub struct Snapshot {
     pub ledger: Ledger,
@@ -294,4 +299,10 @@ pub struct Snapshot {
     pub group_settings: BTreeMap<String, GroupSettings>,
     pub pop_modes: Vec<((String, TopicId), i32)>,
     pub topology: Vec<TopologyCommand>,
+    /// `None` while nothing has ever been set.
+    pub security: Option<SecurityRecord>,
+}
+
+impl Versioned for Snapshot {
+    const NAME: &str = "the metadata's snapshot";
 }

@@ -6,13 +6,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ringmq_io::sync::Signal;
-use ringmq_log::format::archive::{Stored, Undecodable};
+use ringmq_log::format::archive::{Undecodable, Versioned};
 use ringmq_record::ReplicaId;
 use ringmq_replica::{Machines, StateMachine};
 
-use super::format::WITH_SECURITY;
-use super::security::{Security, SecurityRecord};
-use super::{LocalSites, Metadata, is_seat};
+use super::format::{Commands, Snapshot};
+use super::{ChangeError, LocalSites, Metadata, is_seat};
 use crate::config::Settings;
 
 /// A node has one seat, and for a moment an old one beside it. Cheap to clone.
@@ -51,6 +50,15 @@ impl Seats {
         copies.values().max_by_key(|copy| copy.edition()).cloned().unwrap_or_default()
     }
 
+    /// Fails if the cluster that these copies are of works at a version that this node lacks.
+    pub fn check_version(&self) -> Result<(), ChangeError> {
+        let (metadata, versions) = (self.newest(), self.0.node.versions());
+        match metadata.nodes().is_empty() || versions.contains(metadata.version()) {
+            true => Ok(()),
+            false => Err(ChangeError::Incompatible(metadata.version(), versions)),
+        }
+    }
+
     pub fn localize(&self, sites: &LocalSites) {
         self.0.sites.replace(sites.clone());
         let mut copies = self.0.copies.borrow_mut();
@@ -82,28 +90,18 @@ impl Machine {
 
 impl StateMachine for Machine {
     fn apply(&mut self, commands: &[u8]) -> Result<(), Undecodable> {
-        let commands = Stored::decode(commands)?;
+        let Commands(commands) = Commands::from_stored(commands)?;
         self.change(|metadata, node| metadata.apply(commands, node));
         Ok(())
     }
 
     fn snapshot(&self) -> Vec<u8> {
-        let metadata = self.0.metadata(self.1);
-        match metadata.security().record() {
-            Some(record) => [&(metadata.snapshot(), record).encode(), WITH_SECURITY].concat(),
-            None => metadata.snapshot().encode(),
-        }
+        self.0.metadata(self.1).snapshot().to_stored()
     }
 
     fn restore(&mut self, snapshot: &[u8]) -> Result<(), Undecodable> {
-        let (snapshot, security) = match snapshot.strip_suffix(WITH_SECURITY) {
-            Some(pair) => {
-                let (snapshot, record): (_, SecurityRecord) = Stored::decode(pair)?;
-                (snapshot, record.into())
-            }
-            None => (Stored::decode(snapshot)?, Security::default()),
-        };
-        self.change(|metadata, node| metadata.restore(snapshot, security, node));
+        let snapshot = Snapshot::from_stored(snapshot)?;
+        self.change(|metadata, node| metadata.restore(snapshot, node));
         Ok(())
     }
 }

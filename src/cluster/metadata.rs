@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use ringmq_record::{ClusterId, NodeId, ReplicaId, SiteId};
 use ringmq_replica::Member;
 use rustc_hash::FxHashMap;
@@ -51,6 +53,11 @@ impl Node {
 impl Metadata {
     pub fn cluster_id(&self) -> ClusterId {
         self.ledger.cluster.unwrap_or_default()
+    }
+
+    /// The cluster's id as clients and operators see it, in Kafka's spelling.
+    pub fn shown_cluster_id(&self) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(self.cluster_id().0.to_be_bytes())
     }
 
     pub fn edition(&self) -> Edition {
@@ -134,6 +141,21 @@ impl Metadata {
     pub fn topics_from(&self, name: &str) -> impl Iterator<Item = &Topic> + use<'_> {
         let names = (Bound::Included(name), Bound::Unbounded);
         self.by_name.range::<str, _>(names).map(|(_, id)| &*self.by_id[id])
+    }
+
+    /// Those that are new or different since `old`, in the order of their names. It reads no other.
+    pub fn topics_changed_since(&self, old: &Self) -> Vec<&Topic> {
+        let changed = self
+            .by_id
+            .iter()
+            .filter(|(id, topic)| old.by_id.get(id).is_none_or(|known| !Arc::ptr_eq(known, topic)));
+        let mut changed: Vec<_> = changed.map(|(_, topic)| &**topic).collect();
+        changed.sort_unstable_by_key(|topic| topic.name());
+        changed
+    }
+
+    pub fn has_lost_topics_since(&self, old: &Self) -> bool {
+        old.by_id.keys().any(|id| !self.by_id.contains_key(id))
     }
 
     /// The topic and the index of the partition that has a number.
@@ -431,11 +453,12 @@ impl Metadata {
             group_settings: (*self.group_settings).clone(),
             pop_modes: (*self.pop_modes).clone().into_iter().collect(),
             topology: self.topology.commands(),
+            security: self.security.record(),
         }
     }
 
-    pub(super) fn restore(&mut self, snapshot: Snapshot, security: Security, node: &Settings) {
-        let Snapshot { ledger, topics, pop_modes, group_settings, topology } = snapshot;
+    pub(super) fn restore(&mut self, snapshot: Snapshot, node: &Settings) {
+        let Snapshot { ledger, topics, pop_modes, group_settings, topology, security } = snapshot;
         let (layout, sites) = (ledger.edition, self.sites.clone());
         *self = Self {
             ledger: ledger.into(),
@@ -443,7 +466,7 @@ impl Metadata {
             sites,
             group_settings: group_settings.into(),
             pop_modes: Arc::new(pop_modes.into_iter().collect()),
-            security: security.into(),
+            security: security.map(Security::from).unwrap_or_default().into(),
             ..Self::default()
         };
         topics.into_iter().for_each(|topic| self.insert(topic, node));
@@ -473,7 +496,7 @@ impl Ledger {
 
 fn resolve(topic: &str, overrides: &BTreeMap<String, String>, node: &Settings) -> TopicSettings {
     TopicSettings::resolve(node, overrides).unwrap_or_else(|error| {
-        tracing::error!("topic {topic:?} uses the node's settings: {error}");
-        TopicSettings::from(node)
+        tracing::error!("topic {topic:?} has a setting that this build lacks, and keeps all its records: {error}");
+        TopicSettings::salvage(node, overrides)
     })
 }

@@ -3,7 +3,7 @@
 
 mod agent;
 mod controller;
-mod format;
+pub mod format;
 mod group;
 mod machine;
 mod metadata;

@@ -360,6 +360,10 @@ node_settings! {
     "log.cleaner.io.max.bytes.per.second" log_cleaner_io_max_bytes_per_second: usize = "64MiB",
         Size(KIB..=TIB);
 
+    /// Whether the cleaner sorts by partition the segments in which many partitions have tiny
+    /// batches. Their backlogs are then far quicker to read, and their bytes are written twice.
+    "log.cleaner.sort.enable" log_cleaner_sort: bool = "true", BOOLEAN;
+
     /// How often all stored records are read, so that damage is found and repaired from other
     /// replicas. The first pass begins 15 minutes after the start, or after this time if it is less.
     "log.scrub.interval.ms" log_scrub_interval: Option<Duration> = "7d",
@@ -692,6 +696,11 @@ impl Settings {
     pub fn peer_list(&self, own: &Option<Endpoint>) -> Vec<Endpoint> {
         let port = self.peer_port.filter(|port| *port != 0).or(own.as_ref().map(|own| own.port));
         self.peers.iter().flatten().map(|peer| peer.or_port(port.unwrap_or_default())).collect()
+    }
+
+    /// The versions of the cluster at which this node can work.
+    pub fn versions(&self) -> Versions {
+        self.pretend_versions.unwrap_or(Versions::OF_THIS_BUILD)
     }
 
     /// The bytes that the whole process may use. Reads `/proc` and `/sys` unless `memory` is set.

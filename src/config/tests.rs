@@ -248,3 +248,14 @@ fn the_default_budget_follows_the_machine_and_the_cgroup() {
     assert_eq!(budget(&[v1, (limit, "536870912\n")]), 384 * MIB);
     assert_eq!(budget(&[v1, (limit, "9223372036854771712\n")]), 2 * GIB);
 }
+
+#[test]
+fn a_stored_override_that_is_unknown_costs_a_topic_no_record_and_no_other_override() {
+    let overrides =
+        [("retention.copies", "2"), ("min.insync.replicas", "2"), ("retention.ms", "5")];
+    let overrides = overrides.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+    assert!(TopicSettings::resolve(&Settings::default(), &overrides).is_err());
+    let topic = TopicSettings::salvage(&Settings::default(), &overrides);
+    assert_eq!((topic.retention, topic.retention_bytes), (None, None));
+    assert_eq!((topic.cleanup_policy.compact, topic.min_insync_replicas), (false, 2));
+}

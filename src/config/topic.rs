@@ -115,6 +115,19 @@ impl TopicSettings {
         Ok(Self::from(&merge(node, overrides)?))
     }
 
+    /// For stored overrides that do not resolve. Those that do still count, and no record is removed,
+    /// as the others may have been there to keep it.
+    pub fn salvage(node: &Settings, overrides: &BTreeMap<String, String>) -> Self {
+        let mut merged = node.clone();
+        for declaration in DECLARATIONS {
+            if let Some(text) = overrides.get(declaration.key) {
+                declaration.assign(&mut merged, text).ok();
+            }
+        }
+        let cleanup_policy = CleanupPolicy { delete: true, compact: false };
+        Self { cleanup_policy, retention: None, retention_bytes: None, ..Self::from(&merged) }
+    }
+
     /// Checks new overrides, also against each other. [`Self::resolve`] does not do that: a change
     /// to the node's settings must not cost a stored topic its own, and with them its records.
     pub fn check(

@@ -92,7 +92,9 @@ impl Disks {
     ) -> Result<(), StartError> {
         match locked {
             Ok(directory) => self.online.push(directory),
-            Err(error @ StartError::Locked { .. }) => return Err(error),
+            Err(error @ (StartError::Locked { .. } | StartError::TooNew { .. })) => {
+                return Err(error);
+            }
             Err(error) => {
                 self.offline.extend(std::path::absolute(path));
                 self.faults.push((path.to_owned(), error));
@@ -193,7 +195,7 @@ impl Disks {
         let mut places: Vec<_> = self.found.iter().copied().map(Some).collect();
         for (log, error) in reports.into_iter().flat_map(|report| report.failures) {
             // Nothing is wrong with such a log, so its replicas must not be given up.
-            if error.is_shortage() || matches!(error, StorageError::TooNew { .. }) {
+            if !error.is_loss() {
                 return Err(error.into());
             }
             places[log.0 as usize] = None;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use ringmq_io::ring::SetupError;
 use ringmq_log::StorageError;
+use ringmq_log::format::Newer;
 
 use crate::broker::ServiceError;
 use crate::net::tls::CertificateError;
@@ -24,6 +25,8 @@ pub enum StartError {
     DataDirectory { path: PathBuf, source: io::Error },
     #[error("{path:?} is unreadable: {reason}. Restore it, or delete it to have it made anew")]
     Identity { path: PathBuf, reason: String },
+    #[error("{path:?}: {newer}")]
+    TooNew { path: PathBuf, newer: Newer },
     #[error("{0:?} is missing, and its partitions with it. Restore it from a backup")]
     MissingLog(PathBuf),
     #[error(

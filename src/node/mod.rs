@@ -41,7 +41,7 @@ const STOP_PATIENCE: Duration = Duration::from_secs(30);
 
 /// What the main thread waits for.
 enum Event {
-    /// A shard's first word.
+    /// A shard's answer to [`Order::OpenFound`].
     Opened(Opened),
     Report(Result<(), StartError>),
     Signal,
@@ -74,6 +74,8 @@ pub fn serve(settings: Settings) -> Result<(), StartError> {
     let shards = Shards::spawn(&plan, &view, &doorbells, jobs, listeners, endpoints)?;
     // The shards' threads end with the process, and until then the directories stay locked.
     let mut disks = std::mem::ManuallyDrop::new(disks);
+    shards.await_reports()?;
+    shards.order(Order::OpenFound);
     let logs = disks.settle(shards.await_opened()?, plan.settings.peers.is_some())?;
     plan.logs.get_or_init(|| logs);
     shards.order(Order::OpenTheRest);
@@ -191,7 +193,7 @@ impl Shards {
         let opened = |event| match event {
             Event::Opened(opened) => Ok(opened),
             Event::Report(Err(error)) => Err(error),
-            Event::Report(Ok(())) | Event::Signal => unreachable!("no order has been given"),
+            Event::Report(Ok(())) | Event::Signal => unreachable!("that order has another answer"),
         };
         self.events.iter().take(self.orders.len()).map(opened).collect()
     }
@@ -202,7 +204,7 @@ impl Shards {
             match event {
                 Event::Report(outcome) => outcome?,
                 Event::Signal => return Ok(false),
-                Event::Opened(_) => unreachable!("each shard says that once, before any order"),
+                Event::Opened(_) => unreachable!("that answers another order"),
             }
         }
         Ok(true)

@@ -7,6 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use ringmq_log::format::{Newer, VERSION};
 use serde::{Deserialize, Serialize};
 
 use super::StartError;
@@ -40,6 +41,7 @@ impl fmt::Display for LogNumber {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Record {
+    format: u32,
     /// Each number below this is a log in this directory, unless it is given up or elsewhere.
     logs: LogNumber,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -48,6 +50,12 @@ pub(super) struct Record {
     failed: BTreeSet<LogNumber>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     elsewhere: BTreeMap<String, BTreeSet<LogNumber>>,
+}
+
+/// All that a record of any release is sure to have.
+#[derive(Deserialize)]
+struct Stamp {
+    format: u32,
 }
 
 /// What the records of all directories add up to.
@@ -68,6 +76,11 @@ impl Record {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(source) => return Err(StartError::DataDirectory { path, source }),
         };
+        if let Ok(Stamp { format }) = toml::from_slice(&text)
+            && let Err(newer) = Newer::check("the file", format)
+        {
+            return Err(StartError::TooNew { path, newer });
+        }
         let reason = match toml::from_slice::<Self>(&text) {
             Ok(record) if record.logs.0 <= MAX_LOGS => return Ok(Some(record)),
             Ok(_) => "it counts more logs than a node can have".to_owned(),
@@ -114,6 +127,12 @@ impl Roster {
         }
         let numbers = (0..self.next.0).map(LogNumber);
         let given_up = numbers.filter(|log| !self.homes.contains_key(log)).collect();
-        Record { logs: self.next, given_up, failed: self.failed.clone(), elsewhere }
+        Record {
+            format: VERSION.into(),
+            logs: self.next,
+            given_up,
+            failed: self.failed.clone(),
+            elsewhere,
+        }
     }
 }

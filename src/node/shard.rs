@@ -9,8 +9,9 @@ use std::time::Duration;
 use ringmq_io::ring::Listener;
 use ringmq_io::sync::Budget;
 use ringmq_io::{Core, Inbox, InboxSender, Io};
+use ringmq_log::StorageError;
 use ringmq_record::{LogId, Timestamp};
-use ringmq_replica::{AppendError, Store};
+use ringmq_replica::{AppendError, Recovered, Store};
 
 use super::disks::Opened;
 use super::plan::Plan;
@@ -31,9 +32,13 @@ const DRAIN_PATIENCE: Duration = Duration::from_millis(500);
 /// The links from other nodes that one shard serves at a time.
 const MAX_LINKS: usize = 4096;
 
+type Found = Vec<(LogId, Result<Recovered, StorageError>)>;
+
 /// Given to all shards, each after all have reported on the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Order {
+    /// No log that was found is of a later release, so they may be written to.
+    OpenFound,
     /// The plan has all its logs now.
     OpenTheRest,
     Serve,
@@ -94,7 +99,16 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     };
     let peers = Peers::new(io.clone(), tcp.clone());
     let seats = Seats::new(plan.settings.clone());
-    let (stores, opened) = open_found(io, &plan, id, &seats).await;
+    let found = match read_found(io, &plan, id, &seats).await {
+        Ok(found) => found,
+        Err(error) => {
+            report(Err(error));
+            return std::future::pending().await;
+        }
+    };
+    report(Ok(()));
+    assert_eq!(orders.receive(&core).await, Order::OpenFound);
+    let (stores, opened) = open_found(found, &seats).await;
     drop(events.try_send(Event::Opened(opened)));
     assert_eq!(orders.receive(&core).await, Order::OpenTheRest);
     let broker = match open_the_rest(io, &plan, id, &seats, stores).await {
@@ -134,7 +148,7 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     loop {
         let mut outcome = Ok(());
         match orders.receive(&core).await {
-            Order::OpenTheRest => unreachable!("that is the first order"),
+            Order::OpenFound | Order::OpenTheRest => unreachable!("those are the first orders"),
             Order::Serve => {
                 if let Some(acceptor) = acceptor.take() {
                     outcome =
@@ -170,16 +184,28 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     }
 }
 
-async fn open_found(
+/// Changes nothing on disk, and fails only for what a later release has written.
+async fn read_found(
     io: &Io,
     plan: &Plan,
     shard: ShardId,
     seats: &Seats,
-) -> (BTreeMap<LogId, Store>, Opened) {
-    let (mut stores, mut opened) = (BTreeMap::new(), Opened::default());
+) -> Result<Found, StartError> {
+    let (mut found, config) = (Vec::new(), plan.store_config(shard));
     for (log, directories) in plan.logs_of(shard, &plan.found_logs) {
-        match Store::open(io, directories.clone(), plan.store_config(shard), seats.machines()).await
-        {
+        match Recovered::read(io, directories.clone(), config, seats.machines()).await {
+            Err(error) if error.is_too_new() => return Err(error.into()),
+            outcome => found.push((log, outcome)),
+        }
+    }
+    seats.check_version().map_err(|error| ServiceError::from(EntryError::from(error)))?;
+    Ok(found)
+}
+
+async fn open_found(found: Found, seats: &Seats) -> (BTreeMap<LogId, Store>, Opened) {
+    let (mut stores, mut opened) = (BTreeMap::new(), Opened::default());
+    for (log, recovered) in found {
+        match async { recovered?.start().await }.await {
             Ok(store) => drop(stores.insert(log, store)),
             Err(error) => opened.failures.push((log, error)),
         }

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use ringmq_record::Offset;
 
+use crate::format::Newer;
+
 /// A fault in one of a log's files.
 #[derive(Debug, thiserror::Error)]
 pub enum StorageError {
@@ -12,16 +14,26 @@ pub enum StorageError {
     Io { path: PathBuf, source: io::Error },
     #[error("{path:?} is damaged: {reason}")]
     Damaged { path: PathBuf, reason: String },
-    #[error(
-        "{path:?} has format version {found}, and this build reads up to {}. Use a newer RingMQ",
-        crate::format::VERSION
-    )]
-    TooNew { path: PathBuf, found: u32 },
+    #[error("{path:?}: {newer}")]
+    TooNew { path: PathBuf, newer: Newer },
 }
 
 impl StorageError {
     pub fn damaged(path: &Path, reason: impl ToString) -> Self {
         Self::Damaged { path: path.to_owned(), reason: reason.to_string() }
+    }
+
+    pub fn too_new(path: &Path, newer: Newer) -> Self {
+        Self::TooNew { path: path.to_owned(), newer }
+    }
+
+    pub fn is_too_new(&self) -> bool {
+        matches!(self, Self::TooNew { .. })
+    }
+
+    /// Whether something is lost, so that it should be rebuilt or repaired.
+    pub fn is_loss(&self) -> bool {
+        !self.is_shortage() && !self.is_too_new()
     }
 
     fn io_error(&self) -> Option<&io::Error> {

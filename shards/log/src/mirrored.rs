@@ -11,8 +11,8 @@ use ringmq_io::{Access, BLOCK, Io, whole_blocks};
 use ringmq_record::crc32c;
 
 use crate::error::{AtPath, StorageError};
-use crate::format::VERSION;
 use crate::format::archive::Stored;
+use crate::format::{Newer, VERSION};
 
 const MAGIC: u32 = u32::from_le_bytes(*b"RMQ\0");
 const HEADER_BYTES: usize = 16;
@@ -21,7 +21,7 @@ fn encode_half(io: &Io, contents: &[u8]) -> Bytes {
     let mut half = io.pool().allocate(whole_blocks(HEADER_BYTES + contents.len()));
     let mut rest = &mut half[4..];
     rest.put_u32_le(MAGIC);
-    rest.put_u32_le(VERSION);
+    rest.put_u32_le(VERSION.into());
     rest.put_u32_le(contents.len() as u32);
     rest.put_slice(contents);
     rest.fill(0);
@@ -74,13 +74,13 @@ pub(crate) async fn read<T: Stored>(io: &Io, path: &Path) -> Result<Mirrored<T>,
     };
     let second = file.read(length as u64 / 2, length / 2).await;
     let copies = [&first, &second].map(|half| half.as_ref().ok().and_then(|half| check(half)));
-    let Some((version, contents)) = copies[0].or(copies[1]) else {
+    for (version, _) in copies.iter().flatten() {
+        Newer::check("the file", *version).map_err(|newer| StorageError::too_new(path, newer))?;
+    }
+    let Some((_, contents)) = copies[0].or(copies[1]) else {
         first.and(second).at(path)?;
         return Err(StorageError::damaged(path, "both of its copies fail their checksums"));
     };
-    if version > VERSION {
-        return Err(StorageError::TooNew { path: path.to_owned(), found: version });
-    }
     let value = T::decode(contents).map_err(|error| StorageError::damaged(path, error))?;
     Ok(Mirrored { value, one_copy_is_bad: copies.contains(&None) })
 }

@@ -11,7 +11,7 @@ use crate::format::{
     Checkpoint, FileKind, FileNumber, Identity, MANIFEST, Manifest, SegmentRecord, Stage,
 };
 use crate::scan::{End, Scan, ScannedEntry, scan, was_written};
-use crate::{Log, LogConfig, mirrored};
+use crate::{KeyIndex, Log, LogConfig, mirrored};
 
 /// A log that is being opened. Take the checkpoint, replay every segment, then start it. Nothing
 /// is written before the start, so this also serves to look at a log.
@@ -56,6 +56,7 @@ impl Recovery {
             log.report(StorageError::damaged(&path, "one of its two copies fails its checksum"));
         }
         log.read_reserve().await?;
+        KeyIndex::check_format(&log).await?;
         Ok(Self { log, unsealed, unused: Vec::new(), is_new })
     }
 
@@ -188,7 +189,9 @@ impl Log {
         };
         let (mut found, present) = match self.open_if_present(segment).await? {
             Some(file) => {
-                (scan(&file, segment, generation, end).await.at(&path)?, file.length().at(&path)?)
+                let found = scan(&file, segment, generation, end).await.at(&path)?;
+                let found = found.map_err(|newer| StorageError::too_new(&path, newer))?;
+                (found, file.length().at(&path)?)
             }
             None => (Scan::default(), 0),
         };

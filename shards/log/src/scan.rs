@@ -10,7 +10,8 @@ use ringmq_io::{BLOCK, File, whole_blocks};
 
 use crate::Location;
 use crate::format::{
-    EntryHeader, FileNumber, Frame, Framing, Generation, MAX_HEADER_BYTES, Parsed,
+    EntryHeader, FileNumber, Frame, Framing, Generation, MAX_FUTURE_HEADER_BYTES, MAX_HEADER_BYTES,
+    Newer, Parsed,
 };
 
 const WINDOW_BYTES: usize = 2 << 20;
@@ -101,7 +102,7 @@ pub(crate) async fn scan(
     segment: FileNumber,
     generation: Generation,
     end: End,
-) -> io::Result<Scan> {
+) -> io::Result<Result<Scan, Newer>> {
     let file_length = file.length()?.min(u32::MAX.into()) as usize;
     let mut scanner = Scanner {
         segment,
@@ -120,7 +121,13 @@ pub(crate) async fn scan(
         let parsed = scanner.header_at(position).await?;
         let intact = match parsed {
             Some(parsed) => scanner.payload_is_intact(position, parsed).await?,
-            None => false,
+            None => {
+                let bytes = scanner.window.at(position, MAX_FUTURE_HEADER_BYTES).await?;
+                if let Some(newer) = scanner.framing.newer(bytes, position as u32) {
+                    return Ok(Err(newer));
+                }
+                false
+            }
         };
         if !intact {
             let durable = match durable {
@@ -152,7 +159,7 @@ pub(crate) async fn scan(
             _ => {}
         }
     }
-    Ok(scanner.finish(position))
+    Ok(Ok(scanner.finish(position)))
 }
 
 impl Scanner<'_> {

@@ -88,7 +88,12 @@ impl BatchHeader<'_> {
     /// A marker's verdict, and the aborts that it lists. `None` for any other batch.
     pub fn marker(&self) -> Option<(Verdict, Vec<Aborted>)> {
         let (mut payload, mut list) = (self.is_control().then(|| self.payload())?, &[][..]);
-        let record = take_record(&mut payload, |_, value| list = value.unwrap_or_default()).ok()?;
+        let note = |name: &[u8], value| {
+            if let (LIST_HEADER, Some(value)) = (name, value) {
+                list = value;
+            }
+        };
+        let record = take_record(&mut payload, note).ok()?;
         let verdict = match record.key? {
             [0, 0, 0, 0] => Verdict::Abort,
             [0, 0, 0, 1] => Verdict::Commit,

@@ -1,6 +1,7 @@
 //! What a replica stores. A released type is never edited: add a new one.
 
 use ringmq_log::Location;
+use ringmq_log::format::archive::Versioned;
 use ringmq_log::format::{EntryHeader, Extent};
 use ringmq_record::{
     Aborted, NodeId, Offset, ProducerEpoch, ProducerId, RaftIndex, ReplicaId, Sequence, SiteId,
@@ -30,6 +31,10 @@ pub(crate) struct Snapshot {
     pub producers: Vec<(ProducerId, Producer)>,
     /// The state machine's snapshot, for a group that has one.
     pub machine: Option<Vec<u8>>,
+}
+
+impl Versioned for Snapshot {
+    const NAME: &str = "a replica's state";
 }
 
 #[derive(Archive, Serialize, Deserialize)]
@@ -111,6 +116,10 @@ pub struct Membership {
     pub fence: ReplicaId,
     /// Voters campaign in this order.
     pub members: Vec<Member>,
+}
+
+impl Versioned for Membership {
+    const NAME: &str = "a membership";
 }
 
 /// How many of a producer's batches can be retried: Kafka's clients keep five in flight.

@@ -39,7 +39,7 @@ pub use self::membership::Goal;
 pub use self::message::MalformedFrame;
 pub use self::replay::replay_into;
 pub use self::state::StateMachine;
-pub use self::store::{ReplicationConfig, Store, StoreConfig};
+pub use self::store::{Recovered, ReplicationConfig, Store, StoreConfig};
 pub use self::subscriptions::{Change, Lane, Progress, Ranges, Settlement};
 pub use self::watch::Watch;
 
@@ -131,7 +131,6 @@ pub struct Reach {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Acks {
     Leader,
-    Majority,
     /// A majority, the group's least number of copies, and a slave that is in sync.
     All,
 }

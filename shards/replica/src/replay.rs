@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use ringmq_log::{Recovery, StorageError, Ticket};
+use ringmq_log::format::Newer;
+use ringmq_log::format::archive::Undecodable;
+use ringmq_log::{Location, Recovery, ScannedEntry, StorageError, Ticket};
 use ringmq_record::ReplicaId;
 use rustc_hash::FxHashMap;
 
@@ -18,8 +20,11 @@ pub(crate) async fn replay(
     machines: &Machines,
 ) -> Result<(Replicas, Deleted), StorageError> {
     let log = recovery.log().clone();
-    let undecodable =
-        |id, error| StorageError::damaged(log.directory(), format!("replica {id}: {error}"));
+    let too_new = |newer| StorageError::too_new(log.directory(), newer);
+    let undecodable = |id, error| match error {
+        Undecodable::Newer(newer) => too_new(newer),
+        error => StorageError::damaged(log.directory(), format!("replica {id}: {error}")),
+    };
     let (mut replicas, mut gone, mut deleted) =
         (Replicas::default(), BTreeSet::new(), Deleted::default());
     for (id, checkpoint) in recovery.checkpoint().await? {
@@ -33,6 +38,7 @@ pub(crate) async fn replay(
     }
     while let Some(entries) = recovery.next_segment().await? {
         for entry in entries {
+            check_version(&entry).map_err(too_new)?;
             let id = entry.header.replica;
             deleted.note_written(entry.location.segment);
             if gone.contains(&id) {
@@ -54,6 +60,14 @@ pub(crate) async fn replay(
     }
     gone.into_iter().for_each(|id| deleted.add(id, Ticket::default()));
     Ok((replicas, deleted))
+}
+
+/// Also for an entry that is not applied yet: once the node runs, it is too late to refuse it.
+fn check_version(entry: &ScannedEntry) -> Result<(), Newer> {
+    let Some(&[version, ..]) = entry.command.as_deref() else { return Ok(()) };
+    let (body, Location { segment, position, .. }) = (entry.header.body, entry.location);
+    let what = format_args!("the {body:?} entry at position {position} of segment {segment}");
+    Newer::check(what, version.into())
 }
 
 /// Brings the state machines up to date from a log that is only looked at.

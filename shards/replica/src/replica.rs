@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use ringmq_log::format::archive::{Stored, Undecodable};
+use ringmq_log::format::archive::{Stored, Undecodable, Versioned};
 use ringmq_log::format::{Body, EntryHeader, Extent};
 use ringmq_log::{Closed, Location, Log, Ticket, Urgency};
 use ringmq_record::{Offset, RaftIndex, ReplicaId, Term, Timestamp};
@@ -167,7 +167,7 @@ impl Replica {
         if let (RaftIndex(1), Body::Members, Some(founders)) = (header.index, header.body, payload)
             && self.state.membership.members.is_empty()
         {
-            self.state.membership = Stored::decode(founders)?;
+            self.state.membership = Versioned::from_stored(founders)?;
         }
         Ok(())
     }
@@ -198,12 +198,12 @@ impl Replica {
             (Body::Copy(extent), _) if extent.first == self.holdings.end => {
                 self.hold(extent, location, log);
             }
-            (Body::Install, Some(snapshot)) => self.install(Stored::decode(&snapshot)?)?,
+            (Body::Install, Some(snapshot)) => self.install(Versioned::from_stored(&snapshot)?)?,
             (Body::Force, Some(membership)) => {
                 self.apply_up_to(RaftIndex(u64::MAX), log)?;
                 self.entries.borrow_mut().reset(self.state.last_applied());
                 self.state.applied.end = self.state.applied.end.max(self.holdings.end);
-                self.state.membership = Stored::decode(&membership)?;
+                self.state.membership = Versioned::from_stored(&membership)?;
                 self.state.lost_entries = false;
             }
             _ => {}

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ringmq_log::format::archive::{Stored, Undecodable};
+use ringmq_log::format::archive::{Undecodable, Versioned};
 use ringmq_log::format::{Body, EntryHeader};
 use ringmq_record::{Offset, Role, Term};
 
@@ -95,9 +95,11 @@ impl State {
             (Body::Trim(start), ..) => self.trim(start),
             (Body::Command, Some(command), Some(machine)) => machine.apply(command)?,
             (Body::Settlement, Some(settlement), _) => {
-                self.applied.subscriptions.apply(Stored::decode(settlement)?);
+                self.applied.subscriptions.apply(Versioned::from_stored(settlement)?);
             }
-            (Body::Members, Some(membership), _) => self.membership = Stored::decode(membership)?,
+            (Body::Members, Some(membership), _) => {
+                self.membership = Versioned::from_stored(membership)?
+            }
             _ => {}
         }
         Ok(())

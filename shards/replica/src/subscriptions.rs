@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use ringmq_log::format::archive::Versioned;
 use ringmq_record::Offset;
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -112,6 +113,10 @@ impl Progress {
 /// An entry's payload: a subscription's key, and what becomes of it. Never edited once released.
 #[derive(Debug, Archive, Serialize, Deserialize)]
 pub struct Settlement(pub String, pub Change);
+
+impl Versioned for Settlement {
+    const NAME: &str = "a settlement";
+}
 
 #[derive(Debug, Archive, Serialize, Deserialize)]
 pub enum Change {

@@ -109,7 +109,7 @@ impl Broker {
         if new.topic(OFFSETS_TOPIC).is_some() {
             self.0.groups.leadership_changed();
         }
-        if old.topics().any(|topic| new.topic_by_id(topic.id()).is_none()) {
+        if new.has_lost_topics_since(old) {
             self.with_groups(Table::topics_were_deleted);
         }
     }
@@ -260,7 +260,9 @@ impl Broker {
         {
             let key = record.key.unwrap_or_default();
             let decoded = Change::decode(&key, record.value.as_deref());
-            let (group, change) = decoded.ok_or(Unreadable(record.offset))?;
+            let (group, change) = decoded.map_err(|error| {
+                self.cannot_decode(OFFSETS_TOPIC, partition, record.offset, error)
+            })?;
             table.replay(group, partition, change, now);
         }
         Ok(())

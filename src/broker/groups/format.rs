@@ -1,6 +1,6 @@
 //! The records of the offsets topic. A released layout is never edited: add a new one.
 //!
-//! The cleaner compares keys byte by byte, so they are encoded by hand. A value is an `rkyv` enum,
+//! The cleaner compares keys byte by byte, so they are encoded by hand. A value is [`Versioned`],
 //! or null to delete its key.
 //!
 //! | Key | Bytes |
@@ -19,7 +19,8 @@
 
 use std::sync::Arc;
 
-use ringmq_log::format::archive::Stored;
+use ringmq_log::format::Newer;
+use ringmq_log::format::archive::{Undecodable, Versioned};
 use ringmq_record::{Offset, ProducerId, Term, Timestamp, TransactionNumber};
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -112,43 +113,56 @@ pub struct SharerRecord {
     pub listings: Vec<(TopicId, i32)>,
 }
 
-/// A variant that is larger than the first would move the start of those that are stored.
 #[derive(Archive, Serialize, Deserialize)]
 enum MembershipValue {
-    V1(GroupRecord),
+    Classic(GroupRecord),
     Epoch(EpochRecord),
     Share(ShareRecord),
 }
 
 #[derive(Archive, Serialize, Deserialize)]
-enum ConsumerValue {
-    V1(ConsumerRecord),
+struct PendingValue {
+    number: TransactionNumber,
+    rank: u64,
+    commit: OffsetValue,
 }
 
 #[derive(Archive, Serialize, Deserialize)]
-enum PendingValue {
-    V1 { number: TransactionNumber, rank: u64, commit: OffsetValue },
+struct OffsetValue {
+    offset: Offset,
+    term: Option<Term>,
+    metadata: String,
+    time: Timestamp,
+    expires: Option<Timestamp>,
 }
 
 #[derive(Archive, Serialize, Deserialize)]
-enum OverridesValue {
-    V1(Overrides),
+struct LockValue {
+    holder: String,
 }
 
-#[derive(Archive, Serialize, Deserialize)]
-enum OffsetValue {
-    V1 {
-        offset: Offset,
-        term: Option<Term>,
-        metadata: String,
-        time: Timestamp,
-        expires: Option<Timestamp>,
-    },
+impl Versioned for MembershipValue {
+    const NAME: &str = "a group's membership";
 }
 
-#[derive(Archive, Serialize, Deserialize)]
-enum LockValue {
-    V1 { holder: String },
+impl Versioned for ConsumerRecord {
+    const NAME: &str = "a group's member";
+}
+
+impl Versioned for PendingValue {
+    const NAME: &str = "an offset in a transaction";
+}
+
+impl Versioned for Overrides {
+    const NAME: &str = "a group's settings";
+}
+
+impl Versioned for OffsetValue {
+    const NAME: &str = "a committed offset";
+}
+
+impl Versioned for LockValue {
+    const NAME: &str = "a queue's lock";
 }
 
 /// What one record says about its group. `None` deletes.
@@ -171,15 +185,22 @@ fn source_key(source: &Source) -> Vec<u8> {
     [&source.topic().0.to_be_bytes()[..], &source.partition.to_be_bytes()].concat()
 }
 
-fn split_source(key: &[u8]) -> Option<(Source, &[u8])> {
-    let (topic, rest) = key.split_first_chunk()?;
-    let (partition, rest) = rest.split_first_chunk()?;
-    Some((Source::new(TopicId(u128::from_be_bytes(*topic)), i32::from_be_bytes(*partition)), rest))
+fn take<const N: usize>(key: &mut &[u8]) -> Result<[u8; N], Undecodable> {
+    let (first, rest) = key.split_first_chunk().ok_or(Undecodable::Malformed)?;
+    *key = rest;
+    Ok(*first)
 }
 
-/// The outer `None` is for a value that cannot be read.
-fn read<T: Stored>(value: Option<&[u8]>) -> Option<Option<T>> {
-    value.map(T::decode).transpose().ok()
+fn take_source(key: &mut &[u8]) -> Result<Source, Undecodable> {
+    Ok(Source::new(TopicId(u128::from_be_bytes(take(key)?)), i32::from_be_bytes(take(key)?)))
+}
+
+fn text(bytes: &[u8]) -> Result<&str, Undecodable> {
+    str::from_utf8(bytes).or(Err(Undecodable::Malformed))
+}
+
+fn read<T: Versioned>(value: Option<&[u8]>) -> Result<Option<T>, Undecodable> {
+    value.map(T::from_stored).transpose()
 }
 
 impl Change {
@@ -201,71 +222,70 @@ impl Change {
 
     pub fn value(&self) -> Option<Vec<u8>> {
         Some(match self {
-            Self::Membership(record) => MembershipValue::V1(record.clone()?).encode(),
-            Self::Epoch(record) => MembershipValue::Epoch(record.clone()).encode(),
-            Self::Share(record) => MembershipValue::Share(record.clone()).encode(),
-            Self::Consumer(_, record) => ConsumerValue::V1(*record.clone()?).encode(),
-            Self::Lock(_, holder) => LockValue::V1 { holder: holder.clone()? }.encode(),
-            Self::Offset(_, commit) => OffsetValue::from(commit.clone()?).encode(),
+            Self::Membership(record) => MembershipValue::Classic(record.clone()?).to_stored(),
+            Self::Epoch(record) => MembershipValue::Epoch(record.clone()).to_stored(),
+            Self::Share(record) => MembershipValue::Share(record.clone()).to_stored(),
+            Self::Consumer(_, record) => record.as_deref()?.to_stored(),
+            Self::Lock(_, holder) => LockValue { holder: holder.clone()? }.to_stored(),
+            Self::Offset(_, commit) => OffsetValue::from(commit.clone()?).to_stored(),
             Self::Pending(_, _, pending) => {
                 let Pending { number, rank, commit } = pending.clone()?;
-                PendingValue::V1 { number, rank, commit: commit.into() }.encode()
+                PendingValue { number, rank, commit: commit.into() }.to_stored()
             }
             Self::Overrides(overrides) if overrides.is_empty() => return None,
-            Self::Overrides(overrides) => OverridesValue::V1(*overrides).encode(),
+            Self::Overrides(overrides) => overrides.to_stored(),
         })
     }
 
-    /// The group that a record is about, and what it says; `None` if it is not one of these.
-    pub fn decode<'a>(key: &'a [u8], value: Option<&[u8]>) -> Option<(&'a str, Self)> {
-        let (kind, rest) = key.split_first()?;
-        let (group, change) = match *kind {
+    /// The group that a record is about, and what it says.
+    pub fn decode<'a>(
+        mut key: &'a [u8],
+        value: Option<&[u8]>,
+    ) -> Result<(&'a str, Self), Undecodable> {
+        let [kind] = take(&mut key)?;
+        let change = match kind {
             MEMBERSHIP_KEY => match read(value)? {
-                Some(MembershipValue::V1(record)) => (rest, Self::Membership(Some(record))),
-                Some(MembershipValue::Epoch(record)) => (rest, Self::Epoch(record)),
-                Some(MembershipValue::Share(record)) => (rest, Self::Share(record)),
-                None => (rest, Self::Membership(None)),
+                Some(MembershipValue::Classic(record)) => Self::Membership(Some(record)),
+                Some(MembershipValue::Epoch(record)) => Self::Epoch(record),
+                Some(MembershipValue::Share(record)) => Self::Share(record),
+                None => Self::Membership(None),
             },
             OFFSET_KEY => {
-                let (source, group) = split_source(rest)?;
-                (group, Self::Offset(source, read::<OffsetValue>(value)?.map(Commit::from)))
+                Self::Offset(take_source(&mut key)?, read::<OffsetValue>(value)?.map(Commit::from))
             }
             LOCK_KEY => {
-                let (source, group) = split_source(rest)?;
-                (group, Self::Lock(source, read(value)?.map(|LockValue::V1 { holder }| holder)))
+                Self::Lock(take_source(&mut key)?, read(value)?.map(|LockValue { holder }| holder))
             }
             PENDING_KEY => {
-                let (producer, rest) = rest.split_first_chunk()?;
-                let (source, group) = split_source(rest)?;
-                let pending = read(value)?.map(|PendingValue::V1 { number, rank, commit }| {
-                    Pending { number, rank, commit: commit.into() }
+                let producer = ProducerId(i64::from_be_bytes(take(&mut key)?));
+                let pending = read(value)?.map(|PendingValue { number, rank, commit }| Pending {
+                    number,
+                    rank,
+                    commit: commit.into(),
                 });
-                (group, Self::Pending(source, ProducerId(i64::from_be_bytes(*producer)), pending))
+                Self::Pending(take_source(&mut key)?, producer, pending)
             }
             CONSUMER_KEY => {
-                let (length, rest) = rest.split_first_chunk()?;
-                let (id, group) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
-                let record = read(value)?.map(|ConsumerValue::V1(record)| Box::new(record));
-                (group, Self::Consumer(str::from_utf8(id).ok()?.into(), record))
+                let length = u16::from_be_bytes(take(&mut key)?);
+                let id = key.split_off(..usize::from(length)).ok_or(Undecodable::Malformed)?;
+                Self::Consumer(text(id)?.into(), read(value)?.map(Box::new))
             }
-            OVERRIDES_KEY => {
-                let overrides = read(value)?.map(|OverridesValue::V1(overrides)| overrides);
-                (rest, Self::Overrides(overrides.unwrap_or_default()))
-            }
-            _ => return None,
+            OVERRIDES_KEY => Self::Overrides(read(value)?.unwrap_or_default()),
+            ..MEMBERSHIP_KEY => return Err(Undecodable::Malformed),
+            _ => return Err(Newer::kind("its key", kind, OVERRIDES_KEY).into()),
         };
-        Some((str::from_utf8(group).ok()?, change))
+        Ok((text(key)?, change))
     }
 }
 
 impl From<Commit> for OffsetValue {
     fn from(Commit { offset, term, metadata, time, expires }: Commit) -> Self {
-        Self::V1 { offset, term, metadata: metadata.to_string(), time, expires }
+        Self { offset, term, metadata: metadata.to_string(), time, expires }
     }
 }
 
 impl From<OffsetValue> for Commit {
-    fn from(OffsetValue::V1 { offset, term, metadata, time, expires }: OffsetValue) -> Self {
+    fn from(OffsetValue { offset, term, metadata, time, expires }: OffsetValue) -> Self {
         Self { offset, term, metadata: Arc::from(metadata), time, expires }
     }
 }
@@ -284,7 +304,6 @@ mod tests {
         assert_eq!(pending.key("g"), [b"\x83\0\0\0\0\0\0\0\x04", &offset.key("g")[1..]].concat());
         assert_eq!(Change::Consumer("m".into(), None).key("g"), b"\x84\0\x01mg");
         assert_eq!(Change::Overrides(Overrides::default()).key("g"), b"\x85g");
-        assert_eq!(size_of::<ArchivedMembershipValue>(), 1 + size_of::<ArchivedGroupRecord>());
         // CRC-32C's check value is 0xe3069283.
         assert_eq!(partition_of("123456789", 256), 0x83);
     }
@@ -314,9 +333,11 @@ mod tests {
             }),
         ] {
             let (key, value) = (change.key("g"), change.value());
-            assert_eq!(Change::decode(&key, value.as_deref()), Some(("g", change)));
-            assert_eq!(Change::decode(&key, Some(b"junk")), None);
+            assert_eq!(Change::decode(&key, value.as_deref()), Ok(("g", change)));
+            assert_eq!(Change::decode(&key, Some(b"\x01j")), Err(Undecodable::Malformed));
+            assert!(matches!(Change::decode(&key, Some(b"\x02j")), Err(Undecodable::Newer(_))));
         }
-        assert_eq!(Change::decode(b"\x7fg", None), None);
+        assert_eq!(Change::decode(b"\x7fg", None), Err(Undecodable::Malformed));
+        assert!(matches!(Change::decode(b"\x86g", None), Err(Undecodable::Newer(_))));
     }
 }

@@ -7,7 +7,7 @@ mod consumers;
 mod coordinator;
 mod detached;
 mod expiry;
-mod format;
+pub mod format;
 mod leasing;
 mod locks;
 mod machine;
@@ -39,11 +39,12 @@ pub use self::offsets::Named;
 pub use self::overrides::{EARLIEST, Knob, Overrides, OverridesEdit};
 pub use self::share::{ASSIGNOR as SHARE_ASSIGNOR, SHARE};
 pub use self::sharers::ShareTerms;
+pub use self::subscription::CONSUMER;
 use self::table::{Table, World};
 pub use self::types::*;
 pub use self::within::{PendingError, Within};
 use super::{Broker, Target};
-use crate::cluster::{ChangeError, NewTopic, OFFSETS_TOPIC, Place};
+use crate::cluster::{NewTopic, OFFSETS_TOPIC, Place};
 
 const OFFSETS_TOPIC_SETTINGS: [(&str, &str); 6] = [
     ("cleanup.policy", "compact"),
@@ -81,13 +82,10 @@ impl Broker {
             internal: true,
             ..NewTopic::default()
         };
-        match Box::pin(self.create_topics(vec![topic], false)).await.remove(0) {
-            Ok(_) | Err(ChangeError::Exists(_)) => Ok(()),
-            Err(error) => {
-                tracing::warn!("cannot create {OFFSETS_TOPIC}, which groups need: {error}");
-                Err(GroupError::Unwritable)
-            }
-        }
+        Box::pin(self.create_unless_known(topic)).await.map_err(|fault| {
+            tracing::warn!("groups are out of service: {fault}");
+            GroupError::Unwritable
+        })
     }
 
     /// The node that leads the partition that a group is stored in, which this creates if need be.
@@ -115,18 +113,25 @@ impl Broker {
         Ok(Home { place, partition })
     }
 
+    /// Waits for something of the replica that stores a group, which only its leader can do.
+    async fn at_home_replica<E: Send + 'static, F: Future<Output = Result<(), E>> + 'static>(
+        &self,
+        group: &str,
+        wait: fn(&Broker, Place) -> F,
+    ) -> Outcome<()> {
+        let Home { place, .. } = self.home(group)?;
+        let waiting = self.begin_on(self.owner(place), move |broker| wait(broker, place));
+        waiting.await.await.or(Err(GroupError::NotCoordinator))
+    }
+
     /// Makes sure that no other node has taken the group over, and has newer offsets.
     async fn confirm_coordinator(&self, group: &str) -> Outcome<()> {
-        let Home { place, .. } = self.home(group)?;
-        let confirm = move |broker: &Broker| broker.confirm(Target::of(place));
-        self.begin_on(self.owner(place), confirm).await.await.or(Err(GroupError::NotCoordinator))
+        self.at_home_replica(group, |broker, place| broker.confirm(Target::of(place))).await
     }
 
     /// Waits until promoting a slave would lose nothing that the group has stored so far.
     async fn reach_coordinators_slave(&self, group: &str) -> Outcome<()> {
-        let Home { place, .. } = self.home(group)?;
-        let reach = move |broker: &Broker| broker.store(place).reach_slave(place.replica);
-        self.begin_on(self.owner(place), reach).await.await.or(Err(GroupError::NotCoordinator))
+        self.at_home_replica(group, |broker, it| broker.store(it).reach_slave(it.replica)).await
     }
 
     /// Runs `step` where the group is, once that is loaded, and waits there for what it returns.

@@ -41,7 +41,7 @@ pub fn distance(from: Sequence, to: Sequence) -> u32 {
 }
 
 pub fn record_in(value: &Bytes) -> Option<Record> {
-    let Entry::Message(message) = Entry::decode(value)? else { return None };
+    let Entry::Message(message) = Entry::decode(value).ok()? else { return None };
     Record::unpack(&value.slice_ref(message.record)).ok()
 }
 
@@ -156,7 +156,11 @@ impl Keeper {
             first_sequence: shipment.sequence,
         });
         for (value, offset) in values.into_iter().zip(&shipment.offsets) {
-            let record = value.as_ref().and_then(record_in).ok_or(Unreadable(*offset))?;
+            let value = value.ok_or(Unreadable(*offset))?;
+            let Entry::Message(message) = self.decode(*offset, &value)? else {
+                return Err(Unreadable(*offset).into());
+            };
+            let record = Record::unpack(&value.slice_ref(message.record))?;
             batch.push_record(&Record { timestamp: now, ..record });
         }
         Ok(batch.finish())

@@ -8,8 +8,9 @@
 
 use std::collections::VecDeque;
 
-use bytes::{Buf, BufMut};
-use ringmq_log::format::archive::Stored;
+use bytes::{Buf, BufMut, TryGetError};
+use ringmq_log::format::Newer;
+use ringmq_log::format::archive::{Stored, Undecodable};
 use ringmq_record::{Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -172,14 +173,26 @@ pub struct Message<'a> {
     pub record: &'a [u8],
 }
 
-impl Message<'_> {
+impl<'a> Message<'a> {
+    fn decode(mut rest: &'a [u8], is_half: bool) -> Result<Self, TryGetError> {
+        let (lane, due) = (LaneId(rest.try_get_u32()?), Timestamp(rest.try_get_i64()?));
+        let half = match is_half {
+            true => Some(Half {
+                owner: Owner(rest.try_get_u32()?),
+                next_check: Timestamp(rest.try_get_i64()?),
+            }),
+            false => None,
+        };
+        Ok(Self { lane, due, half, record: rest })
+    }
+
     pub fn timer(&self, offset: Offset) -> Timer {
         let turn = Turn { due: self.due, offset };
         Timer { turn, lane: self.lane, bytes: self.record.len() as u32 }
     }
 }
 
-/// A record's value.
+/// A record's value. Its first byte is its kind, and a new [`Event`] needs a new kind too.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Entry<'a> {
     Message(Message<'a>),
@@ -215,25 +228,16 @@ impl<'a> Entry<'a> {
         }
     }
 
-    pub fn decode(value: &'a [u8]) -> Option<Self> {
-        let (&tag, mut rest) = value.split_first()?;
-        Some(match tag {
-            PAGE => Self::Page(Stored::decode(rest).ok()?),
-            EVENT => Self::Event(Stored::decode(rest).ok()?),
-            CHECKPOINT => Self::Checkpoint(Box::new(Checkpoint::decode(rest).ok()?)),
+    pub fn decode(value: &'a [u8]) -> Result<Self, Undecodable> {
+        let (&tag, rest) = value.split_first().ok_or(Undecodable::Malformed)?;
+        Ok(match tag {
+            PAGE => Self::Page(Stored::decode(rest)?),
+            EVENT => Self::Event(Stored::decode(rest)?),
+            CHECKPOINT => Self::Checkpoint(Box::new(Checkpoint::decode(rest)?)),
             TIMED | HALF => {
-                let lane = LaneId(rest.try_get_u32().ok()?);
-                let due = Timestamp(rest.try_get_i64().ok()?);
-                let half = match tag {
-                    HALF => Some(Half {
-                        owner: Owner(rest.try_get_u32().ok()?),
-                        next_check: Timestamp(rest.try_get_i64().ok()?),
-                    }),
-                    _ => None,
-                };
-                Self::Message(Message { lane, due, half, record: rest })
+                Self::Message(Message::decode(rest, tag == HALF).or(Err(Undecodable::Malformed))?)
             }
-            _ => return None,
+            _ => return Err(Newer::kind("its value", tag, CHECKPOINT).into()),
         })
     }
 }

@@ -154,7 +154,7 @@ impl Keeper {
             return Err(absent());
         }
         let value = self.journal.values(&[offset]).await?.pop().flatten().ok_or_else(absent)?;
-        let Some(Entry::Message(message)) = Entry::decode(&value) else { return Err(absent()) };
+        let Entry::Message(message) = self.decode(offset, &value)? else { return Err(absent()) };
         let destination = self.ledger.borrow().lanes.get(&message.lane).map(|it| it.destination);
         Ok(look(destination.ok_or_else(absent)?, message))
     }

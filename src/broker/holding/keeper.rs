@@ -60,12 +60,14 @@ impl Officer for Keeper {
             let Some(value) = record.value else { return };
             bytes += value.len();
             match Entry::decode(value) {
-                Some(entry) => ledger.apply(record.offset, entry),
-                None => damage = Some(Unreadable(record.offset)),
+                Ok(entry) => ledger.apply(record.offset, entry),
+                Err(error) => _ = damage.get_or_insert((record.offset, error)),
             }
         });
         replaying.await?;
-        damage.map_or(Ok(()), Err)?;
+        if let Some((offset, error)) = damage {
+            return Err(broker.cannot_decode(HOLDING_TOPIC, index, offset, error).into());
+        }
         tenure.status()?;
         journal.tail_bytes.set(bytes);
         let (couriers, changed, checkpoint_bytes) = Default::default();
@@ -154,13 +156,17 @@ impl Keeper {
         Ok((offset, self.journal.append(draft)?))
     }
 
+    pub fn decode<'a>(&self, offset: Offset, value: &'a [u8]) -> Outcome<Entry<'a>> {
+        let refuse = |error| self.broker.cannot_decode(HOLDING_TOPIC, self.index, offset, error);
+        Ok(Entry::decode(value).map_err(refuse)?)
+    }
+
     pub async fn read_pages(&self, pages: &[Offset]) -> Outcome<Vec<Vec<Timer>>> {
-        let decode = |(value, page): (Option<bytes::Bytes>, &Offset)| match value
-            .as_deref()
-            .and_then(Entry::decode)
+        let decode = |(value, &page): (Option<bytes::Bytes>, &Offset)| match self
+            .decode(page, &value.ok_or(Unreadable(page))?)?
         {
-            Some(Entry::Page(timers)) => Ok(timers),
-            _ => Err(Unreadable(*page).into()),
+            Entry::Page(timers) => Ok(timers),
+            _ => Err(Unreadable(page).into()),
         };
         self.journal.values(pages).await?.into_iter().zip(pages).map(decode).collect()
     }

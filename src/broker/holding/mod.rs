@@ -4,7 +4,7 @@
 mod count;
 mod courier;
 mod firing;
-mod format;
+pub mod format;
 mod headers;
 mod intake;
 mod journal;

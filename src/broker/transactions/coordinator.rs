@@ -10,7 +10,6 @@ use futures_lite::future::or;
 use futures_util::future::join_all;
 use ringmq_io::Moment;
 use ringmq_io::sync::{Permit, Signal};
-use ringmq_log::Unreadable;
 use ringmq_record::{BatchBuilder, Codec, Offset, ProducerLife, TransactionNumber};
 use ringmq_replica::{AppendError, Completion};
 
@@ -87,19 +86,25 @@ impl Officer for Coordinator {
         &broker.0.transactions.roster
     }
 
-    async fn load(broker: Broker, _: i32, tenure: Rc<Tenure>) -> Result<Rc<Self>, PartitionError> {
+    async fn load(
+        broker: Broker,
+        index: i32,
+        tenure: Rc<Tenure>,
+    ) -> Result<Rc<Self>, PartitionError> {
         let (table, finished, alarm, alarm_moved) = Default::default();
         let this = Rc::new(Self { broker, tenure, table, finished, alarm, alarm_moved });
         let (status, mut damage) = (this.tenure.status()?, None);
         let replaying =
             this.tenure.visit(status.start..status.end, |record| {
                 match format::decode(record.key.unwrap_or_default(), record.value) {
-                    Some((id, ownership)) => this.set(id, ownership, Offset(0)),
-                    None => damage = Some(Unreadable(record.offset)),
+                    Ok((id, ownership)) => this.set(id, ownership, Offset(0)),
+                    Err(error) => _ = damage.get_or_insert((record.offset, error)),
                 }
             });
         replaying.await?;
-        damage.map_or(Ok(()), Err)?;
+        if let Some((offset, error)) = damage {
+            return Err(this.broker.cannot_decode(TRANSACTION_TOPIC, index, offset, error).into());
+        }
         for (id, entry) in this.table.borrow().iter() {
             if let Phase::Ending(_) = entry.ownership.phase {
                 this.tenure.spawn(this.clone().finish(id.clone(), None));

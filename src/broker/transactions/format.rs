@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-use ringmq_log::format::archive::Stored;
+use ringmq_log::format::Newer;
+use ringmq_log::format::archive::{Undecodable, Versioned};
 use ringmq_record::{Marker, ProducerLife, Timestamp, TransactionNumber, Verdict};
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -47,9 +48,8 @@ pub struct Ownership {
     pub updated: Timestamp,
 }
 
-#[derive(Archive, Serialize, Deserialize)]
-enum Value {
-    V1(Ownership),
+impl Versioned for Ownership {
+    const NAME: &str = "a transactional id's state";
 }
 
 pub fn key(id: &str) -> Vec<u8> {
@@ -57,10 +57,17 @@ pub fn key(id: &str) -> Vec<u8> {
 }
 
 pub fn value(ownership: &Ownership) -> Vec<u8> {
-    Value::V1(ownership.clone()).encode()
+    ownership.to_stored()
 }
 
-pub fn decode<'a>(key: &'a [u8], value: Option<&[u8]>) -> Option<(&'a str, Option<Ownership>)> {
-    let id = str::from_utf8(key.strip_prefix(&[KEY_PREFIX])?).ok()?;
-    Some((id, value.map(Value::decode).transpose().ok()?.map(|Value::V1(it)| it)))
+pub fn decode<'a>(
+    key: &'a [u8],
+    value: Option<&[u8]>,
+) -> Result<(&'a str, Option<Ownership>), Undecodable> {
+    let id = match key {
+        [KEY_PREFIX, id @ ..] => str::from_utf8(id).or(Err(Undecodable::Malformed))?,
+        [0..KEY_PREFIX, ..] | [] => return Err(Undecodable::Malformed),
+        [kind, ..] => return Err(Newer::kind("its key", *kind, KEY_PREFIX).into()),
+    };
+    Ok((id, value.map(Ownership::from_stored).transpose()?))
 }

@@ -2,7 +2,7 @@
 //! where its partition of the transaction topic is led. `docs/transactions.md` describes the design.
 
 mod coordinator;
-mod format;
+pub mod format;
 mod machine;
 mod partitions;
 mod types;

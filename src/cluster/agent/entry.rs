@@ -97,11 +97,6 @@ impl Agent {
     }
 
     async fn resume(&self, stored: Admission) -> Result<Admission, EntryError> {
-        let metadata = self.controller.seats.metadata(stored.seat);
-        let versions = self.greeting().versions;
-        if !versions.contains(metadata.version()) {
-            return Err(ChangeError::Incompatible(metadata.version(), versions).into());
-        }
         self.introduce(stored);
         let (others, deadline) = (self.others(), self.io().now() + STARTING_PATIENCE);
         let answers = self.io().before(deadline, self.probe_all(&others)).await;

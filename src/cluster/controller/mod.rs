@@ -15,12 +15,12 @@ use std::time::Duration;
 
 use ringmq_io::sync::Budget;
 use ringmq_io::{Io, Moment};
-use ringmq_log::format::archive::Stored;
+use ringmq_log::format::archive::Versioned;
 use ringmq_record::{NodeId, ProducerId, ReplicaId, Term};
 use ringmq_replica::{AppendError, Leader, Store};
 
 pub use self::topics::check_topic_name;
-use super::format::{Command, Edition, GroupEdit, GroupKey, Report};
+use super::format::{Command, Commands, Edition, GroupEdit, GroupKey, Report};
 use super::placement::Layout;
 use super::request::{ChangeError, Quorum, Reply, Request, Response};
 use super::{Metadata, Seats, planner};
@@ -122,9 +122,8 @@ impl Controller {
         }
         let Decision { commands, reply, log } = decide(&self.metadata())?;
         if !commands.is_empty() {
-            let proposed = self.store.propose(self.seat.get(), commands.encode().into());
-            drop(commands);
-            match proposed {
+            let payload = Commands(commands).to_stored().into();
+            match self.store.propose(self.seat.get(), payload) {
                 Err(AppendError::NotLeader) => return Err(ChangeError::NoController),
                 proposed => proposed?.await?,
             }

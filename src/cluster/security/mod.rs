@@ -14,15 +14,14 @@ use std::sync::Arc;
 use self::acls::Acls;
 pub use self::acls::{AclFilter, CLUSTER_NAME, PatternFilter, Resource, WILDCARD};
 pub use self::change::{
-    ACLS_AT_ONCE, Expect, ITERATIONS, QuotaChange, SecurityChange, SecurityError, Update,
-    UserChange, check_user_name,
+    ACLS_AT_ONCE, Expect, QuotaChange, SecurityChange, SecurityError, Update, UserChange,
+    check_user_name,
 };
 pub use self::format::{
     Acl, Credential, Mechanism, Operation, Pattern, Permission, Quotas, ResourceKind,
     SecurityEdition, User,
 };
-pub(super) use self::format::{SecurityCommand, SecurityRecord};
-pub use self::words::UnknownWord;
+pub use self::format::{SecurityCommand, SecurityRecord};
 use crate::config::Secret;
 
 /// The user that `admin.password` creates.
@@ -150,10 +149,6 @@ impl Security {
     pub fn quotas(&self) -> impl Iterator<Item = (Option<&str>, Quotas)> {
         let default = Some((None, self.default_quotas)).filter(|(_, it)| *it != Quotas::default());
         default.into_iter().chain(self.quotas.iter().map(|(user, it)| (Some(&**user), *it)))
-    }
-
-    pub fn has_quotas(&self) -> bool {
-        self.default_quotas != Quotas::default() || !self.quotas.is_empty()
     }
 
     pub(super) fn apply(&mut self, command: SecurityCommand) {

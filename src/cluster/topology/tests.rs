@@ -5,7 +5,6 @@ use fastrand::Rng;
 
 use super::*;
 use crate::cluster::format::Command;
-use crate::cluster::security::Security;
 use crate::cluster::{Metadata, TopicId};
 use crate::config::Settings;
 
@@ -68,7 +67,7 @@ impl Bench {
     }
 
     fn restart(&mut self) {
-        self.0.restore(self.0.snapshot(), Security::default(), &self.1);
+        self.0.restore(self.0.snapshot(), &self.1);
     }
 }
 
@@ -453,4 +452,19 @@ fn exclusive_queues_go_with_their_owners() {
         bench.try_change(TopologyChange::Release(departed)).unwrap();
         assert_eq!(bench.host().queues().map(|it| &*it.name).collect::<String>(), left);
     }
+}
+
+#[test]
+fn a_snapshot_knows_which_queues_have_changed_since_an_earlier_one() {
+    let mut bench = Bench::default();
+    bench.queue("first", "").unwrap();
+    let (old, first) = (bench.0.topology().clone(), bench.host().queue("first").unwrap().topic);
+    bench.bind("amq.direct", "key", "first");
+    assert_eq!(bench.0.topology().changes_since(&old), Some(vec![]));
+    bench.queue("second", "").unwrap();
+    bench.policy("short", "first", 0, "max-length=1").unwrap();
+    let second = bench.host().queue("second").unwrap().topic;
+    assert_eq!(bench.0.topology().changes_since(&old), Some(vec![first, second]));
+    bench.restart();
+    assert_eq!(bench.0.topology().changes_since(&old), None);
 }

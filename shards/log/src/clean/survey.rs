@@ -35,6 +35,8 @@ pub struct SegmentUsage {
     pub copy_percent: u64,
     /// Whether it is far from full, both of bytes and of batches.
     pub is_small: bool,
+    /// Whether a copy, which is sorted by replica, would be far quicker to read.
+    pub is_scattered: bool,
 }
 
 /// A replica's live data.
@@ -62,7 +64,7 @@ impl Log {
         loop {
             match self.survey_once(&fate).await {
                 Ok(survey) => return Ok(survey),
-                Err((_, error)) if error.is_shortage() => return Err(error),
+                Err((_, error)) if !error.is_loss() => return Err(error),
                 Err((directory, error)) => self.repair_directory(directory, error).await?,
             }
         }
@@ -89,6 +91,7 @@ impl Log {
                         is_small: length as usize <= config.segment_bytes / SMALL_SHARE
                             && batches.count as usize
                                 <= config.max_entries_per_segment / SMALL_SHARE,
+                        is_scattered: batches.is_scattered,
                     };
                     survey.segments.insert(number, usage);
                 }

@@ -7,12 +7,18 @@ use rkyv::ser::allocator::ArenaHandle;
 use rkyv::util::AlignedVec;
 use rkyv::{Archive, Deserialize, Serialize};
 
-/// Bytes that are not a value of the expected type.
-#[derive(Debug, thiserror::Error)]
-#[error("stored state does not decode: {0}")]
-pub struct Undecodable(Error);
+use super::{Newer, VERSION};
 
-/// A type that can be stored.
+/// Bytes that are not a value of the expected type.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Undecodable {
+    #[error("stored state does not decode")]
+    Malformed,
+    #[error(transparent)]
+    Newer(#[from] Newer),
+}
+
+/// A type that can be stored or sent inside something that has a version.
 pub trait Stored: Sized {
     fn encode(&self) -> Vec<u8>;
     fn decode(bytes: &[u8]) -> Result<Self, Undecodable>;
@@ -29,6 +35,25 @@ where
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, Undecodable> {
-        rkyv::from_bytes::<T, Error>(bytes).map_err(Undecodable)
+        rkyv::from_bytes::<T, Error>(bytes).or(Err(Undecodable::Malformed))
+    }
+}
+
+/// A type that is stored by itself, behind a byte with its format version. An archive cannot tell
+/// that it is of another type: even a new variant of an enum may move every byte of the others.
+pub trait Versioned: Stored {
+    /// What a refusal calls it.
+    const NAME: &'static str;
+
+    fn to_stored(&self) -> Vec<u8> {
+        let mut bytes = self.encode();
+        bytes.insert(0, VERSION);
+        bytes
+    }
+
+    fn from_stored(bytes: &[u8]) -> Result<Self, Undecodable> {
+        let (&version, archive) = bytes.split_first().ok_or(Undecodable::Malformed)?;
+        Newer::check(Self::NAME, version.into())?;
+        Self::decode(archive)
     }
 }

@@ -8,6 +8,8 @@
 //! payload
 //! ```
 
+use std::ops::RangeInclusive;
+
 use ringmq_record::varint::{put_i64, put_u64, take_i64, take_u64};
 use ringmq_record::{
     Offset, ProducerEpoch, ProducerId, ProducerStamp, RaftIndex, ReplicaId, Role, Sequence, Term,
@@ -15,12 +17,14 @@ use ringmq_record::{
 };
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::{Extent, Generation};
+use super::{Extent, Generation, Newer};
 
 const FIXED_BYTES: usize = 9;
 const SALT_BYTES: usize = 12;
 /// The fixed part, the kind, a 32-bit length, eleven 64-bit fields, an epoch and a sequence.
 pub(crate) const MAX_HEADER_BYTES: usize = FIXED_BYTES + 1 + 5 + 11 * 10 + 3 + 5;
+/// That of any release.
+pub(crate) const MAX_FUTURE_HEADER_BYTES: usize = FIXED_BYTES + u8::MAX as usize;
 
 const WRITE: u8 = 1;
 const CLOSING_WRITE: u8 = 2;
@@ -41,6 +45,8 @@ const TRANSACTIONAL_BATCH: u8 = 16;
 const COMMIT_MARKER: u8 = 17;
 const ABORT_MARKER: u8 = 18;
 const SETTLEMENT: u8 = 19;
+/// The kinds of the frames that are entries.
+pub const ENTRY_KINDS: RangeInclusive<u8> = NOOP..=SETTLEMENT;
 
 /// All that replay needs to know about an entry, so that it can do without a damaged batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -226,14 +232,33 @@ impl Framing {
         let fields = rest.get(..usize::from(fixed[8]))?;
         let (frame, payload_bytes) = take_fields(fields)?;
         let header_bytes = FIXED_BYTES + fields.len();
-        self.salt(position);
-        self.scratch.extend_from_slice(&bytes[4..header_bytes]);
-        let word = |at: usize| u32::from_le_bytes([0, 1, 2, 3].map(|byte| fixed[at + byte]));
-        (crc32c(&self.scratch) == word(0)).then_some(Parsed {
+        self.is_intact(&bytes[..header_bytes], position).then_some(Parsed {
             frame,
             header_bytes,
             payload_bytes,
-            payload_checksum: word(4),
+            payload_checksum: u32::from_le_bytes([fixed[4], fixed[5], fixed[6], fixed[7]]),
+        })
+    }
+
+    fn is_intact(&mut self, header: &[u8], position: u32) -> bool {
+        self.salt(position);
+        self.scratch.extend_from_slice(&header[4..]);
+        header[..4] == crc32c(&self.scratch).to_le_bytes()
+    }
+
+    /// Tells a header that is intact, and yet does not [parse](Self::parse), from damage. Ask only
+    /// where a frame must begin: at every byte, one in 2^32 would pass by chance.
+    pub fn newer(&mut self, bytes: &[u8], position: u32) -> Option<Newer> {
+        let header = bytes.get(..FIXED_BYTES + usize::from(*bytes.get(FIXED_BYTES - 1)?))?;
+        let fields = &header[FIXED_BYTES..];
+        let kind = *fields.first()?;
+        if take_fields(fields).is_some() || !self.is_intact(header, position) {
+            return None;
+        }
+        let what = format!("the entry at position {position}");
+        Some(match *ENTRY_KINDS.end() {
+            last if kind > last => Newer::kind(what, kind, last),
+            _ => Newer::fields(what, kind),
         })
     }
 
@@ -367,7 +392,7 @@ fn take_fields(fields: &[u8]) -> Option<(Frame, usize)> {
             Frame::Write { durable: take_u64(rest)?.try_into().ok()?, closing: kind != WRITE }
         }
         ECHO => Frame::Echo,
-        NOOP..=SETTLEMENT => Frame::Entry(take_entry(kind, rest)?),
+        _ if ENTRY_KINDS.contains(&kind) => Frame::Entry(take_entry(kind, rest)?),
         _ => return None,
     };
     rest.is_empty().then_some((frame, payload_bytes))
@@ -451,6 +476,21 @@ mod tests {
     }
 
     #[test]
+    fn an_intact_header_of_another_kind_or_with_more_fields_is_newer() {
+        let mut framing = Framing::new(Generation(9));
+        let mut newer = |fields: &[u8]| {
+            let rest = [&[0; 4][..], &[fields.len() as u8], fields].concat();
+            let salted = [&9u64.to_le_bytes()[..], &4096u32.to_le_bytes(), &rest].concat();
+            let header = [&crc32c(&salted).to_le_bytes()[..], &rest].concat();
+            assert_eq!(framing.newer(&header, 8192), None);
+            framing.newer(&header, 4096).map(|newer| newer.to_string())
+        };
+        assert_eq!(newer(&[ECHO, 0]), None);
+        assert!(newer(&[ECHO, 0, 7]).unwrap().contains("kind 3, with other fields"));
+        assert!(newer(&[200; 255]).unwrap().contains("position 4096 is of kind 200"));
+    }
+
+    #[test]
     fn every_flipped_bit_is_noticed() {
         let intact = written(&widest());
         for bit in 0..intact.len() * 8 {
@@ -458,6 +498,7 @@ mod tests {
             bytes[bit / 8] ^= 1 << (bit % 8);
             let parsed = Framing::new(Generation(9)).parse(&bytes, 4096);
             assert!(!parsed.is_some_and(|parsed| parsed.payload_is_intact(&bytes)), "bit {bit}");
+            assert_eq!(Framing::new(Generation(9)).newer(&bytes, 4096), None, "bit {bit}");
         }
     }
 }

@@ -38,7 +38,7 @@ impl fmt::Display for FileNumber {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum FileKind {
+pub enum FileKind {
     Segment,
     Index,
     Directory,
@@ -46,7 +46,7 @@ pub(crate) enum FileKind {
 }
 
 impl FileKind {
-    const ALL: [Self; 4] = [Self::Segment, Self::Index, Self::Directory, Self::Checkpoint];
+    pub const ALL: [Self; 4] = [Self::Segment, Self::Index, Self::Directory, Self::Checkpoint];
 
     fn extension(self) -> &'static str {
         match self {
@@ -155,6 +155,8 @@ pub(crate) enum Stage {
 pub(crate) struct Tally {
     pub count: u32,
     pub bytes: u32,
+    /// Whether each replica's batches are short and far apart. Never so in a copy.
+    pub is_scattered: bool,
 }
 
 #[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]

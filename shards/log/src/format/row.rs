@@ -2,17 +2,20 @@
 //!
 //! ```text
 //! u32 checksum    over the generation, the page number and the rest of the page
-//! u8  flags       leaf, root
+//! u8  flags       leaf, root; in the upper six bits, the format version less one
 //! u8  rows
 //! rows of 40 bytes, sorted by replica and end offset
 //! ```
+
+use std::path::Path;
 
 use bytes::{Buf, BufMut, Bytes};
 use ringmq_io::BLOCK;
 use ringmq_record::{Offset, ReplicaId, Timestamp, crc32c_of_parts};
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::Generation;
+use super::{Generation, Newer};
+use crate::StorageError;
 
 const HEADER_BYTES: usize = 6;
 const ROW_BYTES: usize = 40;
@@ -88,11 +91,21 @@ impl Page {
         out[..4].copy_from_slice(&sum);
     }
 
-    pub fn check(bytes: Bytes, generation: Generation, number: u32) -> Option<Self> {
-        let intact = bytes.len() == BLOCK
-            && bytes[..4] == checksum(&bytes, generation, number)
-            && usize::from(bytes[5]) <= PAGE_ROWS;
-        intact.then_some(Self(bytes))
+    /// `path` is for the error.
+    pub fn check(
+        bytes: Bytes,
+        path: &Path,
+        generation: Generation,
+        number: u32,
+    ) -> Result<Self, StorageError> {
+        let damaged =
+            || StorageError::damaged(path, format_args!("page {number} fails its checksum"));
+        if bytes.len() != BLOCK || bytes[..4] != checksum(&bytes, generation, number) {
+            return Err(damaged());
+        }
+        Newer::check(format_args!("page {number}"), u32::from(bytes[4] >> 2) + 1)
+            .map_err(|newer| StorageError::too_new(path, newer))?;
+        (usize::from(bytes[5]) <= PAGE_ROWS).then_some(Self(bytes)).ok_or_else(damaged)
     }
 
     pub fn role(&self) -> PageRole {

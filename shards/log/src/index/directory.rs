@@ -94,7 +94,7 @@ impl Log {
             searched.push(number);
             match self.search_directory(number, replica, offset).await {
                 Ok(None) => {}
-                Err(error) if repairs_left > 0 && !error.is_shortage() => {
+                Err(error) if repairs_left > 0 && error.is_loss() => {
                     repairs_left -= 1;
                     self.repair_directory(number, error).await?;
                 }
@@ -227,8 +227,10 @@ impl Log {
                 Err((blamed, error)) => {
                     self.0.catalog.discard(FileKind::Directory, output).await;
                     match blamed {
-                        Some(input) => self.rebuild_directory(input, error).await,
-                        None => Err(error),
+                        Some(input) if !error.is_too_new() => {
+                            self.rebuild_directory(input, error).await
+                        }
+                        _ => Err(error),
                     }
                 }
             };

@@ -47,7 +47,7 @@ impl Log {
         Ok(spans)
     }
 
-    async fn index_of(&self, segment: FileNumber) -> Result<Rc<Table>, StorageError> {
+    pub(super) async fn index_of(&self, segment: FileNumber) -> Result<Rc<Table>, StorageError> {
         let indexes = &self.0.indexes;
         if let Some(table) = indexes.open_indexes.borrow_mut().get(&segment) {
             return Ok(table.clone());
@@ -73,7 +73,7 @@ impl Log {
         let _alone = self.0.indexes.rebuilding_index.acquire(1).await;
         self.0.indexes.close(segment);
         match attempt().await {
-            Err(error) if !error.is_shortage() => {
+            Err(error) if error.is_loss() => {
                 self.report(format_args!("{error}; rebuilding that index"));
                 Box::pin(self.rebuild_index(segment)).await?;
                 attempt().await

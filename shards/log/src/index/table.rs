@@ -66,9 +66,7 @@ impl Table {
             return Ok(page.clone());
         }
         let bytes = self.file.read(u64::from(number) * BLOCK as u64, BLOCK).await.at(&self.path)?;
-        let page = Page::check(bytes, self.generation, number).ok_or_else(|| {
-            StorageError::damaged(&self.path, format_args!("page {number} fails its checksum"))
-        })?;
+        let page = Page::check(bytes, &self.path, self.generation, number)?;
         self.cache.pages.borrow_mut().put((self.cache_key, number), page.clone());
         Ok(page)
     }

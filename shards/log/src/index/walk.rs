@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ops::{ControlFlow, Range};
 
 use futures_lite::future::yield_now;
+use futures_util::future::join_all;
 use ringmq_record::{Offset, ReplicaId, Timestamp};
 
 use crate::error::Unreadable;
@@ -12,6 +13,8 @@ use crate::{Location, Log};
 
 /// A long walk through cached pages lets other tasks run this often.
 const SPANS_PER_TURN: usize = 64;
+/// Fewer than the index files that stay open.
+const SPANS_AT_ONCE: usize = 16;
 
 /// Consecutive batches in a sealed segment.
 pub(crate) struct Span {
@@ -73,7 +76,7 @@ impl Log {
                 .await
             });
             if let Err(error) = sealed.await {
-                if !error.is_shortage() {
+                if error.is_loss() {
                     self.suspect(replica, next.get());
                 }
                 self.report(error);
@@ -96,6 +99,66 @@ impl Log {
             }
         }
         Ok(())
+    }
+
+    /// A [`walk`](Self::walk) that is expected to visit `bytes` of batches. The indexes of their
+    /// segments are read side by side, which matters to a replica that has little in each.
+    pub(crate) async fn walk_eagerly(
+        &self,
+        replica: ReplicaId,
+        mut range: Range<Offset>,
+        bytes: usize,
+        mut visit: impl FnMut(Extent, Location) -> ControlFlow<()>,
+    ) -> Result<(), Unreadable> {
+        let (mut room, mut stopped) = (bytes, false);
+        while !stopped && !range.is_empty() {
+            let end = match self.is_recent(replica, range.start) {
+                true => range.end,
+                false => Box::pin(self.read_indexes_ahead(replica, range.clone(), room)).await,
+            };
+            let mut next = end;
+            let visit = |extent: Extent, location: Location| {
+                (room, next) = (room.saturating_sub(location.length as usize), extent.end);
+                let flow = visit(extent, location);
+                stopped = flow.is_break();
+                flow
+            };
+            self.walk(replica, range.start..end, |_| false, visit).await?;
+            range.start = next;
+        }
+        Ok(())
+    }
+
+    fn is_recent(&self, replica: ReplicaId, offset: Offset) -> bool {
+        self.0.indexes.recent.borrow().rows_from(replica, offset).is_some()
+    }
+
+    /// Brings in the index pages for the first `bytes` of `range`. Returns where to look ahead
+    /// again. Errors are left for the walk to meet.
+    async fn read_indexes_ahead(
+        &self,
+        replica: ReplicaId,
+        range: Range<Offset>,
+        mut bytes: usize,
+    ) -> Offset {
+        let _held = self.0.retirement.hold();
+        let (mut next, mut starts) = (range.start, Vec::new());
+        while starts.len() < SPANS_AT_ONCE
+            && bytes > 0
+            && next < range.end
+            && !self.is_recent(replica, next)
+            && let Ok(Some(span)) = self.find_span(replica, next).await
+        {
+            starts.push((FileNumber(span.target), next));
+            (next, bytes) = (span.extent.end, bytes.saturating_sub(span.bytes as usize));
+        }
+        if starts.len() > 1 {
+            let seek = |&(segment, from)| async move {
+                self.index_of(segment).await?.seek(replica, from).await.map(drop)
+            };
+            join_all(starts.iter().map(seek)).await;
+        }
+        if starts.len() == SPANS_AT_ONCE { next.min(range.end) } else { range.end }
     }
 
     /// The first batch with offsets in `range` that has a timestamp at or after `time`.

@@ -83,7 +83,10 @@ impl KeyIndex {
             let searched = files.map(search).buffer_unordered(FILES_AT_ONCE).try_collect().await;
             match searched {
                 Ok(()) => return newest.take().into_iter().rev().collect(),
-                Err((_, error)) if error.is_shortage() => {
+                Err((_, error)) if !error.is_loss() => {
+                    if error.is_too_new() {
+                        self.log.report(error);
+                    }
                     lookup.replicas.iter_mut().for_each(|(_, offsets)| *offsets = Range::default());
                 }
                 Err((number, error)) => self.blame(number, &error),

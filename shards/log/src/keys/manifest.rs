@@ -11,10 +11,12 @@ use super::{Horizon, KeyIndex};
 use crate::error::{AtPath, StorageError};
 use crate::format::archive::Stored;
 use crate::format::{FileNumber, Generation, MANIFEST, MANIFEST_DRAFT};
-use crate::mirrored;
+use crate::{Log, mirrored};
 
 /// In the log's own directory: the secret of the one index that belongs to the log.
 const SECRET: &str = "keys.secret";
+/// In the log's directory for indexes.
+pub(super) const DIRECTORY: &str = "keys";
 const EXTENSION: &str = ".keys";
 
 /// Random. It keys the hashes, and ties an index to its log.
@@ -62,6 +64,19 @@ impl Coverage {
 impl KeyIndex {
     pub(super) fn path(&self, number: FileNumber) -> PathBuf {
         self.directory.join(format!("{number:010}{EXTENSION}"))
+    }
+
+    /// Fails if a later release has written the index, which opening it would take for damage.
+    pub(crate) async fn check_format(log: &Log) -> Result<(), StorageError> {
+        let (io, directory) = (&log.0.io, log.index_directory().join(DIRECTORY));
+        if io.list(&directory).unwrap_or_default().iter().all(|name| name != MANIFEST) {
+            return Ok(());
+        }
+        let faults = [
+            mirrored::read::<KeyManifest>(io, &directory.join(MANIFEST)).await.err(),
+            mirrored::read::<Secret>(io, &log.directory().join(SECRET)).await.err(),
+        ];
+        faults.into_iter().flatten().find(StorageError::is_too_new).map_or(Ok(()), Err)
     }
 
     /// The stored manifest, if there is one and it describes this log as it is now.

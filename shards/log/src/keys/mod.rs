@@ -22,7 +22,7 @@ use ringmq_record::{Keyed, Offset, ReplicaId};
 use rkyv::{Archive, Deserialize, Serialize};
 
 pub use self::lookup::Lookup;
-use self::manifest::{Coverage, KeyFile, KeyManifest, Secret};
+use self::manifest::{Coverage, DIRECTORY, KeyFile, KeyManifest, Secret};
 use self::row::{Fresh, KeyRow};
 pub use self::row::{KeyHash, Posting};
 use crate::format::{FileNumber, MANIFEST};
@@ -69,7 +69,7 @@ impl KeyIndex {
     pub async fn open(log: &Log, end_of: impl Fn(ReplicaId) -> Option<Offset>) -> Self {
         let index = Self {
             log: log.clone(),
-            directory: log.index_directory().join("keys"),
+            directory: log.index_directory().join(DIRECTORY),
             state: RefCell::default(),
             changed: Signal::default(),
             open_tables: RefCell::new(LruCache::new(OPEN_TABLES)),
@@ -244,6 +244,9 @@ impl KeyIndex {
     fn blame(&self, number: FileNumber, error: &StorageError) {
         if !self.lists(number) || error.is_shortage() {
             return;
+        }
+        if error.is_too_new() {
+            return self.log.report(error);
         }
         self.log.report(format_args!("{error}; rebuilding the key index"));
         let all: Vec<_> = self.files().into_iter().map(|(number, _)| number).collect();

@@ -4,20 +4,23 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use ringmq_io::{BLOCK, whole_blocks};
+use futures_util::{StreamExt, stream};
+use ringmq_io::{BLOCK, File, whole_blocks};
 use ringmq_record::ReplicaId;
 
 use super::Loaded;
 use crate::error::{AtPath, StorageError};
-use crate::format::{Extent, FileKind, FileNumber, Frame, Framing};
+use crate::format::{Extent, FileKind, FileNumber, Frame, Framing, Generation};
 use crate::{Location, Log};
 
 /// Reading this much between two entries costs about as much as another request.
 const MAX_GAP_BYTES: usize = 4 * BLOCK;
 const MAX_MERGED_BYTES: usize = 512 << 10;
+/// Each has a descriptor for as long as it is being read.
+const SEGMENTS_AT_ONCE: usize = 8;
 
 /// One disk read, and the batches that it is for.
-pub(super) struct DiskRead {
+pub(crate) struct DiskRead {
     segment: FileNumber,
     bytes: Range<usize>,
     pub batches: Range<usize>,
@@ -48,7 +51,7 @@ impl DiskRead {
 }
 
 /// Plans reads of at most `limit` bytes for the first of `batches`; always for one.
-pub(super) fn plan(batches: &[(Extent, Location)], limit: usize) -> Vec<DiskRead> {
+pub(crate) fn plan(batches: &[(Extent, Location)], limit: usize) -> Vec<DiskRead> {
     let (mut reads, mut total) = (Vec::<DiskRead>::new(), 0);
     for (at, (_, location)) in batches.iter().enumerate() {
         let start = location.position as usize / BLOCK * BLOCK;
@@ -93,7 +96,9 @@ impl Log {
         batches: &[(Extent, Location)],
         reads: &[DiskRead],
     ) -> Vec<Loaded> {
-        let contents = join_all(reads.iter().map(|read| self.read_blocks(read))).await;
+        let by_segment = reads.chunk_by(|left, right| left.segment == right.segment);
+        let contents = stream::iter(by_segment).map(|reads| self.read_segment(reads));
+        let contents: Vec<_> = contents.buffered(SEGMENTS_AT_ONCE).concat().await;
         let mut loaded = Vec::with_capacity(batches.len());
         for (read, contents) in reads.iter().zip(contents) {
             let wanted = &batches[read.batches.clone()];
@@ -103,7 +108,7 @@ impl Log {
                 // A full disk may have taken a dead batch from under its reader.
                 let last = batches[loaded.len()].0.last();
                 if !self.0.is_dead.borrow()(replica, last) {
-                    if !error.is_shortage() {
+                    if error.is_loss() {
                         self.suspect(replica, last);
                     }
                     self.report(error);
@@ -114,16 +119,44 @@ impl Log {
         loaded
     }
 
+    /// Does `reads`, which are all of one segment. If that cannot be opened, only the first fails,
+    /// and the others have no outcome.
+    async fn read_segment(
+        &self,
+        reads: &[DiskRead],
+    ) -> Vec<Result<(Framing, Bytes), StorageError>> {
+        let (generation, file) = match self.open_to_read(reads[0].segment).await {
+            Ok(opened) => opened,
+            Err(error) => return vec![Err(error)],
+        };
+        let contents = join_all(reads.iter().map(|read| self.read_from(&file, read))).await;
+        contents.into_iter().map(|bytes| Ok((Framing::new(generation), bytes?))).collect()
+    }
+
     pub(super) async fn read_blocks(
         &self,
         read: &DiskRead,
     ) -> Result<(Framing, Bytes), StorageError> {
-        let catalog = &self.0.catalog;
-        let generation = catalog.segment(read.segment)?.generation;
-        let file = catalog.segment_file(read.segment).await?;
+        let (generation, file) = self.open_to_read(read.segment).await?;
+        Ok((Framing::new(generation), self.read_from(&file, read).await?))
+    }
+
+    pub(crate) async fn open_to_read(
+        &self,
+        segment: FileNumber,
+    ) -> Result<(Generation, File), StorageError> {
+        let generation = self.0.catalog.segment(segment)?.generation;
+        Ok((generation, self.0.catalog.segment_file(segment).await?))
+    }
+
+    pub(crate) async fn read_from(
+        &self,
+        file: &File,
+        read: &DiskRead,
+    ) -> Result<Bytes, StorageError> {
         match file.read(read.bytes.start as u64, read.size()).await {
-            Ok(bytes) => Ok((Framing::new(generation), bytes)),
-            Err(error) => Err(error).at(&catalog.path(FileKind::Segment, read.segment)),
+            Ok(bytes) => Ok(bytes),
+            Err(error) => Err(error).at(&self.0.catalog.path(FileKind::Segment, read.segment)),
         }
     }
 
@@ -139,13 +172,18 @@ impl Log {
             let Some(batch) = read.parse(&mut framing, &contents, replica, (extent, location))
             else {
                 let Location { segment, position, .. } = location;
+                let path = self.0.catalog.path(FileKind::Segment, segment);
+                let found =
+                    contents.get(position as usize - read.bytes.start..).unwrap_or_default();
+                if let Some(newer) = framing.newer(found, position) {
+                    return Err(StorageError::too_new(&path, newer));
+                }
                 let reason = format!(
                     "the batch at position {position} fails its checksum (replica {replica}, \
                      offsets {} to {})",
                     extent.first,
                     extent.end.0 - 1
                 );
-                let path = self.0.catalog.path(FileKind::Segment, segment);
                 return Err(StorageError::damaged(&path, reason));
             };
             loaded.push(Loaded { extent, batch: contents.slice(batch), held: read.size() });

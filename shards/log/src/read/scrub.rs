@@ -41,6 +41,10 @@ impl Log {
         let stretches = match self.stretches(segment, &pace).await {
             Ok(stretches) => stretches,
             Err(error) if error.is_shortage() || stage().is_none() => return scrubbed,
+            Err(error) if error.is_too_new() => {
+                self.report(error);
+                return scrubbed;
+            }
             Err(error) => {
                 self.report(error);
                 Stretches::new()

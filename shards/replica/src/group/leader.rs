@@ -8,7 +8,7 @@ use ringmq_io::Moment;
 use ringmq_io::sync::{Promise, promise};
 use ringmq_log::Urgency;
 use ringmq_log::format::Body;
-use ringmq_log::format::archive::Stored;
+use ringmq_log::format::archive::Versioned;
 use ringmq_record::{Offset, RaftIndex, ReplicaId};
 
 use super::followers::{Follower, progress};
@@ -139,7 +139,7 @@ impl Replica {
         self.state.producers.withdraw();
         self.entries.borrow_mut().drop_batches();
         self.cleaning.trimmed_to = self.state.applied.start;
-        cx.agenda.leadership_changes += 1;
+        cx.agenda.leadership_changes.insert(self.id);
         cx.agenda.news.insert(self.id);
         self.lost_leader(cx);
         self.await_election(cx);
@@ -393,7 +393,7 @@ impl Replica {
         }
         let Step::Change(membership) = step else { return false };
         let index =
-            self.propose_entry(Body::Members, membership.encode().into(), Urgency::Sync, cx);
+            self.propose_entry(Body::Members, membership.to_stored().into(), Urgency::Sync, cx);
         self.group.iter_mut().for_each(|group| group.raft.pending_conf_index = index.0);
         true
     }

@@ -16,7 +16,7 @@ use bytes::Bytes;
 use raft::eraftpb::{ConfChangeSingle, ConfChangeType, ConfChangeV2, ConfState, HardState};
 use raft::{Config, INVALID_ID, Raft, RaftState, StateRole};
 use ringmq_io::{Io, Moment};
-use ringmq_log::format::archive::Stored;
+use ringmq_log::format::archive::Versioned;
 use ringmq_log::format::{Body, EntryHeader};
 use ringmq_log::{Log, Placed, Ticket, Urgency};
 use ringmq_record::{Offset, RaftIndex, ReplicaId, SiteId, Term, Timestamp};
@@ -66,8 +66,8 @@ pub(crate) struct Agenda {
     pub jobs: Vec<(ReplicaId, Job)>,
     /// Replicas whose leadership or fitness has changed. Each at most once.
     pub news: std::collections::BTreeSet<ReplicaId>,
-    /// Counts the replicas that were elected or stopped leading.
-    pub leadership_changes: u64,
+    /// Replicas that were elected or stopped leading.
+    pub leadership_changes: std::collections::BTreeSet<ReplicaId>,
     /// How long writes have waited for followers.
     pub replication: ringmq_io::Histogram,
 }
@@ -318,7 +318,7 @@ impl Replica {
                 let first = &group.raft.raft_log.unstable_entries()[0];
                 let (term, index) = (Term(first.term), RaftIndex(first.index));
                 let (body, payload) = match index {
-                    RaftIndex(1) => (Body::Members, self.state.membership.encode().into()),
+                    RaftIndex(1) => (Body::Members, self.state.membership.to_stored().into()),
                     _ => (Body::Noop, Bytes::new()),
                 };
                 let (replica, time) = (self.id, cx.wall());
@@ -355,7 +355,7 @@ impl Replica {
             self.apply_committed(cx);
         }
         if term != self.state.term() && self.leads() {
-            cx.agenda.leadership_changes += 1;
+            cx.agenda.leadership_changes.insert(self.id);
             self.announce(cx);
         }
     }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use raft::CAMPAIGN_TRANSFER;
 use raft::eraftpb::{Message as RaftMessage, MessageType};
 use ringmq_log::Urgency;
-use ringmq_log::format::archive::Stored;
+use ringmq_log::format::archive::Versioned;
 use ringmq_log::format::{Body, EntryHeader};
 use ringmq_record::{BATCH_HEADER_BYTES, RaftIndex, ReplicaId, Term};
 
@@ -34,9 +34,9 @@ fn are_well_formed(
             && (after.term..=term).contains(&entry.term)
             && match entry.body {
                 Body::Batch(_) => payload.len() >= BATCH_HEADER_BYTES,
-                Body::Settlement => crate::Settlement::decode(payload).is_ok(),
+                Body::Settlement => crate::Settlement::from_stored(payload).is_ok(),
                 Body::Members => {
-                    Membership::decode(payload).is_ok_and(|it| it.voters().next().is_some())
+                    Membership::from_stored(payload).is_ok_and(|it| it.voters().next().is_some())
                 }
                 _ => true,
             }

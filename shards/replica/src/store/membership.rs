@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use ringmq_io::Histogram;
 use ringmq_log::format::Body;
-use ringmq_log::format::archive::Stored;
+use ringmq_log::format::archive::Versioned;
 use ringmq_record::{RaftIndex, ReplicaId, Term};
 
 use super::Store;
@@ -64,7 +64,7 @@ impl Store {
             replica.step_down(cx);
             replica.group = None;
             replica.vote = Vote { term: Term(replica.vote.term.max(term).0 + 1), candidate: None };
-            let payload = Bytes::from(membership.encode());
+            let payload = Bytes::from(membership.to_stored());
             let ticket = replica.record(Body::Force, payload.clone(), cx.log);
             replica.intake = Some((ticket, Some(payload)));
             Some(ticket)
@@ -166,14 +166,10 @@ impl Store {
         self.drive(id, |_, cx| cx.agenda.news.insert(id));
     }
 
-    /// Waits until more than `seen` elections were won or leaderships ended, and gives their number.
-    pub async fn leadership_changes_beyond(&self, seen: u64) -> u64 {
-        self.0
-            .for_owner
-            .until_some(|| {
-                Some(self.0.agenda.borrow().leadership_changes).filter(|count| *count > seen)
-            })
-            .await
+    /// Waits for replicas that were elected or stopped leading since the last call.
+    pub async fn next_leadership_changes(&self) -> Vec<ReplicaId> {
+        self.0.for_owner.until(|| !self.0.agenda.borrow().leadership_changes.is_empty()).await;
+        std::mem::take(&mut self.0.agenda.borrow_mut().leadership_changes).into_iter().collect()
     }
 
     /// Hands over every leadership that another replica can take, and takes no new ones. Ends once

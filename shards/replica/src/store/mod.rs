@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod membership;
+mod open;
 mod peers;
 mod subscriptions;
 mod transactions;
@@ -15,16 +16,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use ringmq_io::sync::{Promise, Signal, promise};
 use ringmq_io::{Io, Moment};
-use ringmq_log::{Directories, Log, LogConfig, Recovery, StorageError, Ticket};
-use ringmq_record::{BootId, CheckedBatch, Offset, ProducerStamp, ReplicaId, Term, Timestamp};
+use ringmq_log::{Log, LogConfig, StorageError, Ticket};
+use ringmq_record::{CheckedBatch, Offset, ProducerStamp, ReplicaId, Term, Timestamp};
 
+pub use self::open::Recovered;
 pub use self::peers::ReplicationConfig;
 use self::transfer::Transfers;
 use crate::deleted::Deleted;
 use crate::group::{Accepted, Agenda, Context, Room};
 use crate::keys::Keys;
 use crate::producers::RETRY_WINDOW;
-use crate::replay::{Replicas, replay};
+use crate::replay::Replicas;
 use crate::replica::Replica;
 use crate::sites::Sites;
 use crate::{AppendError, Appended, Completion, Demands, Leader, Machines, Status, Watch};
@@ -78,52 +80,6 @@ struct Shared {
 }
 
 impl Store {
-    /// Recovers a log. Its replicas stay idle until they are
-    /// [started](Self::start).
-    pub async fn open(
-        io: &Io,
-        directories: impl Into<Directories>,
-        config: StoreConfig,
-        machines: Box<Machines>,
-    ) -> Result<Self, StorageError> {
-        let mut recovery = Recovery::begin(io, directories, config.log).await?;
-        let (replicas, deleted) = replay(&mut recovery, &machines).await?;
-        let producers = replicas.values().map(|replica| replica.state.producers.count()).sum();
-        let entry_bytes = replicas.values().map(|replica| replica.entries.borrow().bytes()).sum();
-        let log = recovery.start().await?;
-        let store = Self(Rc::new(Shared {
-            io: io.clone(),
-            keys: Keys::open(io, &log, &replicas).await,
-            log,
-            config,
-            machines,
-            replicas: RefCell::new(replicas),
-            sites: Sites::new(BootId(io.random()), config.replication).into(),
-            agenda: RefCell::default(),
-            prod: Signal::default(),
-            for_owner: Signal::default(),
-            transfers: Transfers::new(io, &config.replication),
-            entry_bytes: Cell::new(entry_bytes),
-            is_leaving: Cell::new(false),
-            deleted: deleted.into(),
-            awaiting: Default::default(),
-            producers: Cell::new(producers),
-            next_early_expiry: Cell::default(),
-            removals: Cell::new(0),
-        }));
-        let shared = Rc::downgrade(&store.0);
-        store.log().expect_missing(move |id, offset| {
-            let is_wanted = |replica: &mut Replica| offset >= replica.state.applied.start;
-            shared.upgrade().and_then(|shared| Self(shared).with(id, is_wanted)) != Some(true)
-        });
-        io.spawn(store.clone().apply_forever());
-        io.spawn(store.clone().checkpoint_forever());
-        io.spawn(store.clone().tick_forever());
-        io.spawn(store.clone().expire_producers_forever());
-        store.spawn_key_tasks();
-        Ok(store)
-    }
-
     /// The log, for reading the offsets that [`status`](Self::status) gives.
     pub fn log(&self) -> &Log {
         &self.0.log
@@ -162,7 +118,7 @@ impl Store {
         let (before, was_asleep, news) = (
             usage(replica),
             agenda.awake.is_empty(),
-            (agenda.news.len(), agenda.leadership_changes),
+            (agenda.news.len(), agenda.leadership_changes.len()),
         );
         let (io, log, config) = (&shared.io, &shared.log, &shared.config.replication);
         let mut cx =
@@ -180,7 +136,7 @@ impl Store {
         if agenda.is_urgent || was_asleep && !agenda.awake.is_empty() {
             shared.prod.notify();
         }
-        if (agenda.news.len(), agenda.leadership_changes) != news || !sites.unlinked.is_empty() {
+        if (agenda.news.len(), agenda.leadership_changes.len()) != news || !sites.unlinked.is_empty() {
             shared.for_owner.notify();
         }
         Some(output)
@@ -307,7 +263,8 @@ impl Store {
         });
     }
 
-    /// Queues a command for the replica's state machine; it completes once it is applied.
+    /// Queues a command for the replica's state machine; it completes once it is applied. Its first
+    /// byte is its format version.
     pub fn propose(&self, id: ReplicaId, command: Bytes) -> Result<Completion, AppendError> {
         self.drive(id, |replica, cx| replica.propose(command, cx))
             .ok_or(AppendError::UnknownReplica)?

@@ -1,6 +1,6 @@
 //! Storing what queues have settled, and reading it back.
 
-use ringmq_log::format::archive::Stored;
+use ringmq_log::format::archive::Versioned;
 use ringmq_record::{ReplicaId, Term};
 
 use super::Store;
@@ -15,7 +15,7 @@ impl Store {
         term: Term,
         settlement: Option<&Settlement>,
     ) -> Result<Completion, AppendError> {
-        let payload = settlement.map(|it| it.encode().into());
+        let payload = settlement.map(|it| it.to_stored().into());
         self.drive(id, |replica, cx| replica.settle(term, payload, cx))
             .ok_or(AppendError::UnknownReplica)?
     }

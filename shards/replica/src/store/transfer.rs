@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use ringmq_io::Io;
 use ringmq_io::sync::{Budget, Promise, promise};
-use ringmq_log::format::archive::Stored;
+use ringmq_log::format::archive::Versioned;
 use ringmq_log::format::{Body, Extent};
 use ringmq_log::{Read, Ticket};
 use ringmq_record::{Offset, RaftIndex, ReplicaId};
@@ -145,7 +145,7 @@ impl Replica {
             self.commit_to(id.index, cx);
             return None;
         }
-        let snapshot = Snapshot::decode(&state).ok()?;
+        let snapshot = Snapshot::from_stored(&state).ok()?;
         (snapshot.applied.end <= held && id.term <= self.vote.term).then(|| {
             self.record(Body::Install, state.clone(), cx.log);
             state
@@ -323,7 +323,8 @@ impl Store {
             if next >= end && wanted.end.is_none() && state.is_none() {
                 (state, end) = self.with(id, |replica| {
                     replica.pin(by, replica.state.applied.index);
-                    let state = (replica.state.last_applied(), replica.state.snapshot().encode());
+                    let state =
+                        (replica.state.last_applied(), replica.state.snapshot().to_stored());
                     (Some(state), replica.state.applied.end)
                 })?;
             }

@@ -49,7 +49,7 @@ pub struct Journal(pub Rc<RefCell<Vec<u64>>>);
 
 impl StateMachine for Journal {
     fn apply(&mut self, command: &[u8]) -> Result<(), Undecodable> {
-        self.0.borrow_mut().push(u64::from_le_bytes(*command.first_chunk().unwrap()));
+        self.0.borrow_mut().push(u64::from_le_bytes(*command[1..].first_chunk().unwrap()));
         Ok(())
     }
 

@@ -159,8 +159,8 @@ impl Traffic {
 
     pub fn command(&mut self) {
         let number = self.random.u64(..);
-        let mut command = number.to_le_bytes().to_vec();
-        command.resize(8 + self.any_size() / 2, 0xc0);
+        let mut command = [&[ringmq_log::format::VERSION][..], &number.to_le_bytes()].concat();
+        command.resize(9 + self.any_size() / 2, 0xc0);
         let completion = match self.store.propose(METADATA, command.into()) {
             Err(AppendError::DiskFull) if self.store.log().is_starved() => return,
             outcome => outcome.unwrap(),

@@ -36,10 +36,8 @@ impl Leaves {
         let position = u64::from(first) * BLOCK as u64;
         let mut bytes = file.read(position, PAGES_PER_READ * BLOCK).await.at(path)?;
         for number in (first..).take(PAGES_PER_READ) {
-            let page = Page::check(bytes.split_to(BLOCK.min(bytes.len())), *generation, number);
-            let page = page.ok_or_else(|| {
-                StorageError::damaged(path, format_args!("page {number} fails its checksum"))
-            })?;
+            let page = bytes.split_to(BLOCK.min(bytes.len()));
+            let page = Page::check(page, path, *generation, number)?;
             let role = page.role();
             self.rows.extend((0..).map_while(|at| page.row(at).filter(|_| role.leaf)));
             self.next_page = (role.leaf && !role.root).then_some(number + 1);
