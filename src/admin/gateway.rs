@@ -96,6 +96,11 @@ impl Gateway {
         Ok(outcome?.expect("this call was still waiting"))
     }
 
+    /// It has every change that has been made through any node.
+    pub async fn fresh_metadata(&self) -> Result<Arc<Metadata>, ApiError> {
+        self.call(async |broker| broker.fresh_metadata().await).await
+    }
+
     /// It has `topic` if that has been created through any node.
     pub async fn metadata_with(&self, topic: &str) -> Result<Arc<Metadata>, ApiError> {
         let topic = topic.to_owned();

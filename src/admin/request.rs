@@ -17,6 +17,7 @@ use super::error::{ApiError, Code, shorten};
 use super::gateway::Gateway;
 use super::login::Logins;
 use super::memory::{Loan, Memory};
+use crate::broker::Broker;
 use crate::config::{Settings, show_size};
 
 /// For a body to find room, and again for it to arrive.
@@ -66,6 +67,15 @@ impl Service {
     pub fn new(node: Arc<dyn NodeView>, settings: Arc<Settings>) -> Self {
         let (memory, logins) = (Memory::new(&settings), Logins::new(&settings));
         Self { gateway: Gateway::new(node), settings, memory, logins }
+    }
+
+    /// Has a shard read something large, in its turn. Keep the loan for as long as what was read.
+    pub async fn read<T: Send + 'static, F: Future<Output = T> + 'static>(
+        &self,
+        read: impl FnOnce(Broker) -> F + Send + 'static,
+    ) -> Result<(T, Loan), ApiError> {
+        let turn = self.memory.read().await;
+        self.gateway.call(async move |broker| (read(broker).await, turn)).await
     }
 
     pub async fn read_body(

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::server::{LIMITS, Limits, start_within};
-use super::{AdminServer, Job, NodeView};
+use super::server::{AdminServer, LIMITS, Limits, start_within};
+use super::{Job, NodeView};
 
 /// Limits that no test outlasts, so that only the one under test can close a connection.
 const PATIENT: Limits =

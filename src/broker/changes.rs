@@ -6,6 +6,7 @@ use ringmq_io::sync::promise;
 use ringmq_record::{NodeId, ProducerId};
 
 use super::Broker;
+use super::remote::{Fault, FaultKind};
 use crate::cluster::{
     Agent, ChangeError, Created, Duty, GroupKey, GroupSettings, Metadata, NewTopic, Order, Queues,
     Quorum, Reply, Request, Response, TopicId,
@@ -75,6 +76,20 @@ impl Broker {
         }
         self.until_led(&outcomes.iter().flatten().map(|it| it.id).collect::<Vec<_>>()).await;
         outcomes
+    }
+
+    /// For the node's own topics.
+    pub(super) async fn create_unless_known(&self, topic: NewTopic) -> Result<(), Fault> {
+        if self.metadata().topic(&topic.name).is_some() {
+            return Ok(());
+        }
+        let name = topic.name.clone();
+        match Box::pin(self.create_topics(vec![topic], false)).await.remove(0) {
+            Ok(_) | Err(ChangeError::Exists(_)) => Ok(()),
+            Err(error) => {
+                Err(Fault::new(FaultKind::Unavailable, format!("cannot create {name}: {error}")))
+            }
+        }
     }
 
     pub async fn alter_topic(

@@ -12,8 +12,8 @@ use super::{Broker, PartitionError, Target};
 use crate::cluster::{Metadata, Place, Topic};
 use crate::config::TopicSettings;
 
-/// Bounds the pause in which the map is mapped; more keys take more passes.
-const MAX_KEY_MAP_BYTES: usize = 128 << 20;
+/// Bounds the pause in which a cleaner's memory is mapped; more data takes more passes.
+const MAX_WORKING_BYTES: usize = 128 << 20;
 
 fn policy_of(settings: &TopicSettings) -> Policy {
     let deletes = settings.cleanup_policy.delete;
@@ -40,8 +40,12 @@ impl Broker {
                 check_interval: settings.log_retention_check_interval,
                 roll_after: settings.log_roll,
                 bytes_per_second: settings.log_cleaner_io_max_bytes_per_second,
-                // The tail cache gives way to it.
-                key_map_bytes: (limits.pool / 2 / self.0.stores.len()).min(MAX_KEY_MAP_BYTES),
+                // The tail cache gives way to these two, which are never in use at once.
+                key_map_bytes: (limits.pool / 2 / self.0.stores.len()).min(MAX_WORKING_BYTES),
+                sort_bytes: match settings.log_cleaner_sort {
+                    true => (limits.pool / 4 / self.0.stores.len()).min(MAX_WORKING_BYTES),
+                    false => 0,
+                },
                 max_inflated_bytes: limits.decoder,
                 scrub: settings.log_scrub_interval.map(|interval| ScrubConfig {
                     interval,
@@ -60,7 +64,7 @@ impl Broker {
     /// Passes on the settings of the topics that are new or changed since `old`.
     pub(super) fn apply_policies(&self, new: &Metadata, old: &Metadata) {
         self.cleaners();
-        for topic in new.topics() {
+        for topic in new.topics_changed_since(old) {
             let (known, policy) = (
                 old.topic_by_id(topic.id()),
                 LazyCell::new(|| Rc::new(policy_of(&topic.settings))),

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use ringmq_record::{Offset, Term, Timestamp};
 
+use super::remote::PartitionKey;
 use crate::cluster::TopicId;
 
 /// An entry of a half-empty B-tree.
@@ -34,6 +35,18 @@ impl Source {
     }
 }
 
+impl From<PartitionKey> for Source {
+    fn from(key: PartitionKey) -> Self {
+        Self::new(key.topic, key.index)
+    }
+}
+
+impl From<Source> for PartitionKey {
+    fn from(source: Source) -> Self {
+        Self { topic: source.topic(), index: source.partition }
+    }
+}
+
 /// How far a group has read one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Commit {
@@ -49,17 +62,13 @@ impl Commit {
     /// When it expires, counting from when its group was `abandoned` or it was made, whichever is later.
     pub fn expiry(&self, abandoned: Option<Timestamp>, retention: Duration) -> Timestamp {
         let last_used = abandoned.map_or(self.time, |abandoned| abandoned.max(self.time));
-        self.expires.unwrap_or_else(|| after(last_used, retention))
+        self.expires.unwrap_or_else(|| last_used.after(retention))
     }
 
     /// What it counts for. The group's id is shared in memory, but each stored record repeats it.
     fn bytes(&self, group: &str) -> usize {
         ENTRY_BYTES + group.len() + self.metadata.len()
     }
-}
-
-pub fn after(time: Timestamp, duration: Duration) -> Timestamp {
-    Timestamp(time.0.saturating_add(i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)))
 }
 
 #[derive(Default)]
@@ -86,6 +95,12 @@ impl Commits {
     pub fn growth(&self, group: &Arc<str>, source: Source, commit: &Commit) -> usize {
         let replaced = self.get(group, source).map_or(0, |old| old.bytes(group));
         commit.bytes(group).saturating_sub(replaced)
+    }
+
+    pub fn remove_all_of(&mut self, group: &Arc<str>) {
+        for source in self.of(group).map(|(source, _)| source).collect::<Vec<_>>() {
+            self.set(group, source, None);
+        }
     }
 
     /// `None` removes the offset.

@@ -47,13 +47,15 @@ impl Broker {
         // A cluster of one records no leaders, so it has some to catch up on when it grows.
         // Metadata that was forced may have missed some.
         let is_behind = old.is_alone() && !new.is_alone() || old.era() != new.era();
-        for topic in new.topics() {
-            let known = old.topic_by_id(topic.id()).filter(|_| !is_behind);
+        let followed = if is_behind { Arc::default() } else { old };
+        for topic in new.topics_changed_since(&followed) {
+            let known = followed.topic_by_id(topic.id());
             for (index, partition) in topic.changed_since(known) {
                 for place in self.own_places(&partition.group) {
                     let key = GroupKey::Partition(topic.id(), index);
                     let is_new = self.0.hosted.borrow_mut().insert(place.replica, key).is_none();
                     self.host(place, &partition.group, topic).await;
+                    self.0.queues.note_changed(place.replica);
                     if is_behind {
                         self.store(place).repeat_news(place.replica);
                     }
@@ -97,6 +99,7 @@ impl Broker {
                 for replica in store.replicas().into_iter().filter(|it| new.is_deleted(*it)) {
                     self.0.hosted.borrow_mut().remove(&replica);
                     store.delete(replica);
+                    self.0.queues.note_changed(replica);
                 }
             }
         }
@@ -111,7 +114,7 @@ impl Broker {
         self.update_groups(&old);
         self.update_holding(&old);
         self.update_roster::<super::transactions::Coordinator>(&old);
-        self.review_queues();
+        self.review_queues_since(&old);
         self.0.installed.notify();
     }
 
@@ -137,15 +140,14 @@ impl Broker {
 
     /// Passes the changes of a store's replicas on to this shard's groups.
     pub(super) async fn follow_leadership_forever(self, store: Store) {
-        let mut seen = 0;
         loop {
-            seen = store.leadership_changes_beyond(seen).await;
+            let changed = store.next_leadership_changes().await;
             if self.metadata().topic(OFFSETS_TOPIC).is_some() {
                 self.0.groups.leadership_changed();
             }
             self.0.holding.leadership_changed();
             self.0.transactions.roster.leadership_changed();
-            self.review_queues();
+            self.review_queues(changed);
         }
     }
 

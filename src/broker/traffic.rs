@@ -24,6 +24,7 @@ struct Period {
 #[derive(Default)]
 struct Counts {
     all_received: u64,
+    all_delivered: u64,
     period: u64,
     current: Period,
     last: Period,
@@ -36,6 +37,7 @@ pub(super) struct Meter(RefCell<Counts>);
 #[derive(Clone, Copy, Default)]
 pub struct Traffic {
     pub received_since_start: u64,
+    pub delivered_since_start: u64,
     pub received_a_second: f64,
     pub delivered_a_second: f64,
 }
@@ -79,18 +81,22 @@ impl Broker {
     }
 
     pub(super) fn meter_delivered(&self, messages: u64) {
-        self.counts().current.delivered += messages;
+        let mut counts = self.counts();
+        counts.all_delivered += messages;
+        counts.current.delivered += messages;
     }
 
     pub async fn traffic(&self) -> Traffic {
         let read = |broker: &Broker| {
-            let counts = broker.counts();
-            ready([counts.all_received, counts.last.received.values().sum(), counts.last.delivered])
+            let Counts { all_received, all_delivered, last, .. } = &*broker.counts();
+            ready([*all_received, *all_delivered, last.received.values().sum(), last.delivered])
         };
-        let shards: Vec<[u64; 3]> = self.on_every_shard(read).await;
-        let [all, received, delivered] = [0, 1, 2].map(|at| shards.iter().map(|it| it[at]).sum());
+        let shards: Vec<[u64; 4]> = self.on_every_shard(read).await;
+        let [received_since_start, delivered_since_start, received, delivered] =
+            std::array::from_fn(|at| shards.iter().map(|it| it[at]).sum());
         Traffic {
-            received_since_start: all,
+            received_since_start,
+            delivered_since_start,
             received_a_second: rate(received),
             delivered_a_second: rate(delivered),
         }

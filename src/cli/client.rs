@@ -64,24 +64,28 @@ impl ClientError {
     }
 }
 
+fn path_of(collection: &str, name: &str) -> String {
+    format!("{collection}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
+}
+
 pub fn topic_path(name: &str) -> String {
-    format!("topics/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
+    path_of("topics", name)
 }
 
 pub fn transaction_path(id: &str) -> String {
-    format!("transactions/{}", utf8_percent_encode(id, NON_ALPHANUMERIC))
+    path_of("transactions", id)
 }
 
 pub fn group_path(name: &str) -> String {
-    format!("groups/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
+    path_of("groups", name)
 }
 
 pub fn vhost_path(name: &str) -> String {
-    format!("vhosts/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
+    path_of("vhosts", name)
 }
 
 pub fn user_path(name: &str) -> String {
-    format!("users/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
+    path_of("users", name)
 }
 
 pub struct Client {

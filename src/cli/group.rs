@@ -2,7 +2,7 @@
 
 use super::client::group_path;
 use super::session::{Consent, Outcome, Session, or_all};
-use super::terminal::{cell, counted, escape, or_dash, titled_table};
+use super::terminal::{DRY_RUN_NOTE, cell, counted, escape, or_dash, titled_table};
 use super::when;
 use crate::admin::model::{
     Deleted, GroupDetail, GroupPartition, GroupSummary, Member, MovedOffset, Point, ResetGroup,
@@ -80,7 +80,7 @@ impl GroupCommand {
                 let request = ResetGroup { to, topics, partitions, dry_run };
                 let moved: Vec<MovedOffset> =
                     client.post(&format!("{}/reset", group_path(&name)), &request)?;
-                let note = if dry_run { "This was a dry run: nothing has changed.\n" } else { "" };
+                let note = if dry_run { DRY_RUN_NOTE } else { "" };
                 session.show(&moved, |moved| moves(moved) + note)
             }
             Self::Delete { name, consent } => {

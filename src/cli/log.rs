@@ -23,6 +23,10 @@ const POOL_BYTES: usize = 64 << 20;
 #[derive(clap::Subcommand)]
 pub enum LogCommand {
     /// List the segments of a stopped node, or their entries
+    #[command(after_help = "\
+Examples:
+  ringmq log inspect ./data
+  ringmq log inspect ./data --entries --json")]
     Inspect {
         #[command(flatten)]
         target: Target,
@@ -31,6 +35,7 @@ pub enum LogCommand {
         entries: bool,
     },
     /// Check every checksum of a stopped node; fails if anything is damaged
+    #[command(after_help = "Examples:\n  ringmq log verify ./data")]
     Verify(Target),
 }
 

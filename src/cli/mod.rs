@@ -12,6 +12,7 @@ mod lines;
 mod log;
 mod logging;
 mod manual;
+mod own_ring;
 mod produce;
 mod query;
 mod secrets;
@@ -19,7 +20,7 @@ mod serve;
 mod session;
 mod terminal;
 mod topic;
-mod topology;
+pub(crate) mod topology;
 mod transaction;
 mod transport;
 mod user;
@@ -52,7 +53,7 @@ Examples:
 /// With no command, it starts a single node, as `ringmq serve` does.
 #[derive(Parser)]
 #[command(name = "ringmq", version, after_help = EXAMPLES)]
-struct CommandLine {
+pub(crate) struct CommandLine {
     #[command(flatten)]
     outer: Outer,
     #[command(subcommand)]
@@ -201,10 +202,12 @@ pub fn main() -> ExitCode {
 }
 
 fn run(CommandLine { outer, command }: CommandLine) -> Outcome {
-    match command.unwrap_or_else(|| Command::Serve(Box::default())) {
+    let command = command.unwrap_or_else(|| Command::Serve(Box::default()));
+    if !matches!(command, Command::Remote(_)) {
+        outer.refuse()?;
+    }
+    match command {
         Command::Remote(command) => command.run(outer),
-        _ if outer.broker.is_some() => Err("--broker is for commands that talk to a node".into()),
-        _ if outer.user.is_some() => Err("--user is for commands that talk to a node".into()),
         Command::Serve(serve) => serve.run(),
         Command::Doctor(doctor) => doctor.run(),
         Command::Manual { directory } => Ok(manual::write(CommandLine::command(), &directory)?),

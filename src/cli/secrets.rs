@@ -22,16 +22,16 @@ pub struct LoginOptions {
     /// RINGMQ_USER]
     #[arg(id = "login", long = "user", short = 'u', global = true, value_name = "NAME")]
     #[arg(display_order = 102)]
-    user: Option<String>,
+    pub user: Option<String>,
     /// Read the password of --user from this file
     #[arg(long, global = true, value_name = "FILE", display_order = 102)]
-    password_file: Option<PathBuf>,
+    pub password_file: Option<PathBuf>,
 }
 
 impl LoginOptions {
     /// The `Authorization` header, if a user is named.
-    pub fn authorization(self, outer: Option<String>) -> Outcome<Option<HeaderValue>> {
-        let Some(user) = self.user.or(outer).or(variable(USER_VARIABLE)?) else {
+    pub fn authorization(self) -> Outcome<Option<HeaderValue>> {
+        let Some(user) = self.user.or(variable(USER_VARIABLE)?) else {
             return match self.password_file {
                 Some(_) => Err(format!("--password-file needs --user or {USER_VARIABLE}").into()),
                 None => Ok(None),

@@ -1,10 +1,10 @@
 //! `ringmq serve`: gathers the settings and starts a node.
 
 use std::env;
-use std::error::Error;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use super::session::Outcome;
 use super::terminal;
 use crate::config::{Argument, Described, Settings, show_size};
 
@@ -61,7 +61,7 @@ pub struct SettingFlags {
 }
 
 impl Serve {
-    pub fn run(self) -> Result<(), Box<dyn Error>> {
+    pub fn run(self) -> Outcome {
         let settings = self.flags.settings(env::vars_os())?;
         let notes = [settings.sources.note_on_ignored(), settings.note_on_plaintext()];
         if self.check {
@@ -78,7 +78,7 @@ impl SettingFlags {
     pub fn settings(
         &self,
         environment: impl IntoIterator<Item = (OsString, OsString)>,
-    ) -> Result<Settings, Box<dyn Error>> {
+    ) -> Outcome<Settings> {
         let flags = [
             ("--data-dir", "data.dir", &self.data_dir),
             ("--host", "host", &self.host),
@@ -109,7 +109,7 @@ fn settings_table(settings: &Settings) -> String {
         }
         [key.to_owned(), value, source.to_string()]
     });
-    terminal::table([["SETTING", "VALUE", "SOURCE"].map(String::from)].into_iter().chain(rows))
+    terminal::titled_table(["SETTING", "VALUE", "SOURCE"], rows)
 }
 
 #[cfg(test)]
@@ -119,7 +119,7 @@ mod tests {
     use super::super::{Command, CommandLine};
     use super::*;
 
-    fn settings(flags: &str) -> Result<Settings, Box<dyn Error>> {
+    fn settings(flags: &str) -> Outcome<Settings> {
         let words = ["ringmq", "serve"].into_iter().chain(flags.split_whitespace());
         match CommandLine::try_parse_from(words)?.command {
             Some(Command::Serve(serve)) => serve.flags.settings([]),

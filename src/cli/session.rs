@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 
 use serde::Serialize;
 
@@ -27,13 +28,39 @@ pub struct Options {
     json: bool,
 }
 
-// The options that may also come before the command's name.
+// The options that may also come before the command's name, as in an alias. Those after it win.
 #[derive(Clone, clap::Args)]
 pub struct Outer {
     #[arg(id = "outer_broker", long = "broker", value_name = "HOST[:PORT]", hide = true)]
-    pub broker: Option<Address>,
+    broker: Option<Address>,
     #[arg(id = "outer_user", long = "user", value_name = "NAME", hide = true)]
-    pub user: Option<String>,
+    user: Option<String>,
+    #[arg(id = "outer_password_file", long = "password-file", value_name = "FILE", hide = true)]
+    password_file: Option<PathBuf>,
+    #[arg(id = "outer_tls_ca", long = "tls-ca", value_name = "FILE", hide = true)]
+    tls_ca: Option<PathBuf>,
+    #[arg(id = "outer_tls_cert", long = "tls-cert", value_name = "FILE", hide = true)]
+    tls_cert: Option<PathBuf>,
+    #[arg(id = "outer_tls_key", long = "tls-key", value_name = "FILE", hide = true)]
+    #[arg(requires = "outer_tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+impl Outer {
+    /// For the commands that talk to no node.
+    pub fn refuse(&self) -> Outcome {
+        let flags = [
+            ("--broker", self.broker.is_some()),
+            ("--user", self.user.is_some()),
+            ("--password-file", self.password_file.is_some()),
+            ("--tls-ca", self.tls_ca.is_some()),
+            ("--tls-cert", self.tls_cert.is_some()),
+        ];
+        match flags.into_iter().find(|(_, is_given)| *is_given) {
+            Some((flag, _)) => Err(format!("{flag} is for commands that talk to a node").into()),
+            None => Ok(()),
+        }
+    }
 }
 
 pub struct Session {
@@ -43,10 +70,17 @@ pub struct Session {
 
 impl Session {
     pub fn new(options: Options, outer: Outer) -> Outcome<Self> {
-        let address = options.broker.or(outer.broker).unwrap_or_default();
-        let tls = options.tls.load(&address)?;
-        let client = Client::new(address, tls, options.login.authorization(outer.user)?)?;
-        Ok(Self { client, json: options.json })
+        let Options { broker, mut tls, mut login, json } = options;
+        let address = broker.or(outer.broker).unwrap_or_default();
+        login.user = login.user.or(outer.user);
+        login.password_file = login.password_file.or(outer.password_file);
+        tls.tls_ca = tls.tls_ca.or(outer.tls_ca);
+        if tls.tls_cert.is_none() {
+            (tls.tls_cert, tls.tls_key) = (outer.tls_cert, outer.tls_key);
+        }
+        let tls = tls.load(&address)?;
+        let client = Client::new(address, tls, login.authorization()?)?;
+        Ok(Self { client, json })
     }
 
     /// Prints `answer` as JSON, or as `for_people` puts it.
@@ -69,7 +103,7 @@ impl Consent {
         if self.yes || !io::stdin().is_terminal() || agrees(question)? {
             return Ok(());
         }
-        Err("nothing was deleted".into())
+        Err("nothing has changed".into())
     }
 }
 

@@ -4,6 +4,8 @@ use std::io::{self, ErrorKind, Write};
 
 use serde::Serialize;
 
+pub const DRY_RUN_NOTE: &str = "This was a dry run: nothing has changed.\n";
+
 /// Whether it would move the cursor, start an escape sequence or reorder text.
 fn is_active(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

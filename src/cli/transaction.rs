@@ -35,7 +35,7 @@ impl TransactionCommand {
         match self {
             Self::List => {
                 let list: TransactionList = session.client.get("transactions")?;
-                let titles = ["ID", "STATE", "AGE", "TIMEOUT", "HELD BACK", "PARTITIONS"];
+                let titles = ["ID", "STATE", "AGE", "TIMEOUT", "HELD-BACK", "PARTITIONS"];
                 session.show(&list, |it| titled_table(titles, it.transactions.iter().map(row)))?;
                 if list.truncated {
                     terminal::note("Younger transactions are left out.");

@@ -21,13 +21,13 @@ use crate::net::tls::{Authorities, HandshakeError, Pair, provider};
 pub struct TlsOptions {
     /// Use TLS, and trust the CA in this PEM file [default with https://: the system's CAs]
     #[arg(long, global = true, value_name = "FILE", display_order = 101)]
-    tls_ca: Option<PathBuf>,
+    pub tls_ca: Option<PathBuf>,
     /// Use TLS, and show the client certificate in this PEM file
     #[arg(long, global = true, value_name = "FILE", display_order = 101)]
-    tls_cert: Option<PathBuf>,
+    pub tls_cert: Option<PathBuf>,
     /// The key of --tls-cert [default: in the same file]
     #[arg(long, global = true, value_name = "FILE", requires = "tls_cert", display_order = 101)]
-    tls_key: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
 }
 
 impl TlsOptions {

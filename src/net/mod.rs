@@ -14,5 +14,5 @@ pub mod usage;
 pub use accept::{Accepted, Reception};
 pub use complaints::Complaints;
 pub use connections::{Audience, Connection, ConnectionLimits, Connections, Door};
-pub use router::{Call, Message, Router, ShardId};
+pub use router::{Message, Router, ShardId};
 pub use tally::Tally;

@@ -334,6 +334,8 @@ fn the_throttle_is_one_rate_for_all_moves() {
     let key = "leader.replication.throttled.replicas";
     let long = (0..1000).map(|partition| format!("{partition}:1")).collect::<Vec<_>>().join(",");
     let topic = client.create(&Topic::unique(), 1, &[(key, &long)]);
+    node.command(&format!("topic create typed --set {key}={long}")).text();
+    expect(&mut client, &Topic::named("typed"), key, "*", FROM_TOPIC);
     for (operation, value, kept) in [(APPEND, "0:2", "*"), (SET, "", ""), (SET, &long, "*")] {
         assert_code!(edit(&mut client, &topic, &[(key, operation, value)]), None);
         expect(&mut client, &topic, key, kept, FROM_TOPIC);

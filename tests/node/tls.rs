@@ -139,6 +139,9 @@ fn mutual_tls_admits_only_the_clients_of_its_authority() {
     let (cert, key) = (alice.cert.display(), alice.key.display());
     command(format!("{list} --tls-cert {cert} --tls-key {key}")).text();
     command(format!("{list} --tls-cert {}", alice.bundle().display())).text();
+    let alias = format!("--tls-ca {} --tls-cert {cert} --tls-key {key}", ca.path().display());
+    command(format!("{alias} topic list --broker {}", node.http())).text();
+    command(format!("{alias} settings")).assert_fails(&["--tls-ca is for commands that talk"]);
 }
 
 #[test]

@@ -33,8 +33,7 @@ fn answer(acls: Vec<access::Acl>) -> Answer {
 }
 
 pub async fn list(request: Request) -> Answer {
-    let metadata =
-        request.service.gateway.call(async |broker| broker.fresh_metadata().await).await?;
+    let metadata = request.service.gateway.fresh_metadata().await?;
     Ok(Reply::ok(&metadata.security().acls().cloned().map(Acl::from).collect::<Vec<_>>()))
 }
 

@@ -1,7 +1,5 @@
 //! The cluster's state, and draining and removing its nodes.
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use ringmq_record::NodeId;
 
 use crate::admin::error::{ApiError, Code, quote};
@@ -78,7 +76,7 @@ async fn describe(broker: &Broker) -> ClusterStatus {
         }
     });
     ClusterStatus {
-        id: BASE64_URL_SAFE_NO_PAD.encode(metadata.cluster_id().0.to_be_bytes()),
+        id: metadata.shown_cluster_id(),
         version: metadata.version().0,
         node: broker.node_id().0,
         controller: health.controller.map(|node| node.0),

@@ -32,9 +32,9 @@ pub async fn list(mut request: Request) -> Answer {
         }
         None => None,
     };
-    let (terms, turn) = (SurveyTerms { topic, after, limit }, service.memory.read().await);
-    let look = async move |broker: Broker| (survey(&broker, &caller, terms).await, turn);
-    let (list, _turn) = service.gateway.call(look).await?;
+    let terms = SurveyTerms { topic, after, limit };
+    let (list, _turn) =
+        service.read(async move |broker| survey(&broker, &caller, terms).await).await?;
     Ok(Reply::ok(&list?))
 }
 

@@ -70,11 +70,9 @@ impl Reader {
 
     /// Moves `positions` past what it puts on the page, and tells whether any moved.
     async fn read(&self, positions: &mut [Position], page: &mut Page) -> Result<bool, ApiError> {
-        let turn = self.service.memory.read().await;
         let cursors = self.cursors(positions);
-        let read =
-            async move |broker: Broker| (broker.read_anywhere(&cursors, PAGE_BYTES).await, turn);
-        let (outcomes, _turn) = self.service.gateway.call(read).await?;
+        let read = async move |broker: Broker| broker.read_anywhere(&cursors, PAGE_BYTES).await;
+        let (outcomes, _turn) = self.service.read(read).await?;
         let mut has_moved = false;
         for (position, portion) in positions.iter_mut().zip(all_of(&self.chosen, outcomes)?) {
             let from = position.offset;

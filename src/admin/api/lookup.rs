@@ -18,9 +18,8 @@ pub async fn find(request: Request) -> Answer {
         let message = format!("{} is no message id: 32 or 56 hexadecimal digits", quote(&name));
         ApiError::new(Code::InvalidName, message)
     })?;
-    let turn = service.memory.read().await;
-    let read = async move |broker: Broker| (read(&broker, &caller, locator).await, turn);
-    let (found, _turn) = service.gateway.call(read).await?;
+    let read = async move |broker: Broker| read(&broker, &caller, locator).await;
+    let (found, _turn) = service.read(read).await?;
     let absent = || ApiError::new(Code::UnknownMessage, format!("no message has the id {name}"));
     Ok(Reply::ok(&found?.ok_or_else(absent)?))
 }

@@ -37,9 +37,9 @@ pub async fn resend(mut request: Request) -> Answer {
         };
     let places = positions.iter().map(locate).collect::<Result<Vec<_>, _>>()?;
 
-    let (max_bytes, turn) = (service.memory.body_bytes, service.memory.read().await);
-    let read = async move |broker: Broker| (copy(&broker, places, max_bytes).await, turn);
-    let (records, _turn) = service.gateway.call(read).await?;
+    let max_bytes = service.memory.body_bytes;
+    let read = async move |broker: Broker| copy(&broker, places, max_bytes).await;
+    let (records, _turn) = service.read(read).await?;
     let records = records?;
     // The group's next heartbeat would make it too.
     if let Some(name) = retry_topic.filter(|name| *name == to && metadata.topic(name).is_none()) {

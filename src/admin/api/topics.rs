@@ -44,7 +44,9 @@ pub async fn list(request: Request) -> Answer {
 }
 
 pub async fn create(mut request: Request) -> Answer {
-    let CreateTopic { name, partitions, replicas, settings: overrides } = request.parse()?;
+    let CreateTopic { name, partitions, replicas, settings } = request.parse()?;
+    let stored = |(key, value): (String, _)| (key.clone(), TopicSettings::stored_form(&key, value));
+    let overrides = settings.into_iter().map(stored).collect();
     let caller = request.caller;
     caller.require_creation(&name)?;
     let topic =

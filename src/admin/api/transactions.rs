@@ -20,9 +20,9 @@ use crate::broker::transactions::{
 const MAX_LISTED: usize = 1000;
 
 pub async fn list(request: Request) -> Answer {
-    let (caller, turn) = (request.caller.clone(), request.service.memory.read().await);
-    let look = async move |broker: Broker| (survey(&broker, &caller).await, turn);
-    let (list, _turn) = request.service.gateway.call(look).await?;
+    let caller = request.caller.clone();
+    let look = async move |broker: Broker| survey(&broker, &caller).await;
+    let (list, _turn) = request.service.read(look).await?;
     Ok(Reply::ok(&list.map_err(|error| ApiError::new(Code::Unavailable, error.to_string()))?))
 }
 

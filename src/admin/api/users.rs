@@ -33,7 +33,7 @@ fn describe(settings: &Settings, name: &str, user: &access::User) -> User {
 
 pub async fn list(request: Request) -> Answer {
     let Request { service, .. } = &request;
-    let metadata = service.gateway.call(async |broker| broker.fresh_metadata().await).await?;
+    let metadata = service.gateway.fresh_metadata().await?;
     let users = metadata.security().users();
     let users: Vec<_> = users.map(|(name, user)| describe(&service.settings, name, user)).collect();
     Ok(Reply::ok(&users))
@@ -91,8 +91,7 @@ fn describe_quota(user: Option<&str>, quotas: Quotas) -> Quota {
 }
 
 pub async fn quotas(request: Request) -> Answer {
-    let metadata =
-        request.service.gateway.call(async |broker| broker.fresh_metadata().await).await?;
+    let metadata = request.service.gateway.fresh_metadata().await?;
     let quotas = metadata.security().quotas().map(|(user, quotas)| describe_quota(user, quotas));
     Ok(Reply::ok(&quotas.collect::<Vec<_>>()))
 }

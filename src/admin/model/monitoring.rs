@@ -120,7 +120,8 @@ pub struct Alert {
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AlertSubject {
-    /// `cluster`, `node`, `memory`, `directory`, `group` or `transaction`.
+    /// `cluster`, `node`, `memory`, `directory`, `group`, `queue`, `share-group`, `pop-group` or
+    /// `transaction`.
     pub kind: String,
     pub name: String,
 }

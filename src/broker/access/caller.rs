@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::audit::{self, Entry};
 use super::{Operation, Resource, ResourceKind, Security, User};
+use crate::broker::letters::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use crate::cluster::security::SecurityEdition;
 use crate::config::{Auth, Settings};
 
@@ -222,7 +223,7 @@ impl Caller {
 /// The messages in a RocketMQ group's retry and dead-letter topics are that group's.
 fn governing(operation: Operation, resource: Resource<'_>) -> (Operation, Resource<'_>) {
     let Resource::Topic(topic) = resource else { return (operation, resource) };
-    match (operation, topic.strip_prefix("%RETRY%").or(topic.strip_prefix("%DLQ%"))) {
+    match (operation, topic.strip_prefix(RETRY_PREFIX).or(topic.strip_prefix(DEAD_LETTER_PREFIX))) {
         (Operation::Read | Operation::Write, Some(group)) => {
             (Operation::Read, Resource::Group(group))
         }

@@ -21,7 +21,7 @@ use super::Broker;
 pub use crate::cluster::security::{
     ADMIN, Acl, AclFilter, CLUSTER_NAME, Credential, Expect, Mechanism, Operation, Pattern,
     PatternFilter, Permission, QuotaChange, Quotas, Resource, ResourceKind, Security,
-    SecurityError, UnknownWord, Update, User, UserChange, WILDCARD, check_user_name,
+    SecurityError, Update, User, UserChange, WILDCARD, check_user_name,
 };
 pub use crate::config::Secret;
 

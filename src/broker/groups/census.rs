@@ -24,9 +24,6 @@ impl Coordinator {
             return Vec::new();
         }
         let commits = table.commits.of(group).filter(|(_, commit)| commit.offset >= Offset(0));
-        let cursors = commits.map(|(source, commit)| {
-            (PartitionKey { topic: source.topic(), index: source.partition }, commit.offset)
-        });
-        cursors.collect()
+        commits.map(|(source, commit)| (source.into(), commit.offset)).collect()
     }
 }

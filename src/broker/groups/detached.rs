@@ -36,12 +36,6 @@ pub enum Advance {
     Reset,
 }
 
-impl From<PartitionKey> for Source {
-    fn from(key: PartitionKey) -> Self {
-        Self::new(key.topic, key.index)
-    }
-}
-
 fn new_offset(key: PartitionKey, offset: Offset, mark: &str, world: World) -> Option<NewOffset> {
     let topic = world.metadata.topic_by_id(key.topic)?.name().into();
     Some(NewOffset {

@@ -10,7 +10,7 @@ use super::GroupState;
 use super::format::Change;
 use super::machine::Shown;
 use super::table::{Entry, Purpose, Table, World};
-use crate::broker::commits::{Commit, Source, after};
+use crate::broker::commits::{Commit, Source};
 use crate::config::Settings;
 
 /// How long a group with neither members nor offsets can still be seen.
@@ -22,8 +22,7 @@ pub fn spacing(settings: &Settings) -> Duration {
 }
 
 fn moment_of(time: Timestamp, world: World) -> Moment {
-    let millis = u64::try_from(time.0.saturating_sub(world.wall.0)).unwrap_or(0);
-    world.now + Duration::from_millis(millis).max(spacing(world.settings))
+    world.now + time.since(world.wall).max(spacing(world.settings))
 }
 
 impl Table {
@@ -86,12 +85,12 @@ impl Table {
         self.entry(id).leases.retain(|source, lease| {
             match lease.until <= world.now {
                 true => changes.push(Change::Lock(*source, None)),
-                false => expiries.push(after(world.wall, lease.until.since(world.now))),
+                false => expiries.push(world.wall.after(lease.until.since(world.now))),
             }
             lease.until > world.now
         });
         if let Some(emptied) = emptied.filter(|_| expiries.is_empty()) {
-            let end = after(emptied, retention.min(LINGER));
+            let end = emptied.after(retention.min(LINGER));
             if end <= world.wall {
                 changes.push(Change::Membership(None));
                 erased = Some(generation);

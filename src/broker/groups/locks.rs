@@ -99,8 +99,7 @@ impl Table {
             }
             LockRequest::List => {
                 let held = leases.iter().filter(|(_, lease)| lease.until > world.now);
-                let key = |it: &Source| PartitionKey { topic: it.topic(), index: it.partition };
-                Ok((Vec::new(), held.map(|(source, _)| key(source)).collect()))
+                Ok((Vec::new(), held.map(|(source, _)| (*source).into()).collect()))
             }
         }
     }

@@ -17,7 +17,7 @@ mod overrides;
 mod pending;
 mod share;
 mod sharers;
-mod subscription;
+pub(crate) mod subscription;
 mod table;
 mod types;
 mod within;

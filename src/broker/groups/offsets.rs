@@ -13,7 +13,7 @@ use super::{
     Caller, CommittedOffset, FoundOffsets, Generation, GroupError, GroupState, NewOffset,
     OffsetQuery,
 };
-use crate::broker::commits::{Commit, Source, after};
+use crate::broker::commits::{Commit, Source};
 use crate::cluster::Metadata;
 
 /// A topic's name, and one of its partitions.
@@ -64,7 +64,7 @@ pub(super) fn check_offsets(
         if metadata.len() > world.settings.offset_metadata_max_bytes {
             return Err(GroupError::OffsetMetadataTooLarge);
         }
-        let expires = retention.map(|retention| after(world.wall, retention));
+        let expires = retention.map(|retention| world.wall.after(retention));
         accepted.insert(source, Commit { offset, term, metadata, time: world.wall, expires });
         Ok(())
     };

@@ -6,7 +6,6 @@ use ringmq_record::Timestamp;
 
 use super::format::LaneId;
 use super::keeper::Keeper;
-use crate::broker::monitor::age;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Holdings {
@@ -42,7 +41,7 @@ impl Keeper {
             delayed: all.saturating_sub(2 * recalls) as u64,
             undecided: ledger.transactions.len() as u64,
             due: ledger.queued as u64,
-            lateness: next_due.map_or(Duration::ZERO, |due| age(due, now)),
+            lateness: next_due.map_or(Duration::ZERO, |due| now.since(due)),
         }
     }
 }

@@ -66,7 +66,7 @@ impl Broker {
             let Some(arrears) = answers[place].as_ref().ok().filter(|it| it.messages > 0) else {
                 continue;
             };
-            let age = arrears.oldest.map_or(Duration::ZERO, |oldest| super::age(oldest, now));
+            let age = arrears.oldest.map_or(Duration::ZERO, |oldest| now.since(oldest));
             let lag = &mut survey.groups[*group];
             (lag.messages, lag.time) = (lag.messages + arrears.messages, lag.time.max(age));
             survey.backlogs.add(key.topic, arrears.messages);

@@ -20,7 +20,7 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringmq_record::{ClusterId, NodeId, Timestamp};
+use ringmq_record::{NodeId, Timestamp};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use self::alerts::{Alarm, Change};
@@ -101,7 +101,7 @@ impl Monitor {
 
 /// All that a node has to tell. Counts are of this moment, and the surveys' findings are their last.
 pub struct Metrics {
-    pub cluster_id: ClusterId,
+    pub cluster_id: String,
     pub node: NodeId,
     pub started: Timestamp,
     pub reading: Reading,
@@ -137,11 +137,6 @@ pub struct RaisedAlert {
 pub struct RaisedAlerts {
     pub alerts: Vec<RaisedAlert>,
     pub omitted: u64,
-}
-
-/// Zero if `time` is not before `now`.
-pub(super) fn age(time: Timestamp, now: Timestamp) -> Duration {
-    Duration::from_millis(u64::try_from(now.0.saturating_sub(time.0)).unwrap_or(0))
 }
 
 impl Broker {
@@ -230,7 +225,7 @@ impl Broker {
                 (alarm.alerts.len() - firing, firing)
             };
             Metrics {
-                cluster_id: broker.metadata().cluster_id(),
+                cluster_id: broker.metadata().shown_cluster_id(),
                 node: broker.node_id(),
                 started: monitor.started(),
                 reading,

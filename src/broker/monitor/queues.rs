@@ -45,7 +45,7 @@ impl Broker {
             }
             let lag = |((kind, name), backlog): (_, Backlog)| {
                 let oldest = backlog.oldest.filter(|time| time.0 > 0);
-                let time = oldest.map_or(Duration::ZERO, |oldest| super::age(oldest, now));
+                let time = oldest.map_or(Duration::ZERO, |oldest| now.since(oldest));
                 QueueLag { kind, name, backlog, time }
             };
             self.0.monitor.queues.replace(Arc::new(sums.into_iter().map(lag).collect()));

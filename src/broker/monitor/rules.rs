@@ -343,7 +343,7 @@ pub const RULES: &[Rule] = &[
         threshold: |settings| seconds(settings.alerts_certificate),
         measure: |facts, gauge| {
             if let Some(expiry) = facts.reading.certificate_expiry {
-                gauge("node", &facts.node, super::age(facts.reading.time, expiry).as_secs_f64());
+                gauge("node", &facts.node, expiry.since(facts.reading.time).as_secs_f64());
             }
         },
         ..WARNING

@@ -28,7 +28,7 @@ impl Broker {
             if let Ok(reports) = self.transactions_here(Selection::unfinished()).await {
                 work = reports.iter().map(|it| 1 + it.participants.len()).sum();
                 let (count, now) = (reports.len(), self.now());
-                let aged = |it: TransactionReport| Some((it.id, super::age(it.began?, now)));
+                let aged = |it: TransactionReport| Some((it.id, now.since(it.began?)));
                 let mut oldest: Vec<_> = reports.into_iter().filter_map(aged).collect();
                 oldest.sort_unstable_by_key(|(_, age)| Reverse(*age));
                 oldest.truncate(MAX_NAMED);

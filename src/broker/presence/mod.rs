@@ -8,7 +8,7 @@ mod resets;
 mod roster;
 mod types;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
@@ -38,7 +38,6 @@ pub(super) struct Presence {
     /// The groups whose changes are being announced, and whether each has changed again since.
     announcing: RefCell<BTreeMap<String, bool>>,
     warnings: RefCell<BTreeMap<String, Moment>>,
-    delivered: Cell<u64>,
     commits: commits::Commits,
     resets: resets::Resets,
 }
@@ -145,7 +144,6 @@ impl Broker {
         messages: Option<usize>,
     ) {
         let (presence, now) = (&self.0.presence, self.io().now());
-        presence.delivered.set(presence.delivered.get() + messages.unwrap_or(0) as u64);
         self.meter_delivered(messages.unwrap_or(0) as u64);
         let roster = &mut *presence.roster.borrow_mut();
         let Some(Attendee { consuming, memory, .. }) = roster.get_mut(&id) else { return };
@@ -158,12 +156,6 @@ impl Broker {
         }
         let progress = membership.progress.entry(key.into()).or_insert_with(|| Progress::new(now));
         progress.note(next, messages, now);
-    }
-
-    /// How many have been pulled from this node since it started.
-    pub async fn delivered_messages(&self) -> u64 {
-        let count = |broker: &Broker| std::future::ready(broker.0.presence.delivered.get());
-        self.on_every_shard(count).await.into_iter().sum()
     }
 
     /// Has the group's members everywhere divide the work anew, and logs their conflicts.

@@ -10,7 +10,6 @@ use ringmq_record::Offset;
 
 use super::{Client, Line, LineId, Reading, Sighting, Sought, Terms, Whereabouts};
 use crate::broker::commits::Source;
-use crate::broker::remote::PartitionKey;
 
 /// What an entry of any of the maps here counts for, beyond its text.
 pub const ENTRY_BYTES: usize = 192;
@@ -57,7 +56,7 @@ impl Progress {
         let (since, [current, previous]) = self.windows(now);
         let overlap = 1.0 - now.since(since).div_duration_f64(WINDOW);
         Reading {
-            key: PartitionKey { topic: source.topic(), index: source.partition },
+            key: source.into(),
             next: self.next,
             idle: now.since(self.pulled),
             messages_a_second: (current as f64 + previous as f64 * overlap) / WINDOW.as_secs_f64(),

@@ -30,12 +30,11 @@ use ringmq_record::NodeId;
 pub(super) use self::blob::Blob;
 pub use self::fault::{Fault, FaultKind};
 pub use self::groups::{Backlog, GroupListing, GroupOffset, GroupReport, MemberReport};
-pub use self::keys::{KeyMatch, KeyQuestion};
+pub use self::keys::KeyQuestion;
 pub use self::leaders::PartitionKey;
-pub use self::monitor::Arrears;
 pub use self::offsets::Extent;
 pub use self::read::Portion;
-pub use self::relay::{Cargo, Relay};
+pub use self::relay::{Cargo, HEADER_OVERHEAD_BYTES, RECORD_OVERHEAD_BYTES, Relay};
 use super::Broker;
 use super::recovery::TakeStock;
 use crate::net::peer::{CallError, Link};
@@ -65,15 +64,7 @@ pub(super) enum Service {
     TakeStock = 12,
     ConfigureGroup = 18,
     AskShareTerms = 19,
-    Gauge = 50,
-    FindArrears = 51,
-    ListAlerts = 52,
-    Hold = 40,
-    ShowHeld = 41,
-    Recall = 42,
-    Decide = 43,
-    Deliver = 44,
-    SurveyHeld = 45,
+    Forward = 20,
     LookForClients = 30,
     NotifyClients = 31,
     DeliverToClient = 32,
@@ -82,13 +73,20 @@ pub(super) enum Service {
     Lock = 35,
     FindReaders = 36,
     Peek = 37,
-    Forward = 20,
+    Hold = 40,
+    ShowHeld = 41,
+    Recall = 42,
+    Decide = 43,
+    Deliver = 44,
+    SurveyHeld = 45,
+    Gauge = 50,
+    FindArrears = 51,
+    ListAlerts = 52,
     Enrol = 70,
     Mark = 71,
     MarkGroup = 72,
     ListTransactions = 73,
     AbortTransaction = 74,
-    CatchUp = 100,
     UpdateWorkers = 80,
     Collect = 81,
     Get = 82,
@@ -98,6 +96,7 @@ pub(super) enum Service {
     SoundQueues = 86,
     InspectQueue = 87,
     ResetSubscription = 88,
+    CatchUp = 100,
 }
 
 /// What an errand does, and so what may be done when its outcome is unknown.

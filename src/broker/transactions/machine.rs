@@ -173,8 +173,7 @@ impl Ownership {
             Phase::Open => (self.began, self.timeout),
             Phase::Ending(_) => return None,
         };
-        let passed = u64::try_from(now.0 - since.0).unwrap_or(0);
-        Some(allowed.saturating_sub(Duration::from_millis(passed)))
+        Some(allowed.saturating_sub(now.since(since)))
     }
 }
 

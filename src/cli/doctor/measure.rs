@@ -2,15 +2,15 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use ringmq_io::ring::{self, CoreOptions, Doorbell};
+use ringmq_io::ring;
 use ringmq_io::{Access, BLOCK, File, Io};
 
 use super::facts::Speed;
+use crate::cli::own_ring::on_first_core;
 
 const SMALL_WRITES: usize = 1000;
 const LARGE_WRITE_BYTES: usize = 1 << 20;
@@ -27,16 +27,7 @@ const POOL_BYTES: usize = 8 << 20;
 pub fn on_ring<T: Send + 'static, F: Future<Output = T> + 'static>(
     work: impl FnOnce(Io) -> F + Send + 'static,
 ) -> Result<T, String> {
-    let options = || {
-        io::Result::Ok(CoreOptions {
-            core: ring::allowed_cores()?.first().copied().unwrap_or_default(),
-            pool_bytes: POOL_BYTES,
-            register_buffers: false,
-            doorbell: Doorbell::new()?,
-            statistics: Arc::default(),
-        })
-    };
-    let options = options().map_err(|error| error.to_string())?;
+    let options = on_first_core(POOL_BYTES).map_err(|error| error.to_string())?;
     let thread = std::thread::spawn(|| ring::run(options, |core| work(core.io().clone())));
     let outcome = thread.join().map_err(|_| "the shard's thread panicked".to_owned())?;
     outcome.map_err(|error| error.to_string())

@@ -14,11 +14,11 @@ use crate::admin::model::{
 use crate::broker::exchanges::DEFAULT_HOST;
 use crate::cli::client::ClientError;
 use crate::cli::session::{Outcome, Session};
-use crate::cli::terminal::{counted, escape, titled_table};
+use crate::cli::terminal::{DRY_RUN_NOTE, counted, escape, titled_table};
 
 pub const EXAMPLES: &str = "\
 Examples:
-  rabbitmqctl export_definitions definitions.json
+  rabbitmqctl export_definitions - > definitions.json
   ringmq import definitions.json --dry-run
   ringmq import definitions.json
 
@@ -214,7 +214,7 @@ fn report(lines: &[Line], is_dry_run: bool) -> String {
     let rows = lines.chunk_by(|a, b| a.kind == b.kind).map(row);
     text += &titled_table(["KIND", "IMPORTED", "UNCHANGED", "SKIPPED", "FAILED"], rows);
     if is_dry_run {
-        text += "This was a dry run: nothing has changed.\n";
+        text += DRY_RUN_NOTE;
     }
     text
 }

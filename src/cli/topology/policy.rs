@@ -63,7 +63,7 @@ impl PolicyCommand {
                         spelled(&definition),
                     ]
                 };
-                let titles = ["VHOST", "NAME", "PATTERN", "APPLY TO", "PRIORITY", "SETTINGS"];
+                let titles = ["VHOST", "NAME", "PATTERN", "APPLY-TO", "PRIORITY", "SETTINGS"];
                 session.show(&policies, |policies| titled_table(titles, policies.iter().map(row)))
             }
             Self::Set { place: Place { name, vhost }, pattern, settings, apply_to, priority } => {

@@ -8,7 +8,7 @@ use kafka_protocol::messages::{
 };
 use ringmq_record::NodeId;
 
-use super::metadata::{cluster_id, cluster_operations};
+use super::metadata::cluster_operations;
 use super::refusal::{Refusal, code_and_message, latest};
 use super::{message, text};
 use crate::cluster::{Duty, Node};
@@ -46,7 +46,7 @@ pub async fn describe_cluster(
         Some(answer.with_host(text(&endpoint.host)).with_port(endpoint.port.into()))
     };
     response
-        .with_cluster_id(cluster_id(&metadata))
+        .with_cluster_id(metadata.shown_cluster_id().into())
         .with_controller_id(kafka.controller_id())
         .with_brokers(metadata.nodes().iter().filter_map(describe).collect())
 }

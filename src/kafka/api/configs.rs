@@ -26,7 +26,7 @@ use crate::broker::{MetadataView, PartitionError};
 use crate::config::{Alteration, Described, Edit, Explained, Kind, Source, TopicSettings};
 use crate::kafka::Kafka;
 use crate::kafka::errors::Hangup;
-use crate::kafka::request::{Request, set_length};
+use crate::kafka::request::Request;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -120,9 +120,7 @@ pub async fn describe_configs(kafka: &Kafka, mut request: Request) -> Result<Res
     if flexible {
         out.put_u8(0); // tagged fields
     }
-    let length = out.len();
-    set_length(&mut out, length);
-    Ok(kafka.response_of(out))
+    Ok(kafka.finish_response(out))
 }
 
 fn describe(

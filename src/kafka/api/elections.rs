@@ -9,7 +9,7 @@ use ringmq_io::Moment;
 
 use super::metadata::BYTES_PER_PARTITION;
 use super::refusal::{Refusal, code_and_message, named_partition};
-use super::text;
+use super::{duration_of, text};
 use crate::cluster::{ChangeError, Group, GroupKey, Metadata};
 use crate::kafka::{Kafka, errors};
 
@@ -34,7 +34,7 @@ pub async fn elect_leaders(
         return response.with_error_code(ResponseError::InvalidRequest.code());
     }
     // The answer must arrive before the client gives up.
-    let timeout = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
+    let timeout = duration_of(request.timeout_ms);
     let deadline = kafka.broker.io().now() + (timeout * 9 / 10).min(MAX_WAIT);
     let latest = kafka.broker.latest_metadata().await;
     if let (Err(error), FIRST_WITH_OWN_ERROR..) = (&latest, version) {

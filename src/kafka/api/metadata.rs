@@ -2,23 +2,20 @@
 
 use std::collections::{HashMap, HashSet};
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
-use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
-use super::{Response, broker_ids, epoch_of, text};
+use super::{Response, broker_ids, epoch_of, text, uuid_of};
 use crate::broker::access::Operation::{Create, Describe};
 use crate::broker::access::Resource;
 use crate::broker::{Leadership, PartitionError};
 use crate::cluster::{
-    ChangeError, Metadata, NewTopic, OFFSETS_TOPIC, Topic, check_topic_name, is_internal_topic,
+    ChangeError, NewTopic, OFFSETS_TOPIC, Topic, check_topic_name, is_internal_topic,
 };
 use crate::kafka::errors::{self, Hangup};
 use crate::kafka::request::Request;
@@ -115,13 +112,9 @@ pub async fn metadata(kafka: &Kafka, mut request: Request) -> Result<Response, H
     if body.include_cluster_authorized_operations {
         response.cluster_authorized_operations = cluster_operations(kafka);
     }
-    response.cluster_id = Some(cluster_id(&metadata));
+    response.cluster_id = Some(metadata.shown_cluster_id().into());
     response.controller_id = kafka.controller_id();
     kafka.respond(request.envelope, &response)
-}
-
-pub(super) fn cluster_id(metadata: &Metadata) -> StrBytes {
-    BASE64_URL_SAFE_NO_PAD.encode(metadata.cluster_id().0.to_be_bytes()).into()
 }
 
 fn id_of(asked: &MetadataRequestTopic) -> Option<Uuid> {
@@ -205,7 +198,7 @@ fn describe(topic: &Topic, leaderships: impl Iterator<Item = Leadership>) -> Met
     };
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(text(topic.name()))))
-        .with_topic_id(Uuid::from_u128(topic.id().0))
+        .with_topic_id(uuid_of(topic.id()))
         .with_is_internal(topic.is_internal())
         .with_partitions(
             (0..topic.partition_count() as i32).zip(leaderships).map(partition).collect(),

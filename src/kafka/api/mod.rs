@@ -23,16 +23,13 @@ mod share;
 mod throttle;
 mod topics;
 mod transactions;
+mod values;
+mod versions;
 
-use bytes::{BufMut, Bytes, BytesMut};
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::{
-    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
-};
-use kafka_protocol::messages::{self, ApiKey, ApiVersionsResponse, BrokerId};
-use kafka_protocol::protocol::{Encodable, StrBytes, VersionRange};
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages::{self, ApiKey};
+use kafka_protocol::protocol::{Encodable, VersionRange};
 use ringmq_io::sync::Permit;
-use ringmq_record::{NodeId, Term};
 use uuid::Uuid;
 
 pub(super) use self::configs::owner_of_settings;
@@ -40,18 +37,20 @@ pub(super) use self::fetch::Sessions;
 pub(super) use self::produce::{Producing, produce};
 pub(super) use self::security::quotas::echo_entity;
 pub(super) use self::share::ShareSessions;
+use self::values::{
+    broker_ids, duration_of, epoch_of, isolation_of, life_of, message, node_ids, put_length,
+    put_varint, term_of, text, throttle_millis, uuid_of,
+};
 use super::Kafka;
 use super::errors::Hangup;
-use super::request::{Envelope, Request};
+use super::request::{Envelope, Request, set_length};
 use super::rules::Guarded;
 use super::session::Session;
 use super::shape::ShapeError;
 use crate::broker::access::{Operation, Resource};
-use crate::broker::{Isolation, PartitionError, Target, locate};
+use crate::broker::{PartitionError, Target, locate};
 use crate::cluster::{Metadata, Topic, TopicId};
 use crate::net::Connection;
-
-const FIRST_WITH_FEATURES: i16 = 3;
 
 /// An encoded response, and the permit for its memory.
 pub(super) struct Response {
@@ -159,7 +158,7 @@ pub(super) async fn answer(
     request: Request,
 ) -> Result<Response, Hangup> {
     match request.envelope.api {
-        ApiKey::ApiVersions => api_versions(kafka, &request),
+        ApiKey::ApiVersions => versions::api_versions(kafka, &request),
         ApiKey::SaslHandshake => session.handshake(kafka, request),
         ApiKey::SaslAuthenticate => Box::pin(session.authenticate(kafka, request)).await,
         // These can be far larger than their requests, and wait for memory.
@@ -193,41 +192,6 @@ pub(super) async fn answer(
     }
 }
 
-fn api_versions(kafka: &Kafka, request: &Request) -> Result<Response, Hangup> {
-    let advertised = SERVED.iter().map(|&(api, versions)| {
-        // librdkafka compresses only if Produce 0 is listed. Kafka lists it too, and refuses it.
-        let min = if api == ApiKey::Produce { 0 } else { versions.min };
-        ApiVersion::default()
-            .with_api_key(api as i16)
-            .with_min_version(min)
-            .with_max_version(versions.max)
-    });
-    let response = ApiVersionsResponse::default().with_api_keys(advertised.collect());
-    if request.is_readable() {
-        let response = match request.envelope.version {
-            ..FIRST_WITH_FEATURES => response,
-            _ => with_features(response),
-        };
-        return kafka.respond(request.envelope, &response);
-    }
-    let response = response.with_error_code(ResponseError::UnsupportedVersion.code());
-    kafka.respond(request.envelope.with_version(0), &response)
-}
-
-/// Each feature has one level, which never changes.
-fn with_features(mut response: ApiVersionsResponse) -> ApiVersionsResponse {
-    for (name, level) in [transactions::FEATURE, share::FEATURE] {
-        let supported =
-            SupportedFeatureKey::default().with_min_version(level).with_max_version(level);
-        let finalized = FinalizedFeatureKey::default().with_min_version_level(level);
-        response.supported_features.push(supported.with_name(name.into()));
-        response
-            .finalized_features
-            .push(finalized.with_max_version_level(level).with_name(name.into()));
-    }
-    response.with_finalized_features_epoch(0)
-}
-
 impl Kafka {
     pub(super) fn respond(
         &self,
@@ -244,6 +208,13 @@ impl Kafka {
         Response { parts: vec![encoded.freeze()], permit }
     }
 
+    /// For a response that was written by hand, after [`Envelope::begin`].
+    fn finish_response(&self, mut out: BytesMut) -> Response {
+        let length = out.len();
+        set_length(&mut out, length);
+        self.response_of(out)
+    }
+
     /// Waits for the memory to build a response that can be far larger than its request.
     async fn room_for(&self, bytes: usize) -> Option<Permit> {
         /// A response this small does not queue behind fetches.
@@ -253,24 +224,6 @@ impl Kafka {
             _ => Some(self.broker.memory().responses.acquire(bytes).await),
         }
     }
-}
-
-/// Writes the length of an array or of bytes; `None` is null.
-#[inline]
-fn put_length(out: &mut BytesMut, length: Option<usize>, flexible: bool) {
-    if !flexible {
-        return out.put_i32(length.map_or(-1, |length| length as i32));
-    }
-    put_varint(out, length.map_or(0, |length| length + 1));
-}
-
-#[inline]
-fn put_varint(out: &mut BytesMut, mut rest: usize) {
-    while rest >= 0x80 {
-        out.put_u8(rest as u8 | 0x80);
-        rest >>= 7;
-    }
-    out.put_u8(rest as u8);
 }
 
 /// The topic that a request names: by its id, in versions that have one.
@@ -311,41 +264,4 @@ fn find_target(
     leader_epoch: i32,
 ) -> Result<Target, PartitionError> {
     Ok(Target { term: term_of(leader_epoch), ..Target::of(locate(topic?, partition)?) })
-}
-
-fn isolation_of(level: i8) -> Isolation {
-    if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
-}
-
-/// A negative epoch means that the client knows none.
-fn term_of(leader_epoch: i32) -> Option<Term> {
-    u64::try_from(leader_epoch).ok().map(Term)
-}
-
-fn throttle_millis(delay: std::time::Duration) -> i32 {
-    delay.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(i32::MAX)
-}
-
-fn epoch_of(term: Term) -> i32 {
-    i32::try_from(term.0).unwrap_or(i32::MAX)
-}
-
-fn broker_ids(nodes: impl IntoIterator<Item = NodeId>) -> Vec<BrokerId> {
-    nodes.into_iter().map(super::broker_id).collect()
-}
-
-fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
-    brokers.iter().map(|broker| NodeId(broker.0)).collect()
-}
-
-fn text(value: impl ToString) -> StrBytes {
-    value.to_string().into()
-}
-
-/// An error's text for a response. It may quote the request, whose strings are as long as a
-/// response's may be.
-fn message(error: impl ToString) -> Option<StrBytes> {
-    const MAX_BYTES: usize = 512;
-    let whole = error.to_string();
-    Some(text(&whole[..whole.floor_char_boundary(MAX_BYTES)]))
 }

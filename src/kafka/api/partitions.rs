@@ -14,11 +14,9 @@ use kafka_protocol::messages::{
     DescribeTopicPartitionsResponse, TopicName,
 };
 
-use uuid::Uuid;
-
 use super::metadata::BYTES_PER_PARTITION;
 use super::refusal::{Refusal, code_and_message, latest, named_topic, without_repeats};
-use super::{broker_ids, epoch_of, node_ids, text};
+use super::{broker_ids, epoch_of, node_ids, text, uuid_of};
 use crate::broker::Leadership;
 use crate::broker::access::{Operation::Describe, Resource};
 use crate::cluster::{Metadata, Topic};
@@ -143,7 +141,7 @@ fn describe(
     };
     DescribeTopicPartitionsResponseTopic::default()
         .with_name(Some(TopicName(text(topic.name()))))
-        .with_topic_id(Uuid::from_u128(topic.id().0))
+        .with_topic_id(uuid_of(topic.id()))
         .with_is_internal(topic.is_internal())
         .with_partitions(indexes.zip(leaderships).map(partition).collect())
 }

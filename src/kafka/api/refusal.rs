@@ -1,6 +1,6 @@
 //! Refusing one item of a request, with a reason for people.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
 use kafka_protocol::ResponseError;
@@ -77,4 +77,14 @@ pub(super) fn without_repeats<T, K: Hash + Eq>(
         }
     }
     kept
+}
+
+/// Keeps the first of the items with the same key. A few bytes of a request could otherwise draw
+/// a large answer many times.
+pub(super) fn distinct<T, K: Hash + Eq>(
+    items: Vec<T>,
+    key: impl Fn(&T) -> K,
+) -> impl Iterator<Item = T> {
+    let mut seen = HashSet::new();
+    items.into_iter().filter(move |item| seen.insert(key(item)))
 }

@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::configs::source_code;
 use super::refusal::{Refusal, latest, without_repeats};
-use super::{find_topic, message, node_ids, text};
+use super::{find_topic, message, node_ids, text, uuid_of};
 use crate::cluster::{Created, Metadata, NewTopic};
 use crate::config::{Described, TopicSettings};
 use crate::kafka::Kafka;
@@ -54,11 +54,7 @@ pub async fn create_topics(
         }
         response.topics.push(match outcome {
             Ok((plan, Created { id, partitions, replicas })) => answer
-                .with_topic_id(if request.validate_only {
-                    Uuid::nil()
-                } else {
-                    Uuid::from_u128(id.0)
-                })
+                .with_topic_id(if request.validate_only { Uuid::nil() } else { uuid_of(id) })
                 .with_error_message(None)
                 .with_num_partitions(partitions as i32)
                 .with_replication_factor(replicas as i16)
@@ -165,7 +161,7 @@ async fn delete(
         }
     };
     answer.name = Some(TopicName(text(topic.name())));
-    answer.topic_id = Uuid::from_u128(topic.id().0);
+    answer.topic_id = uuid_of(topic.id());
     kafka.broker.delete_topic(topic.id()).await?;
     kafka.caller().record(format_args!("deleted topic {:?}", topic.name()));
     Ok(())

@@ -203,7 +203,7 @@ impl Guarded for ListGroupsRequest {
 }
 
 /// Leaves of a group's operations those that the caller may do.
-pub(super) fn narrow(kafka: &Kafka, group: &str, operations: &mut i32) {
+fn narrow(kafka: &Kafka, group: &str, operations: &mut i32) {
     if *operations != NOT_ASKED {
         *operations &= kafka.operations(Group(group));
     }
@@ -236,36 +236,51 @@ impl Guarded for DeleteGroupsRequest {
     }
 }
 
-impl Guarded for ConsumerGroupHeartbeatRequest {
-    fn screen<'a>(&mut self, kafka: &'a Kafka, _: i16) -> Verdict<'a, Self::Response> {
-        let checked = kafka.check(Read, Group(&self.group_id)).and_then(|()| {
-            let mut topics = self.subscribed_topic_names.iter().flatten();
-            topics.try_for_each(|topic| kafka.check(Describe, Topic(topic)))
-        });
-        Verdict::of(checked, |denied| refused!(ConsumerGroupHeartbeatResponse, denied))
-    }
+/// For the protocols in which the node assigns the partitions. `$share` names a member's
+/// assignments, whose topics the caller must be allowed to describe.
+macro_rules! assigned_by_the_node {
+    ($heartbeat:ty, $describe:ty, $described:ty, [$($share:ident),+]) => {
+        impl Guarded for $heartbeat {
+            fn screen<'a>(&mut self, kafka: &'a Kafka, _: i16) -> Verdict<'a, Self::Response> {
+                let checked = kafka.check(Read, Group(&self.group_id)).and_then(|()| {
+                    let mut topics = self.subscribed_topic_names.iter().flatten();
+                    topics.try_for_each(|topic| kafka.check(Describe, Topic(topic)))
+                });
+                Verdict::of(checked, |denied| refused!(Self::Response, denied))
+            }
+        }
+
+        impl Guarded for $describe {
+            fn screen<'a>(&mut self, kafka: &'a Kafka, _: i16) -> Verdict<'a, Self::Response> {
+                let refusal = |(id, denied)| refused!($described, denied).with_group_id(id);
+                let withheld = withhold(&mut self.group_ids, |id| kafka.check(Describe, Group(id)));
+                Verdict::amend(move |response: &mut Self::Response| {
+                    for group in &mut response.groups {
+                        narrow(kafka, &group.group_id, &mut group.authorized_operations);
+                        let shares = group.members.iter().flat_map(|it| [$(&it.$share),+]);
+                        let checked = shares
+                            .flat_map(|share| &share.topic_partitions)
+                            .try_for_each(|it| kafka.check(Describe, Topic(&it.topic_name)));
+                        if let Err(denied) = checked {
+                            *group = refusal((group.group_id.clone(), denied));
+                        }
+                    }
+                    response.groups.extend(withheld.into_iter().map(refusal));
+                })
+            }
+        }
+    };
 }
 
-impl Guarded for ConsumerGroupDescribeRequest {
-    fn screen<'a>(&mut self, kafka: &'a Kafka, _: i16) -> Verdict<'a, Self::Response> {
-        use consumer_group_describe_response::DescribedGroup;
-        let withheld = withhold(&mut self.group_ids, |id| kafka.check(Describe, Group(id)));
-        let refusals = withheld
-            .into_iter()
-            .map(|(id, denied)| refused!(DescribedGroup, denied).with_group_id(id));
-        Verdict::amend(|response: &mut Self::Response| {
-            for group in &mut response.groups {
-                narrow(kafka, &group.group_id, &mut group.authorized_operations);
-                let shares =
-                    group.members.iter().flat_map(|it| [&it.assignment, &it.target_assignment]);
-                let checked = shares
-                    .flat_map(|share| &share.topic_partitions)
-                    .try_for_each(|it| kafka.check(Describe, Topic(&it.topic_name)));
-                if let Err(denied) = checked {
-                    *group = refused!(DescribedGroup, denied).with_group_id(group.group_id.clone());
-                }
-            }
-            response.groups.extend(refusals);
-        })
-    }
-}
+assigned_by_the_node!(
+    ConsumerGroupHeartbeatRequest,
+    ConsumerGroupDescribeRequest,
+    consumer_group_describe_response::DescribedGroup,
+    [assignment, target_assignment]
+);
+assigned_by_the_node!(
+    ShareGroupHeartbeatRequest,
+    ShareGroupDescribeRequest,
+    share_group_describe_response::DescribedGroup,
+    [assignment]
+);

@@ -1,24 +1,13 @@
-//! The rules of the requests about share groups.
+//! The rules of the requests about share groups' sessions and offsets.
 
 use std::collections::HashMap;
 
 use kafka_protocol::messages::*;
 
-use super::groups::narrow;
 use super::{Guarded, Verdict, code, reason, refused, withhold};
 use crate::broker::access::Operation::{Delete, Describe, Read};
 use crate::broker::access::Resource::{Group, Topic};
 use crate::kafka::Kafka;
-
-impl Guarded for ShareGroupHeartbeatRequest {
-    fn screen<'a>(&mut self, kafka: &'a Kafka, _: i16) -> Verdict<'a, Self::Response> {
-        let checked = kafka.check(Read, Group(&self.group_id)).and_then(|()| {
-            let mut topics = self.subscribed_topic_names.iter().flatten();
-            topics.try_for_each(|topic| kafka.check(Describe, Topic(topic)))
-        });
-        Verdict::of(checked, |denied| refused!(ShareGroupHeartbeatResponse, denied))
-    }
-}
 
 /// Their handlers check each topic, as a session outlasts the request that names it.
 macro_rules! in_sessions {
@@ -35,29 +24,6 @@ macro_rules! in_sessions {
 }
 
 in_sessions!(ShareFetchRequest, ShareAcknowledgeRequest);
-
-impl Guarded for ShareGroupDescribeRequest {
-    fn screen<'a>(&mut self, kafka: &'a Kafka, _: i16) -> Verdict<'a, Self::Response> {
-        use share_group_describe_response::DescribedGroup;
-        let withheld = withhold(&mut self.group_ids, |id| kafka.check(Describe, Group(id)));
-        let refusals = withheld
-            .into_iter()
-            .map(|(id, denied)| refused!(DescribedGroup, denied).with_group_id(id));
-        Verdict::amend(|response: &mut Self::Response| {
-            for group in &mut response.groups {
-                narrow(kafka, &group.group_id, &mut group.authorized_operations);
-                let mut topics =
-                    group.members.iter().flat_map(|it| &it.assignment.topic_partitions);
-                let checked =
-                    topics.try_for_each(|it| kafka.check(Describe, Topic(&it.topic_name)));
-                if let Err(denied) = checked {
-                    *group = refused!(DescribedGroup, denied).with_group_id(group.group_id.clone());
-                }
-            }
-            response.groups.extend(refusals);
-        })
-    }
-}
 
 impl Guarded for DescribeShareGroupOffsetsRequest {
     fn screen<'a>(&mut self, kafka: &'a Kafka, _: i16) -> Verdict<'a, Self::Response> {

@@ -1,7 +1,5 @@
 //! The figures are true of known traffic, and their labels are bounded and escaped.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 use super::{promtool, scrape_until, watchful};
@@ -71,6 +69,8 @@ fn figures_are_true_of_known_traffic_and_promtool_accepts_them() {
     ] {
         assert_eq!(scrape.sum_of(name, part), Some(value), "{name} {part} in\n{}", scrape.text);
     }
+    let cluster = &node.get("/api/v1/cluster").1["id"];
+    assert_eq!(scrape.sum_of("ringmq_node_info", &format!("cluster_id={cluster}")), Some(1.0));
     let since_start = now_ms() as f64 / 1000.0 - scrape.sum("process_start_time_seconds").unwrap();
     let lag = scrape.sum_of("ringmq_group_lag_seconds", "billing").unwrap();
     assert!((60.0..=60.0 + since_start).contains(&lag), "{lag}");
@@ -190,13 +190,10 @@ fn metrics_need_a_login_and_count_those_that_fail() {
     let password = "correct horse battery";
     let options = Node::options().set("auth", "required").env("RINGMQ_ADMIN_PASSWORD", password);
     let node = options.start();
-    let basic = |password| {
-        format!("Authorization: Basic {}\r\n", STANDARD.encode(format!("admin:{password}")))
-    };
-    for headers in [String::new(), basic("wrong")] {
-        assert!(node.ask_for_metrics(&headers).starts_with("HTTP/1.1 401"));
+    for stranger in [node.api(), node.api().with_password("admin", "wrong")] {
+        assert_eq!(stranger.get("/metrics").status, 401);
     }
-    let scrape = node.scrape_with(&basic(password));
+    let scrape = node.api().with_password("admin", password).scrape();
     assert_eq!(scrape.sum_of("ringmq_refused_logins_total", "http"), Some(1.0));
     assert_eq!(scrape.sum("ringmq_refused_logins_total"), Some(1.0));
     assert!(scrape.sum_of("ringmq_refusals_total", "http") >= Some(1.0));

@@ -9,7 +9,6 @@ use super::{Codec, now_ms};
 
 /// Where a batch's fields start.
 pub mod at {
-    pub const BASE_OFFSET: usize = 0;
     pub const LENGTH: usize = 8;
     pub const LEADER_EPOCH: usize = 12;
     pub const MAGIC: usize = 16;

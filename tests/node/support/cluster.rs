@@ -223,22 +223,17 @@ impl Cluster {
         self.seats[&id].rocketmq
     }
 
-    /// Where other nodes reach it.
     pub fn amqp(&self, id: i32) -> SocketAddr {
         self.seats[&id].amqp
     }
 
+    /// Where other nodes reach it.
     pub fn peer(&self, id: i32) -> SocketAddr {
         self.seats[&id].peer
     }
 
     pub fn peers(&self) -> &str {
         &self.peers
-    }
-
-    /// For `bootstrap.servers`.
-    pub fn bootstrap(&self) -> String {
-        self.seats.values().map(|seat| seat.kafka.to_string()).collect::<Vec<_>>().join(",")
     }
 
     pub fn stop(&mut self, id: i32, stop: Stop) {
@@ -290,10 +285,6 @@ impl Cluster {
     /// All topics, as one node sees them.
     pub fn metadata(&self, id: i32) -> MetadataResponse {
         self[id].client().call(METADATA, &MetadataRequest::default().with_topics(None))
-    }
-
-    pub fn layout(&self, id: i32) -> Layout {
-        layout_of(&self.metadata(id))
     }
 
     /// A partition, as one node sees it.

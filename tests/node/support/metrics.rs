@@ -1,12 +1,11 @@
 //! A node's metrics and alerts, as Prometheus and an operator read them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{Read, Write};
-use std::net::TcpStream;
 
 use serde_json::Value;
 
-use super::{Node, PATIENCE};
+use super::Node;
+use super::http::Http;
 
 pub struct Scrape {
     pub text: String,
@@ -37,27 +36,17 @@ impl Scrape {
     }
 }
 
-impl Node {
-    /// The whole response to `GET /metrics`. Each of `headers` ends with its line.
-    pub fn ask_for_metrics(&self, headers: &str) -> String {
-        let mut stream = TcpStream::connect(self.http()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        let request = "GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n";
-        stream.write_all(format!("{request}{headers}\r\n").as_bytes()).unwrap();
-        let mut response = String::new();
-        stream.read_to_string(&mut response).unwrap();
-        response
-    }
-
-    pub fn scrape_with(&self, headers: &str) -> Scrape {
-        let response = self.ask_for_metrics(headers);
-        let (head, text) = response.split_once("\r\n\r\n").unwrap();
-        assert!(head.starts_with("HTTP/1.1 200") && head.contains("version=0.0.4"), "{response}");
-        Scrape { text: text.to_owned() }
-    }
-
+impl Http {
     pub fn scrape(&self) -> Scrape {
-        self.scrape_with("")
+        let response = self.get("/metrics");
+        assert!(response.status == 200 && response.head.contains("version=0.0.4"), "{response:?}");
+        Scrape { text: response.text }
+    }
+}
+
+impl Node {
+    pub fn scrape(&self) -> Scrape {
+        self.api().scrape()
     }
 
     /// The cluster's firing alerts of one rule.

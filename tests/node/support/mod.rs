@@ -1,7 +1,4 @@
-//! What the tests share: a node to start, raw Kafka and RocketMQ clients, and record batches.
-
-// A toolbox: each piece is kept whole, whether or not a test needs all of it.
-#![allow(dead_code)]
+//! What the tests share: a node to start, a raw client for each protocol, and record batches.
 
 pub mod amqp;
 pub mod batch;

@@ -278,10 +278,6 @@ impl Node {
         self.process.as_ref().is_some_and(|process| !process.ready_line.is_empty())
     }
 
-    pub fn has_exited(&mut self) -> bool {
-        self.process.as_mut().is_none_or(|process| process.child.try_wait().unwrap().is_some())
-    }
-
     /// SIGSTOP. Returns once no shard runs.
     pub fn pause(&self) {
         let threads = self.shard_threads();

@@ -1,8 +1,6 @@
 //! A node as an operator sees it: through HTTP, `/proc` and `ringmq log`.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -10,19 +8,13 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::node::BINARY;
-use super::{Batch, Client, Node, PATIENCE, StoredBatch};
+use super::{Batch, Client, Node, StoredBatch};
 
 impl Node {
     /// The status and body of an HTTP response.
     pub fn get(&self, path: &str) -> (u16, Value) {
-        let mut stream = TcpStream::connect(self.http()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
-            .unwrap();
-        let mut response = String::new();
-        stream.read_to_string(&mut response).unwrap();
-        let (head, body) = response.split_once("\r\n\r\n").unwrap();
-        (head.split(' ').nth(1).unwrap().parse().unwrap(), serde_json::from_str(body).unwrap())
+        let response = self.api().get(path);
+        (response.status, response.json())
     }
 
     /// One field of `/api/v1/shards`, for each shard.

@@ -1,4 +1,4 @@
-//! What the raw Kafka and RocketMQ clients share: a stream of frames that each follow their length.
+//! What the raw clients share of a TCP stream.
 
 use std::io::{self, ErrorKind, Read};
 use std::net::TcpStream;

@@ -1,6 +1,6 @@
 //! Declaring and deleting. The visit checks the permissions.
 
-use super::{convert, metadata};
+use super::convert;
 use crate::admin::error::ApiError;
 use crate::admin::model::{
     CheckDefinitions, Declared, Definition, DeleteExchange, DeleteQueue, Deleted, Dropped,
@@ -67,7 +67,7 @@ pub async fn bind(mut request: Request) -> Answer {
 
 pub async fn check(mut request: Request) -> Answer {
     let CheckDefinitions { definitions } = request.parse()?;
-    let metadata = metadata(&request).await?;
+    let metadata = request.service.gateway.fresh_metadata().await?;
     let (mut topology, mut outcomes) = (metadata.topology().clone(), Vec::new());
     for change in definitions.into_iter().map(TopologyChange::from) {
         let without_effect = change.without_effect();

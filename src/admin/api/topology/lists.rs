@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::convert::{
     shown_binding, shown_depth, shown_exchange, shown_policy, shown_queue, shown_terms, table,
 };
-use super::metadata;
 use crate::admin::api::find_topic;
 use crate::admin::caller::Caller;
 use crate::admin::error::{ApiError, Code};
@@ -52,7 +51,7 @@ impl Caller {
 }
 
 pub async fn vhosts(request: Request) -> Answer {
-    let metadata = metadata(&request).await?;
+    let metadata = request.service.gateway.fresh_metadata().await?;
     let hosts = metadata.topology().hosts().filter(|host| request.caller.sees_host(host));
     let summary = |host: &VirtualHost| VhostSummary {
         name: host.name.to_string(),
@@ -65,7 +64,7 @@ pub async fn vhosts(request: Request) -> Answer {
 }
 
 pub async fn policies(request: Request) -> Answer {
-    let (metadata, mut policies) = (metadata(&request).await?, Vec::new());
+    let (metadata, mut policies) = (request.service.gateway.fresh_metadata().await?, Vec::new());
     for host in metadata.topology().hosts().filter(|host| request.caller.sees_host(host)) {
         policies.extend(host.policies().iter().map(|it| shown_policy(&host.name, &it.declared)));
     }
@@ -73,7 +72,7 @@ pub async fn policies(request: Request) -> Answer {
 }
 
 pub async fn exchanges(request: Request) -> Answer {
-    let (metadata, mut exchanges) = (metadata(&request).await?, Vec::new());
+    let (metadata, mut exchanges) = (request.service.gateway.fresh_metadata().await?, Vec::new());
     for host in metadata.topology().hosts() {
         let visible =
             host.exchanges().filter(|it| request.caller.sees_exchange(&host.name, &it.name));
@@ -86,7 +85,7 @@ pub async fn exchange(mut request: Request) -> Answer {
     let NameInVhost { vhost, name } = request.parse()?;
     let in_acls = qualified(&vhost, exchange_in_acls(&name));
     request.caller.require(Describe, Resource::Exchange(&in_acls))?;
-    let metadata = metadata(&request).await?;
+    let metadata = request.service.gateway.fresh_metadata().await?;
     let host = metadata.topology().find_host(&vhost)?;
     let exchange =
         host.exchange(&name).ok_or_else(|| Subject::exchange(&vhost, &name).missing())?;
@@ -98,7 +97,7 @@ pub async fn exchange(mut request: Request) -> Answer {
 }
 
 pub async fn bindings(request: Request) -> Answer {
-    let metadata = metadata(&request).await?;
+    let metadata = request.service.gateway.fresh_metadata().await?;
     let of_host = |host: &VirtualHost| request.caller.visible_bindings(&host.name, host.bindings());
     Ok(Reply::ok(&metadata.topology().hosts().flat_map(of_host).collect::<Vec<_>>()))
 }
@@ -107,13 +106,12 @@ async fn backlogs(
     request: &Request,
     queues: Vec<Arc<Queue>>,
 ) -> Result<Vec<Option<Backlog>>, ApiError> {
-    let turn = request.service.memory.read().await;
-    let measure = async move |broker: Broker| (broker.queue_backlogs(&queues).await, turn);
-    Ok(request.service.gateway.call(measure).await?.0)
+    let measure = async move |broker: Broker| broker.queue_backlogs(&queues).await;
+    Ok(request.service.read(measure).await?.0)
 }
 
 pub async fn queues(request: Request) -> Answer {
-    let metadata = metadata(&request).await?;
+    let metadata = request.service.gateway.fresh_metadata().await?;
     let queues = metadata.topology().queues();
     let queues =
         Vec::from_iter(queues.filter(|it| request.caller.sees_queue(&it.host, &it.name)).cloned());
@@ -126,7 +124,7 @@ pub async fn queues(request: Request) -> Answer {
 pub async fn queue(mut request: Request) -> Answer {
     let NameInVhost { vhost, name } = request.parse()?;
     request.caller.require(Describe, Resource::Queue(&qualified(&vhost, &name)))?;
-    let metadata = metadata(&request).await?;
+    let metadata = request.service.gateway.fresh_metadata().await?;
     let host = metadata.topology().find_host(&vhost)?;
     let queue = host.queue(&name).ok_or_else(|| Subject::queue(&vhost, &name).missing())?;
     let backlog = backlogs(&request, vec![queue.clone()]).await?.pop().flatten();

@@ -4,16 +4,8 @@ pub mod changes;
 mod convert;
 pub mod lists;
 
-use std::sync::Arc;
-
 use crate::admin::error::{ApiError, Code, shorten};
-use crate::admin::request::Request;
 use crate::broker::exchanges::{Refusal, RefusalKind};
-use crate::cluster::Metadata;
-
-async fn metadata(request: &Request) -> Result<Arc<Metadata>, ApiError> {
-    request.service.gateway.call(async |broker| broker.fresh_metadata().await).await
-}
 
 impl From<RefusalKind> for Code {
     fn from(kind: RefusalKind) -> Self {

@@ -27,7 +27,7 @@ use self::assignor::Sizes;
 pub use self::catalog::{Catalog, Listing, Revision};
 use self::journal::{Journal, Subject};
 use self::member::Member;
-pub use self::pattern::{Pattern, PatternError};
+pub use self::pattern::Pattern;
 use self::target::Survey;
 pub use self::types::*;
 use super::format::{Change, ConsumerRecord, EpochRecord};

@@ -27,7 +27,6 @@ use super::{
     Caller, DETACHED, Generation, GroupDescription, GroupError, GroupKind, GroupState, Identity,
     Joined, MemberDescription, subscription,
 };
-use crate::broker::commits::after;
 use crate::config::Settings;
 
 /// What an offered id or a join that is held back counts for, beyond the id.
@@ -178,11 +177,11 @@ impl Group {
         const RESTART: Duration = Duration::from_secs(300);
         let had_members = !self.is_detached() && !self.protocol_type.is_empty();
         let is_restarting =
-            had_members && self.emptied.is_some_and(|last| after(last, RESTART) > wall);
+            had_members && self.emptied.is_some_and(|last| last.after(RESTART) > wall);
         if self.phase != Phase::Empty || is_restarting {
             return Err(GroupError::NotEmpty);
         }
-        if !self.is_detached() || self.emptied.is_none_or(|last| after(last, interval) <= wall) {
+        if !self.is_detached() || self.emptied.is_none_or(|last| last.after(interval) <= wall) {
             (self.protocol_type, self.protocol) = (DETACHED.into(), String::new());
             (self.emptied, self.is_unsaved) = (Some(wall), true);
         }

@@ -8,6 +8,7 @@ use crate::broker::commits::Commit;
 use crate::broker::groups::format::{GroupRecord, MemberRecord};
 use crate::broker::groups::pending::Pending;
 use crate::broker::groups::{Caller, Identity};
+use crate::cluster::TopicId;
 
 const GROUPS: usize = 10_000;
 
@@ -52,17 +53,16 @@ fn record(is_stable: bool) -> Change {
 #[test]
 fn idle_groups_are_never_due_and_leave_nothing_behind() {
     let node = Node::default();
-    let at = |seconds| node.at(seconds);
     let mut table = Table::new(64 << 20);
     for index in 0..GROUPS {
         table.replay(&index.to_string(), 0, record(index % 2 == 0), Moment::default());
     }
-    table.end_replay(0, true, at(0));
-    while table.tick(at(0)) {}
+    table.end_replay(0, true, node.at(0));
+    while table.tick(node.at(0)) {}
 
     let identity = Identity { member_id: "member".into(), instance_id: None };
     let caller = Caller { identity, generation: Generation(1) };
-    for world in (40..600).step_by(40).map(at) {
+    for world in (40..600).step_by(40).map(|seconds| node.at(seconds)) {
         assert!(!table.tick(world) && table.queues.is_empty());
         for index in (0..GROUPS).step_by(2) {
             let id = table.find(&index.to_string()).unwrap();
@@ -73,7 +73,7 @@ fn idle_groups_are_never_due_and_leave_nothing_behind() {
     }
 
     // The members fall silent, and then the empty groups go.
-    for world in [at(1000), at(2000)] {
+    for world in [node.at(1000), node.at(2000)] {
         while table.tick(world) {}
         let changes = table.queues[&0].iter().map(|write| write.changes.len()).sum();
         table.written(0, changes, Ok(()), world);
@@ -85,7 +85,6 @@ fn idle_groups_are_never_due_and_leave_nothing_behind() {
 #[test]
 fn a_detached_group_lasts_while_it_is_attended_and_its_leases_do_not() {
     let node = Node::default();
-    let at = |seconds| node.at(seconds);
     // Gives the number of records that were written.
     let run = |table: &mut Table, world| {
         let mut records = 0;
@@ -101,20 +100,20 @@ fn a_detached_group_lasts_while_it_is_attended_and_its_leases_do_not() {
             }
         }
     };
-    let (mut table, source) = (Table::new(1 << 20), Source::new(crate::cluster::TopicId(1), 0));
+    let (mut table, source) = (Table::new(1 << 20), Source::new(TopicId(1), 0));
     table.replay("g", 0, Change::Lock(source, Some("client".into())), Moment::default());
-    table.end_replay(0, true, at(0));
+    table.end_replay(0, true, node.at(0));
     let mut records = 0;
     for seconds in (0..3600).step_by(30) {
-        let id = table.attend("g", 0, at(seconds)).unwrap();
+        let id = table.attend("g", 0, node.at(seconds)).unwrap();
         table.settle(&id);
-        records += run(&mut table, at(seconds));
+        records += run(&mut table, node.at(seconds));
         assert!(table.groups["g"].machine.is_detached());
         assert_eq!(table.groups["g"].leases.is_empty(), seconds >= 60);
     }
     // One every four minutes, and the end of the lease.
     assert_eq!(records, 15 + 1);
-    run(&mut table, at(4200));
+    run(&mut table, node.at(4200));
     assert!(table.groups.is_empty() && table.next_deadline().is_none());
     assert_eq!(table.budget.available(), table.budget.capacity());
 }
@@ -143,7 +142,7 @@ fn a_marker_that_overtakes_a_commit_has_it_refused() {
 #[test]
 fn no_delivery_of_a_marker_succeeds_before_its_offsets_are_durable() {
     let (node, mut table) = (Node::default(), Table::new(1 << 20));
-    let (source, world) = (Source::new(crate::cluster::TopicId(1), 0), node.at(0));
+    let (source, world) = (Source::new(TopicId(1), 0), node.at(0));
     let commit = Commit {
         offset: Offset(7),
         term: None,

@@ -1,7 +1,5 @@
 //! ListGroups, DescribeGroups and DeleteGroups.
 
-use std::collections::HashSet;
-
 use futures_util::StreamExt;
 use futures_util::stream;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
@@ -18,6 +16,7 @@ use crate::broker::groups::{
     GroupDescription, GroupError, GroupKind, GroupState, MemberDescription,
 };
 use crate::kafka::Kafka;
+use crate::kafka::api::refusal::distinct;
 use crate::kafka::api::{Response, message, text};
 use crate::kafka::errors::Hangup;
 use crate::kafka::request::Request;
@@ -65,8 +64,8 @@ async fn list(kafka: &Kafka, request: ListGroupsRequest, version: i16) -> ListGr
 pub async fn describe_groups(kafka: &Kafka, request: Request) -> Result<Response, Hangup> {
     let version = request.envelope.version;
     let describe_all = async |body: DescribeGroupsRequest| {
-        let (mut seen, mut response) = (HashSet::new(), DescribeGroupsResponse::default());
-        for id in body.groups.into_iter().filter(|id| seen.insert(id.clone())) {
+        let mut response = DescribeGroupsResponse::default();
+        for id in distinct(body.groups, Clone::clone) {
             let mut group = match kafka.broker.describe_group(&id).await {
                 Ok(group) if group.kind == GroupKind::Classic => described(group, version),
                 Ok(_) => undescribed(GroupError::OtherProtocol, version),
@@ -130,8 +129,7 @@ pub async fn delete_groups(
         }
         DeletableGroupResult::default().with_group_id(id).with_error_code(code)
     };
-    let mut seen = HashSet::new();
-    let ids = request.groups_names.into_iter().filter(|id| seen.insert(id.clone()));
+    let ids = distinct(request.groups_names, Clone::clone);
     let results = stream::iter(ids).map(delete).buffered(DELETIONS_AT_ONCE);
     DeleteGroupsResponse::default().with_results(results.collect().await)
 }

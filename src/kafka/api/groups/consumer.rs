@@ -1,6 +1,5 @@
 //! ConsumerGroupHeartbeat and ConsumerGroupDescribe: the protocol of `group.protocol=consumer`.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
@@ -13,7 +12,6 @@ use kafka_protocol::messages::{
     ConsumerGroupHeartbeatResponse, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
-use uuid::Uuid;
 
 use super::{error_of, identity};
 use crate::broker::groups::consumer::{
@@ -23,8 +21,8 @@ use crate::broker::groups::consumer::{
 use crate::broker::groups::{Generation, GroupError};
 use crate::cluster::{Metadata, TopicId};
 use crate::kafka::Kafka;
-use crate::kafka::api::refusal::Refusal;
-use crate::kafka::api::{Response, message, text};
+use crate::kafka::api::refusal::{Refusal, distinct};
+use crate::kafka::api::{Response, message, text, uuid_of};
 use crate::kafka::errors::Hangup;
 use crate::kafka::request::Request;
 
@@ -58,7 +56,7 @@ async fn answer(
         kafka.broker.consumer_heartbeat(&body.group_id, beat).await.map_err(|error| match error {
             // Clients give up on a missing group, and join again as unknown members.
             GroupError::UnknownGroup => Refusal::new(ResponseError::UnknownMemberId, error),
-            error => Refusal::new(error_of(error), error),
+            error => error.into(),
         })
     };
     match answer.await {
@@ -145,7 +143,7 @@ fn read(
 
 fn told(standing: Standing, sent_epoch: i32) -> ConsumerGroupHeartbeatResponse {
     let topic = |(id, partitions): (TopicId, _)| {
-        TopicPartitions::default().with_topic_id(Uuid::from_u128(id.0)).with_partitions(partitions)
+        TopicPartitions::default().with_topic_id(uuid_of(id)).with_partitions(partitions)
     };
     let assignment = |share: Share| {
         Assignment::default().with_topic_partitions(share.into_iter().map(topic).collect())
@@ -160,8 +158,8 @@ fn told(standing: Standing, sent_epoch: i32) -> ConsumerGroupHeartbeatResponse {
 pub async fn describe(kafka: &Kafka, request: Request) -> Result<Response, Hangup> {
     let version = request.envelope.version;
     let describe_all = async |body: ConsumerGroupDescribeRequest| {
-        let (mut seen, mut response) = (HashSet::new(), ConsumerGroupDescribeResponse::default());
-        for id in body.group_ids.into_iter().filter(|id| seen.insert(id.clone())) {
+        let mut response = ConsumerGroupDescribeResponse::default();
+        for id in distinct(body.group_ids, Clone::clone) {
             let mut group = match kafka.broker.describe_consumer_group(&id).await {
                 Ok(group) => described(group, &kafka.broker.metadata(), version),
                 Err(error) => DescribedGroup::default()
@@ -181,7 +179,7 @@ pub async fn describe(kafka: &Kafka, request: Request) -> Result<Response, Hangu
 fn described(group: ConsumerGroupDescription, metadata: &Metadata, version: i16) -> DescribedGroup {
     let topic = |(id, partitions): (TopicId, _)| {
         let topic = describe::TopicPartitions::default()
-            .with_topic_id(Uuid::from_u128(id.0))
+            .with_topic_id(uuid_of(id))
             .with_topic_name(TopicName(text(metadata.topic_by_id(id)?.name())));
         Some(topic.with_partitions(partitions))
     };

@@ -3,8 +3,6 @@
 //! The first two can wait for minutes. They copy what the group keeps, and give up their frame and
 //! their admission before they wait.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use futures_lite::future;
 use kafka_protocol::ResponseError;
@@ -22,7 +20,7 @@ use crate::broker::groups::{
     Assigned, Caller, Generation, GroupError, Identity, Join, Joined, Protocol, Seat, SyncRequest,
 };
 use crate::kafka::Kafka;
-use crate::kafka::api::{Response, text};
+use crate::kafka::api::{Response, duration_of, text};
 use crate::kafka::errors::Hangup;
 use crate::kafka::request::Request;
 use crate::net::Connection;
@@ -83,15 +81,14 @@ fn joined(
 }
 
 fn join_of(request: &JoinGroupRequest, version: i16) -> Join {
-    let millis = |timeout: i32| Duration::from_millis(u64::try_from(timeout).unwrap_or(0));
     let protocols = request.protocols.iter().map(|protocol| Protocol {
         name: protocol.name.to_string(),
         metadata: Bytes::copy_from_slice(&protocol.metadata),
     });
     Join {
         identity: identity(&request.member_id, request.group_instance_id.as_ref()),
-        session_timeout: millis(request.session_timeout_ms),
-        rebalance_timeout: millis(match version {
+        session_timeout: duration_of(request.session_timeout_ms),
+        rebalance_timeout: duration_of(match version {
             FIRST_JOIN_WITH_REBALANCE_TIMEOUT.. => request.rebalance_timeout_ms,
             _ => request.session_timeout_ms,
         }),

@@ -11,6 +11,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::{Encodable, StrBytes};
 
 use super::Response;
+use super::refusal::Refusal;
 use crate::broker::groups::{Caller, Generation, GroupError, Identity};
 use crate::kafka::Kafka;
 use crate::kafka::errors::Hangup;
@@ -54,6 +55,12 @@ pub(super) fn error_of(error: GroupError) -> ResponseError {
     }
 }
 
+impl From<GroupError> for Refusal {
+    fn from(error: GroupError) -> Self {
+        Self::new(error_of(error), error)
+    }
+}
+
 /// A member of a group that does not exist is told to join afresh.
 fn member_code(error: GroupError) -> i16 {
     code(if error == GroupError::UnknownGroup { GroupError::UnknownMember } else { error })
@@ -71,6 +78,26 @@ fn committer(member_id: &str, instance_id: Option<&StrBytes>, generation: i32) -
         generation: Generation(generation),
     })
 }
+
+/// Reads the topics of OffsetCommit or TxnOffsetCommit, whose types differ only in name.
+macro_rules! new_offsets {
+    ($topics:expr, $retention:expr) => {{
+        let mut offsets = Vec::new();
+        for topic in $topics {
+            let name = std::sync::Arc::<str>::from(topic.name.as_str());
+            offsets.extend(topic.partitions.iter().map(|it| crate::broker::groups::NewOffset {
+                topic: name.clone(),
+                partition: it.partition_index,
+                offset: ringmq_record::Offset(it.committed_offset),
+                term: crate::kafka::api::term_of(it.committed_leader_epoch),
+                metadata: it.committed_metadata.as_deref().unwrap_or_default().into(),
+                retention: $retention,
+            }));
+        }
+        offsets
+    }};
+}
+use new_offsets;
 
 impl Kafka {
     /// Answers with a body that may be as large as all groups together. A shard builds one at a

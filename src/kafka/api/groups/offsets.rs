@@ -19,15 +19,13 @@ use kafka_protocol::messages::{
     GroupId, OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
     OffsetFetchRequest, OffsetFetchResponse, TopicName,
 };
-use ringmq_record::Offset;
 
-use super::{code, committer};
-use crate::broker::groups::{
-    Caller, CommittedOffset, FoundOffsets, GroupError, NewOffset, OffsetQuery,
-};
+use super::{code, committer, new_offsets};
+use crate::broker::groups::{Caller, CommittedOffset, FoundOffsets, GroupError, OffsetQuery};
 use crate::cluster::check_topic_name;
 use crate::kafka::Kafka;
-use crate::kafka::api::{Response, epoch_of, term_of, text};
+use crate::kafka::api::refusal::distinct;
+use crate::kafka::api::{Response, epoch_of, text};
 use crate::kafka::errors::Hangup;
 use crate::kafka::request::Request;
 
@@ -44,18 +42,7 @@ pub async fn offset_commit(
     let instance = request.group_instance_id.as_ref();
     let caller = committer(&request.member_id, instance, request.generation_id_or_member_epoch);
     let retention = u64::try_from(request.retention_time_ms).ok().map(Duration::from_millis);
-    let mut offsets = Vec::new();
-    for topic in &request.topics {
-        let name = Arc::<str>::from(topic.name.as_str());
-        offsets.extend(topic.partitions.iter().map(|partition| NewOffset {
-            topic: name.clone(),
-            partition: partition.partition_index,
-            offset: Offset(partition.committed_offset),
-            term: term_of(partition.committed_leader_epoch),
-            metadata: partition.committed_metadata.as_deref().unwrap_or_default().into(),
-            retention,
-        }));
-    }
+    let offsets = new_offsets!(&request.topics, retention);
     let count = offsets.len();
     let outcomes = kafka.broker.commit_offsets(&request.group_id, caller, offsets).await;
     let refusal = |error| match error {
@@ -92,8 +79,8 @@ pub async fn offset_fetch(kafka: &Kafka, request: Request) -> Result<Response, H
 }
 
 async fn of_many(kafka: &Kafka, request: OffsetFetchRequest) -> OffsetFetchResponse {
-    let (mut seen, mut response) = (HashSet::new(), OffsetFetchResponse::default());
-    for group in request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
+    let mut response = OffsetFetchResponse::default();
+    for group in distinct(request.groups, |group| group.group_id.clone()) {
         let asked = group.topics.map(|topics| {
             topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect()
         });

@@ -1,18 +1,15 @@
 //! TxnOffsetCommit.
 
-use std::sync::Arc;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
-use ringmq_record::{Offset, ProducerEpoch, ProducerId, ProducerLife};
 
-use super::{code, committer};
-use crate::broker::groups::{GroupError, NewOffset, PendingError, Within};
+use super::{code, committer, new_offsets};
+use crate::broker::groups::{GroupError, PendingError, Within};
 use crate::broker::transactions::{Enrolment, TransactionError};
-use crate::kafka::api::term_of;
+use crate::kafka::api::life_of;
 use crate::kafka::{Kafka, errors};
 
 const FIRST_WITH_ABORTABLE: i16 = 4;
@@ -26,24 +23,12 @@ pub async fn txn_offset_commit(
 ) -> TxnOffsetCommitResponse {
     let instance = request.group_instance_id.as_ref();
     let caller = committer(&request.member_id, instance, request.generation_id);
-    let (id, epoch) = (ProducerId(request.producer_id.0), ProducerEpoch(request.producer_epoch));
     let within = Within {
         transactional_id: request.transactional_id.to_string(),
-        producer: ProducerLife { id, epoch },
+        producer: life_of(request.producer_id, request.producer_epoch),
         enrolment: if version >= FIRST_THAT_ENROLS { Enrolment::Add } else { Enrolment::Verify },
     };
-    let mut offsets = Vec::new();
-    for topic in &request.topics {
-        let name = Arc::<str>::from(topic.name.as_str());
-        offsets.extend(topic.partitions.iter().map(|partition| NewOffset {
-            topic: name.clone(),
-            partition: partition.partition_index,
-            offset: Offset(partition.committed_offset),
-            term: term_of(partition.committed_leader_epoch),
-            metadata: partition.committed_metadata.as_deref().unwrap_or_default().into(),
-            retention: None,
-        }));
-    }
+    let offsets = new_offsets!(&request.topics, None);
     let (count, group) = (offsets.len(), &request.group_id);
     let codes = match kafka.broker.commit_offsets_within(group, within, caller, offsets).await {
         Ok(each) => each.into_iter().map(|outcome| outcome.err().map_or(0, code)).collect(),

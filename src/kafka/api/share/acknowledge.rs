@@ -22,9 +22,9 @@ use crate::broker::remote::PartitionKey;
 use crate::cluster::TopicId;
 use crate::kafka::api::hints::Whereabouts;
 use crate::kafka::api::refusal::{Refusal, code_and_message};
-use crate::kafka::api::{Response, message, throttle_millis};
+use crate::kafka::api::{Response, message, throttle_millis, uuid_of};
 use crate::kafka::errors::Hangup;
-use crate::kafka::request::{Request, set_length};
+use crate::kafka::request::Request;
 use crate::kafka::{Kafka, newer};
 
 const FIRST_WITH_LOCK_DURATION: i16 = 2;
@@ -105,7 +105,7 @@ fn resolutions(
 impl Kafka {
     /// Whether the partition exists, and the caller may read it.
     pub(super) fn check_shared(&self, key: PartitionKey) -> Result<(), PartitionError> {
-        let (metadata, id) = (self.broker.metadata(), Uuid::from_u128(key.topic.0));
+        let (metadata, id) = (self.broker.metadata(), uuid_of(key.topic));
         let topic = self.permitted_topic(Operation::Read, &metadata, "", Some(id))?;
         topic.partition(key.index).map(drop).ok_or(PartitionError::Unknown)
     }
@@ -168,7 +168,7 @@ pub(super) fn by_topic<T>(
     for (key, answer) in answers {
         match topics.last_mut() {
             Some((topic, answers)) if topic.as_u128() == key.topic.0 => answers.push(answer),
-            _ => topics.push((Uuid::from_u128(key.topic.0), vec![answer])),
+            _ => topics.push((uuid_of(key.topic), vec![answer])),
         }
     }
     topics
@@ -225,7 +225,5 @@ pub async fn acknowledge(kafka: &Kafka, mut request: Request) -> Result<Response
     let (mut out, millis) = (BytesMut::new(), throttle_millis(lock_duration).to_be_bytes());
     envelope.begin(&mut out);
     newer::put_with(&mut out, (&response, 1), &millis, newer::after_error)?;
-    let length = out.len();
-    set_length(&mut out, length);
-    Ok(kafka.response_of(out))
+    Ok(kafka.finish_response(out))
 }

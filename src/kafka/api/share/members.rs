@@ -1,7 +1,5 @@
 //! ShareGroupHeartbeat and ShareGroupDescribe.
 
-use std::collections::HashSet;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::share_group_describe_response::{self as describe, DescribedGroup};
 use kafka_protocol::messages::share_group_heartbeat_response::{Assignment, TopicPartitions};
@@ -10,7 +8,6 @@ use kafka_protocol::messages::{
     ShareGroupHeartbeatResponse, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
-use uuid::Uuid;
 
 use crate::broker::groups::consumer::{
     Client, ConsumerDescription, ConsumerGroupDescription, Heartbeat, Intent, Share, Standing,
@@ -20,8 +17,8 @@ use crate::cluster::{Metadata, TopicId};
 use crate::kafka::Kafka;
 use crate::kafka::api::groups::admin::{GROUP_OPERATIONS, java_address};
 use crate::kafka::api::groups::error_of;
-use crate::kafka::api::refusal::Refusal;
-use crate::kafka::api::{Response, message, text};
+use crate::kafka::api::refusal::{Refusal, distinct};
+use crate::kafka::api::{Response, message, text, uuid_of};
 use crate::kafka::errors::Hangup;
 use crate::kafka::request::Request;
 
@@ -66,7 +63,7 @@ async fn hear(
 
 fn told(standing: Standing, sent_epoch: i32) -> ShareGroupHeartbeatResponse {
     let topic = |(id, partitions): (TopicId, _)| {
-        TopicPartitions::default().with_topic_id(Uuid::from_u128(id.0)).with_partitions(partitions)
+        TopicPartitions::default().with_topic_id(uuid_of(id)).with_partitions(partitions)
     };
     let assignment = |share: Share| {
         Assignment::default().with_topic_partitions(share.into_iter().map(topic).collect())
@@ -94,7 +91,7 @@ pub async fn heartbeat(kafka: &Kafka, mut request: Request) -> Result<Response, 
 fn described(group: ConsumerGroupDescription, metadata: &Metadata) -> DescribedGroup {
     let topic = |(id, partitions): (TopicId, _)| {
         let topic = describe::TopicPartitions::default()
-            .with_topic_id(Uuid::from_u128(id.0))
+            .with_topic_id(uuid_of(id))
             .with_topic_name(TopicName(text(metadata.topic_by_id(id)?.name())));
         Some(topic.with_partitions(partitions))
     };
@@ -120,8 +117,8 @@ fn described(group: ConsumerGroupDescription, metadata: &Metadata) -> DescribedG
 
 pub async fn describe(kafka: &Kafka, request: Request) -> Result<Response, Hangup> {
     let describe_all = async |body: ShareGroupDescribeRequest| {
-        let (mut seen, mut response) = (HashSet::new(), ShareGroupDescribeResponse::default());
-        for id in body.group_ids.into_iter().filter(|id| seen.insert(id.clone())) {
+        let mut response = ShareGroupDescribeResponse::default();
+        for id in distinct(body.group_ids, Clone::clone) {
             let mut group = match kafka.broker.describe_share_group(&id).await {
                 Ok(group) => described(group, &kafka.broker.metadata()),
                 Err(error) => DescribedGroup::default()

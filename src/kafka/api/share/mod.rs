@@ -9,18 +9,10 @@ mod session;
 use kafka_protocol::ResponseError;
 
 pub use self::session::ShareSessions;
-use super::groups::error_of;
 use super::refusal::Refusal;
-use crate::broker::groups::GroupError;
 use crate::broker::queues::QueueError;
 
 pub const FEATURE: (&str, i16) = ("share.version", 1);
-
-impl From<GroupError> for Refusal {
-    fn from(error: GroupError) -> Self {
-        Self::new(error_of(error), error)
-    }
-}
 
 impl From<QueueError> for Refusal {
     fn from(error: QueueError) -> Self {

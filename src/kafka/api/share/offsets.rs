@@ -1,6 +1,6 @@
 //! DescribeShareGroupOffsets, AlterShareGroupOffsets and DeleteShareGroupOffsets.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
@@ -29,10 +29,10 @@ use crate::broker::groups::GroupError;
 use crate::broker::queues::Subscription;
 use crate::broker::remote::PartitionKey;
 use crate::cluster::{Metadata, Topic};
-use crate::kafka::api::refusal::{Refusal, code_and_message, latest};
+use crate::kafka::api::refusal::{Refusal, code_and_message, distinct, latest};
 use crate::kafka::api::{Response, put_length, text};
 use crate::kafka::errors::Hangup;
-use crate::kafka::request::{Request, set_length};
+use crate::kafka::request::Request;
 use crate::kafka::{Kafka, newer};
 
 const FIRST_WITH_LAG: i16 = 1;
@@ -42,7 +42,7 @@ const UNKNOWN: i64 = -1;
 
 type Lags = HashMap<(GroupId, PartitionKey), i64>;
 
-fn uuid_of(metadata: &Metadata, topic: &str) -> Uuid {
+fn uuid_named(metadata: &Metadata, topic: &str) -> Uuid {
     Uuid::from_u128(metadata.topic(topic).map_or(0, |topic| topic.id().0))
 }
 
@@ -77,7 +77,7 @@ async fn describe_group(
     let progress: BTreeMap<_, _> = keys.into_iter().zip(progress).collect();
     let mut described = Vec::new();
     for (name, indexes) in asked {
-        let id = uuid_of(&metadata, &name);
+        let id = uuid_named(&metadata, &name);
         let partition = |index| {
             let (key, mut answer) = (key_of(id, index), DescribedPartition::default());
             (answer.partition_index, answer.start_offset) = (index, UNKNOWN);
@@ -138,9 +138,8 @@ fn put_with_lags(
 pub async fn describe(kafka: &Kafka, mut request: Request) -> Result<Response, Hangup> {
     let (sealed, envelope, mut lags) = (request.decode_sealed()?, request.envelope, Lags::new());
     let describe_all = async |body: DescribeShareGroupOffsetsRequest| {
-        let (mut seen, mut response) =
-            (HashSet::new(), DescribeShareGroupOffsetsResponse::default());
-        for asked in body.groups.into_iter().filter(|it| seen.insert(it.group_id.clone())) {
+        let mut response = DescribeShareGroupOffsetsResponse::default();
+        for asked in distinct(body.groups, |it| it.group_id.clone()) {
             let mut group = DescribedGroup::default().with_group_id(asked.group_id.clone());
             let topics = describe_group(kafka, asked, &mut lags).await;
             (group.error_code, group.error_message) =
@@ -157,9 +156,7 @@ pub async fn describe(kafka: &Kafka, mut request: Request) -> Result<Response, H
     let mut out = BytesMut::new();
     envelope.begin(&mut out);
     put_with_lags(&mut out, &response, &lags)?;
-    let length = out.len();
-    set_length(&mut out, length);
-    Ok(kafka.response_of(out))
+    Ok(kafka.finish_response(out))
 }
 
 async fn alter_topics(
@@ -183,7 +180,7 @@ async fn alter_topics(
         kafka.caller().record(format_args!("reset share group {:?}", group_id.as_str()));
     }
     let answers = topics.into_iter().map(|topic| {
-        let id = uuid_of(&metadata, &topic.topic_name);
+        let id = uuid_named(&metadata, &topic.topic_name);
         let partitions = topic.partitions.iter().map(|asked| {
             let (code, reason) =
                 code_and_message(match outcomes.get(&key_of(id, asked.partition_index)) {
@@ -237,7 +234,7 @@ async fn delete_topics(
             )),
             None => Err(PartitionError::Unknown.into()),
         });
-        let answer = DeletedTopic::default().with_topic_id(uuid_of(&metadata, &name));
+        let answer = DeletedTopic::default().with_topic_id(uuid_named(&metadata, &name));
         answers.push(answer.with_topic_name(name).with_error_code(code).with_error_message(reason));
     }
     if !removed.is_empty() {

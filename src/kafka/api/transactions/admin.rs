@@ -1,6 +1,6 @@
 //! Finding transactions and their producers, and aborting them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
@@ -20,12 +20,12 @@ use kafka_protocol::messages::{
 use ringmq_record::{ProducerId, Verdict};
 use ringmq_replica::ActiveProducer;
 
-use super::life;
 use crate::broker::groups::consumer::Pattern;
 use crate::broker::groups::partition_of;
 use crate::broker::transactions::{Participant, Phase, Selection, TransactionReport};
 use crate::cluster::{Metadata, OFFSETS_TOPIC};
-use crate::kafka::api::{find_target, find_topic, message, text};
+use crate::kafka::api::refusal::distinct;
+use crate::kafka::api::{find_target, find_topic, life_of, message, text};
 use crate::kafka::{Kafka, errors};
 
 /// Kafka's states. No id is ever seen in the last two.
@@ -113,14 +113,11 @@ fn topics_of(participants: &[Participant], metadata: &Metadata) -> Vec<TopicData
 
 pub async fn describe_transactions(
     kafka: &Kafka,
-    mut request: DescribeTransactionsRequest,
+    request: DescribeTransactionsRequest,
     _version: i16,
 ) -> DescribeTransactionsResponse {
-    // A large transaction that is named many times would be described as often.
-    let mut seen = std::collections::HashSet::new();
-    request.transactional_ids.retain(|id| seen.insert(id.clone()));
     let mut response = DescribeTransactionsResponse::default();
-    for id in request.transactional_ids {
+    for id in distinct(request.transactional_ids, Clone::clone) {
         let report = kafka.broker.describe_transaction(&id).await;
         let state = described::TransactionState::default().with_transactional_id(id);
         response.transaction_states.push(match report {
@@ -154,7 +151,7 @@ pub async fn describe_producers(
 ) -> DescribeProducersResponse {
     let _turn = kafka.broker.memory().group_reports.acquire(1).await;
     let (metadata, mut response) = (kafka.broker.metadata(), DescribeProducersResponse::default());
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     for asked in request.topics {
         let (topic, mut answers) = (find_topic(&metadata, &asked.name, None), Vec::new());
         for index in asked.partition_indexes {
@@ -187,7 +184,7 @@ pub async fn write_txn_markers(
 ) -> WriteTxnMarkersResponse {
     let (metadata, mut response) = (kafka.broker.metadata(), WriteTxnMarkersResponse::default());
     for marker in request.markers {
-        let producer = life(marker.producer_id, marker.producer_epoch);
+        let producer = life_of(marker.producer_id, marker.producer_epoch);
         let mut result = WritableTxnMarkerResult::default().with_producer_id(marker.producer_id);
         for asked in marker.topics {
             let (topic, mut answers) = (find_topic(&metadata, &asked.name, None), Vec::new());

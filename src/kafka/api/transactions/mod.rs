@@ -2,20 +2,19 @@
 
 pub mod admin;
 
-use std::time::Duration;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult,
 };
 use kafka_protocol::messages::{
-    self, AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, AddPartitionsToTxnRequest,
+    AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, AddPartitionsToTxnRequest,
     AddPartitionsToTxnResponse, EndTxnRequest, EndTxnResponse, InitProducerIdRequest,
     InitProducerIdResponse,
 };
-use ringmq_record::{ProducerEpoch, ProducerId, ProducerLife, Verdict};
+use ringmq_record::{ProducerEpoch, ProducerLife, Verdict};
 
+use super::{duration_of, life_of};
 use crate::broker::remote::PartitionKey;
 use crate::broker::transactions::{End, Enrol, Enrolment, Participant, TransactionError};
 use crate::kafka::{Kafka, errors};
@@ -27,10 +26,6 @@ const FIRST_WITH_FENCED: i16 = 2;
 const FIRST_INIT_WITH_FENCED: i16 = 4;
 const FIRST_WITH_MANY_TRANSACTIONS: i16 = 4;
 const FIRST_END_WITH_BUMP: i16 = 5;
-
-fn life(id: messages::ProducerId, epoch: i16) -> ProducerLife {
-    ProducerLife { id: ProducerId(id.0), epoch: ProducerEpoch(epoch) }
-}
 
 fn code(error: TransactionError, knows_fenced: bool) -> i16 {
     match errors::of_transaction(error) {
@@ -46,12 +41,11 @@ pub async fn init_producer_id(
     request: InitProducerIdRequest,
     version: i16,
 ) -> InitProducerIdResponse {
-    let (broker, was) = (&kafka.broker, life(request.producer_id, request.producer_epoch));
+    let (broker, was) = (&kafka.broker, life_of(request.producer_id, request.producer_epoch));
     let producer = match request.transactional_id {
         _ if (was.id.0 == -1) != (was.epoch.0 == -1) => Err(ResponseError::InvalidRequest.code()),
         Some(id) => {
-            let timeout =
-                Duration::from_millis(request.transaction_timeout_ms.try_into().unwrap_or(0));
+            let timeout = duration_of(request.transaction_timeout_ms);
             let taking = broker.init_transactions(&id, (was.id.0 != -1).then_some(was), timeout);
             taking.await.map_err(|error| code(error, version >= FIRST_INIT_WITH_FENCED))
         }
@@ -76,13 +70,14 @@ pub async fn add_partitions_to_txn(
 ) -> AddPartitionsToTxnResponse {
     let mut response = AddPartitionsToTxnResponse::default();
     if version < FIRST_WITH_MANY_TRANSACTIONS {
-        let producer = life(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
+        let producer =
+            life_of(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
         let (id, topics) = (request.v3_and_below_transactional_id, request.v3_and_below_topics);
         let results = add_partitions(kafka, (&id, producer), topics, Enrolment::Add, version).await;
         return response.with_results_by_topic_v3_and_below(results);
     }
     for it in request.transactions {
-        let owner = (it.transactional_id.as_str(), life(it.producer_id, it.producer_epoch));
+        let owner = (it.transactional_id.as_str(), life_of(it.producer_id, it.producer_epoch));
         let how = if it.verify_only { Enrolment::Verify } else { Enrolment::Add };
         let results = add_partitions(kafka, owner, it.topics, how, version).await;
         let result = AddPartitionsToTxnResult::default().with_transactional_id(it.transactional_id);
@@ -138,7 +133,7 @@ pub async fn add_offsets_to_txn(
     version: i16,
 ) -> AddOffsetsToTxnResponse {
     let enrol = Enrol {
-        producer: life(request.producer_id, request.producer_epoch),
+        producer: life_of(request.producer_id, request.producer_epoch),
         participants: vec![Participant::Group(request.group_id.to_string())],
         how: Enrolment::Add,
         metadata: Default::default(),
@@ -150,7 +145,7 @@ pub async fn add_offsets_to_txn(
 
 pub async fn end_txn(kafka: &Kafka, request: EndTxnRequest, version: i16) -> EndTxnResponse {
     let end = End {
-        producer: life(request.producer_id, request.producer_epoch),
+        producer: life_of(request.producer_id, request.producer_epoch),
         verdict: if request.committed { Verdict::Commit } else { Verdict::Abort },
         bumps_epoch: version >= FIRST_END_WITH_BUMP,
     };

@@ -1,13 +1,16 @@
 //! `ringmq acl`.
 
-use std::net::IpAddr;
-use std::str::FromStr;
+mod resources;
+mod rights;
 
+use std::net::IpAddr;
+
+use self::resources::{Named, Resources};
+use self::rights::Right;
 use super::session::{Consent, Outcome, Session};
-use super::terminal::{self, counted, titled_table};
+use super::terminal::{self, DRY_RUN_NOTE, counted, titled_table};
 use crate::admin::model::{Acl, Acls, MAX_CHANGED_ACLS, User};
-use crate::broker::access::{CLUSTER_NAME, Operation, Pattern, Permission, ResourceKind};
-use crate::broker::exchanges::{DEFAULT_HOST, qualified};
+use crate::broker::access::{Operation, Pattern, Permission, ResourceKind};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -92,188 +95,13 @@ pub struct Removal {
     #[arg(long, value_name = "IP,...", value_delimiter = ',')]
     host: Vec<IpAddr>,
     /// Only those that allow, or that deny
-    #[arg(long, value_name = "allow|deny", value_parser = parse_word::<Permission>)]
+    #[arg(long, value_name = "allow|deny")]
     only: Option<Permission>,
     /// Show them, and remove nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
     consent: Consent,
-}
-
-#[derive(clap::Args)]
-pub struct Resources {
-    /// Topics; 'orders*' is a prefix, and '*' is all
-    #[arg(long, short, value_name = "NAME,...", value_delimiter = ',')]
-    topic: Vec<String>,
-    /// Consumer groups, with their RocketMQ retry and dead-letter topics
-    #[arg(long, short, value_name = "NAME,...", value_delimiter = ',')]
-    group: Vec<String>,
-    /// Kafka's transactional ids
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
-    transactional_id: Vec<String>,
-    /// Exchanges; amq.default is the one without a name
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
-    exchange: Vec<String>,
-    /// AMQP queues
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
-    queue: Vec<String>,
-    /// The virtual host of those [default: /]; by itself, that host and all in it
-    #[arg(long, value_name = "NAME")]
-    vhost: Option<String>,
-    /// The cluster itself
-    #[arg(long)]
-    cluster: bool,
-}
-
-#[derive(Clone, PartialEq)]
-struct Named {
-    kind: ResourceKind,
-    pattern: Pattern,
-    name: String,
-}
-
-impl Named {
-    fn new(kind: ResourceKind, typed: &str) -> Self {
-        let (pattern, name) = match typed.strip_suffix('*') {
-            Some(prefix) if !prefix.is_empty() => (Pattern::Prefixed, prefix),
-            _ => (Pattern::Literal, typed),
-        };
-        Self { kind, pattern, name: name.to_owned() }
-    }
-
-    fn all_of(kind: ResourceKind) -> Self {
-        Self::new(kind, if kind == ResourceKind::Cluster { CLUSTER_NAME } else { "*" })
-    }
-
-    fn is_that_of(&self, acl: &Acl) -> bool {
-        (self.kind, self.pattern, &self.name) == (acl.resource, acl.pattern, &acl.name)
-    }
-
-    /// Whether the ACL applies to anything of this name.
-    fn meets(&self, acl: &Acl) -> bool {
-        let covers = |pattern, name: &str, other: &str| match pattern {
-            Pattern::Literal => name == "*" || name == other,
-            Pattern::Prefixed => other.starts_with(name),
-        };
-        self.kind == acl.resource
-            && (covers(acl.pattern, &acl.name, &self.name)
-                || covers(self.pattern, &self.name, &acl.name))
-    }
-}
-
-impl Resources {
-    fn named(&self) -> Vec<Named> {
-        let kinds = [
-            (ResourceKind::Topic, &self.topic),
-            (ResourceKind::Group, &self.group),
-            (ResourceKind::TransactionalId, &self.transactional_id),
-        ];
-        let named = kinds.into_iter();
-        let named =
-            named.flat_map(|(kind, names)| names.iter().map(move |it| Named::new(kind, it)));
-        let cluster = self.cluster.then(|| Named::all_of(ResourceKind::Cluster));
-        named.chain(cluster).chain(self.in_vhost()).collect()
-    }
-
-    fn vhost(&self) -> Named {
-        let name = self.vhost.as_deref().unwrap_or(DEFAULT_HOST).to_owned();
-        Named { kind: ResourceKind::VirtualHost, pattern: Pattern::Literal, name }
-    }
-
-    fn in_vhost(&self) -> Vec<Named> {
-        let host = self.vhost();
-        let name = |kind, name: &str| match (host.name.as_str(), name) {
-            ("*", "*") => Named::all_of(kind),
-            (host, _) => Named::new(kind, &qualified(host, name)),
-        };
-        let kinds = [(ResourceKind::Exchange, &self.exchange), (ResourceKind::Queue, &self.queue)];
-        if self.vhost.is_some() && kinds.iter().all(|(_, names)| names.is_empty()) {
-            return [host.clone()]
-                .into_iter()
-                .chain(kinds.map(|(kind, _)| name(kind, "*")))
-                .collect();
-        }
-        let each =
-            kinds.into_iter().flat_map(|(kind, names)| names.iter().map(move |it| (kind, it)));
-        each.map(|(kind, it)| name(kind, it)).collect()
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Right {
-    Producer,
-    Consumer,
-    Monitor,
-    Viewer,
-    Admin,
-    Operation(Operation),
-}
-
-fn parse_word<T: FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|error: T::Err| error.to_string())
-}
-
-impl FromStr for Right {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        Ok(match &*text.trim().to_lowercase() {
-            "producer" => Self::Producer,
-            "consumer" => Self::Consumer,
-            "monitor" => Self::Monitor,
-            "viewer" => Self::Viewer,
-            "admin" => Self::Admin,
-            word => Self::Operation(parse_word(word).map_err(|error| {
-                format!("{error}; or a role: producer, consumer, monitor, viewer, admin")
-            })?),
-        })
-    }
-}
-
-impl Right {
-    fn operations(self, kind: ResourceKind) -> Vec<Operation> {
-        use {Operation as Op, ResourceKind as Kind};
-        match (self, kind) {
-            (Self::Producer, Kind::Topic | Kind::Exchange) => vec![Op::Write, Op::Create],
-            (Self::Consumer, Kind::Exchange) => vec![Op::Read, Op::Create],
-            (Self::Consumer, Kind::Queue) => vec![Op::Read, Op::Write, Op::Create],
-            (Self::Viewer, Kind::VirtualHost | Kind::Exchange | Kind::Queue) => vec![Op::Describe],
-            (Self::Producer, Kind::TransactionalId) => vec![Op::Write],
-            (Self::Consumer, Kind::Topic | Kind::Group) => vec![Op::Read],
-            (Self::Monitor, Kind::Cluster) | (Self::Viewer, Kind::TransactionalId) => {
-                vec![Op::Describe]
-            }
-            (Self::Viewer, _) => vec![Op::Describe, Op::DescribeConfigs],
-            (Self::Admin, _) => vec![Op::All],
-            (Self::Operation(operation), _) => vec![operation],
-            (Self::Producer | Self::Consumer | Self::Monitor, _) => Vec::new(),
-        }
-    }
-
-    /// What it is a right on, given what was named.
-    fn resources(self, named: &[Named]) -> Result<Vec<Named>, &'static str> {
-        let has = |kind| named.iter().any(|it| it.kind == kind);
-        match self {
-            Self::Producer if has(ResourceKind::Exchange) => Ok(named.to_vec()),
-            Self::Consumer if has(ResourceKind::Queue) => Ok(named.to_vec()),
-            Self::Producer if !has(ResourceKind::Topic) => {
-                Err("a producer needs --topic or --exchange")
-            }
-            Self::Consumer if !has(ResourceKind::Topic) || !has(ResourceKind::Group) => {
-                Err("a consumer needs --topic and --group, or --queue; without a group, use `read`")
-            }
-            Self::Operation(_) if named.is_empty() => Err(
-                "an operation needs --topic, --group, --transactional-id or --cluster, or for AMQP \
-                     --queue, --exchange or --vhost",
-            ),
-            Self::Monitor => Ok(vec![Named::all_of(ResourceKind::Cluster)]),
-            _ if named.is_empty() => {
-                Ok(ResourceKind::ALL.iter().copied().map(Named::all_of).collect())
-            }
-            _ => Ok(named.to_vec()),
-        }
-    }
 }
 
 impl Grant {
@@ -362,8 +190,7 @@ impl Removal {
             return Err(format!("no ACL of {} matches; see `ringmq acl list`", self.user).into());
         }
         if self.dry_run {
-            let note = "This was a dry run: nothing has changed.\n";
-            return session.show(&acls, |acls| table(acls) + note);
+            return session.show(&acls, |acls| table(acls) + DRY_RUN_NOTE);
         }
         let count = counted(acls.len() as i64, "ACL");
         self.consent.ask(&format!("Remove {count} of {}?", self.user))?;
