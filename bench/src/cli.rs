@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, value_parser};
 
-use crate::kafka::Acks;
+use crate::kafka::{Acks, Compression};
+use crate::probe::Probe;
 use crate::report::Goal;
 use crate::units::{parse_duration, parse_size};
 use crate::workload::{Shape, Workload};
@@ -25,6 +26,9 @@ pub struct Cli {
 pub enum Action {
     /// Overlay and compare the results of earlier runs
     Report(ReportOptions),
+    /// Find the limit of this machine's sockets or disk
+    #[command(subcommand)]
+    Probe(Probe),
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -50,7 +54,7 @@ pub struct RunOptions {
     /// How long to run the load before measuring
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration)]
     pub warmup: Duration,
-    /// Stop after writing this much [default: 10GB; 6GB for backlog]
+    /// Stop after writing this much [default: 10GB, or the workload's own size]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub max_bytes: Option<u64>,
     /// Use this topic; one that exists is taken as it is and never deleted
@@ -80,6 +84,12 @@ pub struct LoadOptions {
     /// Bytes in a record
     #[arg(long, value_parser = parse_size)]
     size: Option<u64>,
+    /// Bytes in a record's key, which is random; 0 is no key
+    #[arg(long, value_name = "N")]
+    key_size: Option<u16>,
+    /// Make the records JSON, and compress each batch
+    #[arg(long, value_name = "CODEC")]
+    compression: Option<Compression>,
     /// Records for each partition in a request
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
     batch: Option<u32>,
@@ -95,6 +105,12 @@ pub struct LoadOptions {
     /// Partitions of the topic
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
     partitions: Option<u32>,
+    /// The first connection writes only to partition N, the second to the next, and so on
+    #[arg(long, value_name = "N")]
+    pin: Option<u32>,
+    /// Read only this partition of a backlog
+    #[arg(long, value_name = "N")]
+    read_partition: Option<u32>,
     /// Replicas of each partition
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=100))]
     replicas: Option<u16>,
@@ -108,7 +124,7 @@ pub struct LoadOptions {
     #[arg(long, visible_alias = "fan-out", value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(0..=10_000))]
     consumers: Option<u32>,
-    /// Consumer groups that idle-groups makes
+    /// Consumer groups that idle-groups makes, or that read in ten-groups
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
     groups: Option<u32>,
     /// Messages that deep-queue publishes before it consumes
@@ -117,13 +133,15 @@ pub struct LoadOptions {
     /// Run tail through this build of bench/stock-client instead of the built-in client
     #[arg(long, value_name = "PROGRAM")]
     #[arg(conflicts_with_all =
-        ["batch", "partitions_per_request", "connections", "in_flight", "acks", "consumers"])]
+        ["batch", "partitions_per_request", "connections", "in_flight", "acks", "consumers",
+         "key_size", "compression", "pin"])]
     pub client: Option<PathBuf>,
 }
 
 impl LoadOptions {
     pub fn shape(&self, workload: Workload) -> Shape {
         let base = workload.shape();
+        let readers = self.groups.filter(|_| workload == Workload::TenGroups);
         Shape {
             size: self.size.unwrap_or(base.size),
             batch: self.batch.unwrap_or(base.batch),
@@ -136,9 +154,13 @@ impl LoadOptions {
             replicas: self.replicas.unwrap_or(base.replicas),
             acks: self.acks.unwrap_or(base.acks),
             rate: self.rate.or(base.rate).filter(|&rate| rate > 0),
-            consumers: self.consumers.unwrap_or(base.consumers),
+            consumers: self.consumers.or(readers).unwrap_or(base.consumers),
             groups: self.groups.unwrap_or(base.groups),
             depth: self.depth.unwrap_or(base.depth),
+            key_size: self.key_size.unwrap_or(base.key_size),
+            compression: self.compression.or(base.compression),
+            pin: self.pin.or(base.pin),
+            read_partition: self.read_partition.or(base.read_partition),
         }
     }
 }
@@ -152,7 +174,7 @@ pub struct BrokerOptions {
     /// The broker's process, to report its CPU time and memory; several are summed
     #[arg(long, value_delimiter = ',', requires = "broker", conflicts_with = "command")]
     pub pid: Vec<u32>,
-    /// The broker's data, to drop from the page cache before backlog or query reads it
+    /// The broker's data, to drop from the page cache before a backlog or query reads it
     #[arg(long, value_name = "DIR", requires = "broker")]
     pub drop_caches: Option<PathBuf>,
     /// The node's HTTP listener, for query
@@ -195,6 +217,12 @@ pub struct ReportOptions {
     /// How many times better than the baseline a figure should be, e.g. small.throughput=2
     #[arg(long, value_name = "WORKLOAD.FIGURE=RATIO", requires = "baseline")]
     pub goal: Vec<Goal>,
+    /// The label of a probe's runs; a goal is also reached within 10% of that limit
+    #[arg(long, value_name = "LABEL")]
+    pub limit: Vec<String>,
+    /// A line under the title of summary.svg
+    #[arg(long, value_name = "TEXT")]
+    pub caption: Option<String>,
     /// By how much a figure may fall short of its goal
     #[arg(long, value_name = "PERCENT", default_value_t = 0)]
     #[arg(value_parser = value_parser!(u8).range(0..100))]

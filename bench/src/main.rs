@@ -8,6 +8,7 @@ mod interrupt;
 mod kafka;
 mod load;
 mod meter;
+mod probe;
 mod process;
 mod query;
 mod report;
@@ -35,8 +36,9 @@ const INTERRUPTED: u8 = 130;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    let outcome = match &cli.subcommand {
-        Some(Action::Report(options)) => report::combine(options),
+    let outcome = match cli.subcommand {
+        Some(Action::Report(options)) => report::combine(&options),
+        Some(Action::Probe(probe)) => probe::run(probe),
         None => measure(&cli.run),
     };
     match outcome {

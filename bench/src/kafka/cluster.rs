@@ -19,9 +19,10 @@ use ringmq_record::Offset;
 use super::client::{Client, PATIENCE, Versions};
 use super::wire::check;
 use crate::interrupt;
+use crate::socket::Stream;
 
 const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
+pub(super) const EARLIEST: i64 = -2;
 const TIMEOUT_MS: i32 = PATIENCE.as_millis() as i32;
 
 /// A topic whose partitions all have a leader.
@@ -36,6 +37,13 @@ pub struct Leader {
     pub address: String,
     pub partitions: Vec<i32>,
     pub(super) versions: Versions,
+}
+
+impl Leader {
+    /// A connection that the broker has taken on: it has answered there once.
+    pub fn greet(&self) -> Result<Stream> {
+        Client::connect(&self.address).map(Client::into_stream)
+    }
 }
 
 pub struct Cluster {
@@ -62,10 +70,11 @@ impl Cluster {
         name: &str,
         partitions: u32,
         replicas: u16,
-        settings: &[(&'static str, &'static str)],
+        settings: &[(&'static str, String)],
     ) -> Result<()> {
-        let configs = settings.iter().map(|&(name, value)| {
-            CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
+        let configs = settings.iter().map(|(name, value)| {
+            let value = Some(StrBytes::from_string(value.clone()));
+            CreatableTopicConfig::default().with_name((*name).into()).with_value(value)
         });
         let topic = CreatableTopic::default()
             .with_name(topic_name(name))

@@ -63,6 +63,10 @@ impl<'a> Reader<'a> {
         Ok(reader)
     }
 
+    pub fn flexible(bytes: &'a [u8]) -> Self {
+        Self { rest: bytes, flexible: true }
+    }
+
     pub fn take(&mut self, count: usize) -> Result<&'a [u8]> {
         self.rest.split_off(..count).ok_or_else(|| anyhow!("a response ends in mid-field"))
     }

@@ -1,4 +1,4 @@
-//! Medians of repeated runs, ratios to a baseline, and goals.
+//! Medians of repeated runs, ratios to a baseline, goals and limits.
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
@@ -8,6 +8,8 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::figure::Figure;
+use super::limit::Limit;
+use super::median;
 use crate::result::Run;
 use crate::units;
 use crate::workload::Workload;
@@ -42,6 +44,25 @@ impl FromStr for Goal {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Met,
+    /// Short of the goal, but as good as the machine allows.
+    AtTheLimit,
+    Missed,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Met => "met",
+            Self::AtTheLimit => "at the limit",
+            Self::Missed => "missed",
+        }
+    }
+}
+
 #[derive(Serialize)]
 pub struct Row {
     pub workload: Workload,
@@ -51,12 +72,18 @@ pub struct Row {
     /// How many times better the first label is than the baseline.
     pub advantage: Option<f64>,
     pub goal: Option<f64>,
-    pub met: Option<bool>,
+    /// One for each probe.
+    pub limits: Vec<Limit>,
+    pub verdict: Option<Verdict>,
 }
 
 impl Row {
     pub fn name(&self) -> String {
         format!("{} {}", self.workload, self.figure.name())
+    }
+
+    fn show(&self, limit: &Limit) -> String {
+        format!("{} ({})", self.figure.format(limit.value), limit.probe)
     }
 }
 
@@ -64,6 +91,10 @@ impl Row {
 pub struct Comparison<'a> {
     #[serde(skip)]
     pub runs: &'a [Run],
+    #[serde(skip)]
+    pub probes: &'a [Run],
+    #[serde(skip)]
+    pub caption: Option<&'a str>,
     /// The baseline comes last.
     pub labels: Vec<&'a str>,
     pub baseline: Option<&'a str>,
@@ -86,7 +117,8 @@ impl<'a> Comparison<'a> {
             ensure!(seen.contains(baseline), "no run has the label {baseline:?}: {labels:?}");
             ensure!(labels.len() > 1, "every run has the baseline's label; see --label");
         }
-        let mut comparison = Self { runs, labels, baseline, rows: Vec::new() };
+        let mut comparison =
+            Self { runs, probes: &[], caption: None, labels, baseline, rows: Vec::new() };
         for first in comparison.first_of_each_workload() {
             let workload = first.workload;
             let goals = || goals.iter().filter(|goal| goal.workload == workload);
@@ -98,6 +130,35 @@ impl<'a> Comparison<'a> {
             }
         }
         Ok(comparison)
+    }
+
+    /// Holds the first label's figures against those of `probes`.
+    pub fn with_limits(mut self, probes: &'a [Run]) -> Self {
+        for row in &mut self.rows {
+            let Some(ours) = row.medians[0] else { continue };
+            row.limits = Limit::all(probes, row.workload, row.figure, ours);
+            let limit = Limit::binding(&row.limits);
+            if row.verdict == Some(Verdict::Missed)
+                && limit.is_some_and(|limit| limit.is_reached(row.figure))
+            {
+                row.verdict = Some(Verdict::AtTheLimit);
+            }
+        }
+        Self { probes, ..self }
+    }
+
+    /// A sentence for each figure whose probes are not all in the table.
+    pub fn notes_on_limits(&self) -> impl Iterator<Item = String> {
+        let is_partly_shown =
+            |row: &&Row| row.limits.len() > usize::from(Limit::binding(&row.limits).is_some());
+        self.rows.iter().filter(is_partly_shown).map(|row| {
+            let show = |limit: &Limit| {
+                let remark = if limit.is_outdone() { ", outdone and so no limit" } else { "" };
+                row.show(limit) + remark
+            };
+            let limits: Vec<String> = row.limits.iter().map(show).collect();
+            format!("Probes of {}: {}.", row.name(), limits.join("; "))
+        })
     }
 
     pub fn first_of_each_workload(&self) -> Vec<&'a Run> {
@@ -115,26 +176,31 @@ impl<'a> Comparison<'a> {
     pub fn notes(&self) -> BTreeSet<(Workload, &'a str, &'a str)> {
         let about =
             |run: &'a Run| run.notes.iter().map(|note| (run.workload, &*run.label, &**note));
-        self.runs.iter().flat_map(about).collect()
+        self.runs.iter().chain(self.probes).flat_map(about).collect()
     }
 
     /// The heading and the rows of the summary table.
     pub fn table(&self) -> Vec<Vec<String>> {
         let has_goals = self.rows.iter().any(|row| row.goal.is_some());
-        let mut heading = [&["Workload", "Figure"], &self.labels[..]].concat();
-        heading.extend(self.baseline.map(|_| "Advantage"));
-        heading.extend(has_goals.then_some(["Goal", "Result"]).into_iter().flatten());
+        let has_limits = self.rows.iter().any(|row| !row.limits.is_empty());
+        let present = [self.baseline.is_some(), has_goals, has_limits, has_goals];
+        let line = |mut cells: Vec<String>, optional: [String; 4]| {
+            cells.extend(optional.into_iter().zip(present).filter(|it| it.1).map(|it| it.0));
+            cells
+        };
+        let heading = ["Workload", "Figure"].iter().chain(&self.labels).map(|&cell| cell.into());
+        let heading =
+            line(heading.collect(), ["Advantage", "Goal", "Limit", "Result"].map(String::from));
         let times = |ratio: Option<f64>| ratio.map(|r| units::number(r) + "×").unwrap_or_default();
         let rows = self.rows.iter().map(|row| {
             let mut cells = vec![row.workload.to_string(), row.figure.name().to_owned()];
             let medians = row.medians.iter().map(|median| median.map(|m| row.figure.format(m)));
             cells.extend(medians.map(Option::unwrap_or_default));
-            let verdict = row.met.map_or("", |met| if met { "met" } else { "missed" });
-            cells.extend([times(row.advantage), times(row.goal), verdict.to_owned()]);
-            cells.truncate(heading.len());
-            cells
+            let limit = Limit::binding(&row.limits).map(|limit| row.show(limit));
+            let verdict = row.verdict.map_or("", Verdict::name).to_owned();
+            line(cells, [times(row.advantage), times(row.goal), limit.unwrap_or_default(), verdict])
         });
-        [heading.iter().map(|&cell| cell.to_owned()).collect()].into_iter().chain(rows).collect()
+        [heading].into_iter().chain(rows).collect()
     }
 
     fn add_row(
@@ -148,31 +214,25 @@ impl<'a> Comparison<'a> {
             median(self.repeats(workload, label).iter().filter_map(|r| figure.value(r)).collect())
         });
         let medians: Vec<Option<f64>> = medians.collect();
-        let more = figure.more_is_better();
-        let slack = if more { 1.0 - tolerance } else { 1.0 / (1.0 + tolerance) };
         let advantage = match medians[..] {
             [Some(ours), .., Some(theirs)] if self.baseline.is_some() => {
-                Some(if more { ours / theirs } else { theirs / ours })
+                Some(figure.advantage(ours, theirs))
             }
             _ => None,
         };
-        let met = goal.map(|goal| {
-            advantage.map(|advantage| advantage >= goal * slack).with_context(|| {
+        let verdict = goal.map(|goal| {
+            let advantage = advantage.with_context(|| {
                 format!("{workload} {} has a goal, but not a value on both sides", figure.name())
-            })
+            })?;
+            let is_met = advantage >= goal * figure.slack(tolerance);
+            anyhow::Ok(if is_met { Verdict::Met } else { Verdict::Missed })
         });
-        let met = met.transpose()?;
+        let (verdict, limits) = (verdict.transpose()?, Vec::new());
         if medians.iter().any(Option::is_some) {
-            self.rows.push(Row { workload, figure, medians, advantage, goal, met });
+            self.rows.push(Row { workload, figure, medians, advantage, goal, limits, verdict });
         }
         Ok(())
     }
-}
-
-fn median(mut values: Vec<f64>) -> Option<f64> {
-    values.sort_by(f64::total_cmp);
-    let upper = values.get(values.len() / 2)?;
-    Some(upper.midpoint(values[(values.len() - 1) / 2]))
 }
 
 #[cfg(test)]
@@ -202,9 +262,27 @@ mod tests {
             let runs = [run("new", records), run("old", 1000)];
             let goals = goals(&["small.throughput=1", "small.cpu=1"]);
             let rows = Comparison::new(&runs, Some("old"), &goals, 0.15).unwrap().rows;
-            [rows[0].met.unwrap(), rows[1].met.unwrap()]
+            [0, 1].map(|row| rows[row].verdict == Some(Verdict::Met))
         };
         assert_eq!([875, 855, 845].map(verdicts), [[true, true], [true, false], [false, false]]);
+    }
+
+    #[test]
+    fn a_missed_goal_is_at_the_limit_only_near_a_probe_that_stands() {
+        let runs = [run("a", 900), run("b", 600)];
+        let goals = goals(&["small.throughput=2", "small.cpu=2"]);
+        let judge = |socket, disk| {
+            let probes = [run("socket", socket), run("disk", disk)];
+            let comparison = Comparison::new(&runs, Some("b"), &goals, 0.0).unwrap();
+            let table = comparison.with_limits(&probes).table();
+            assert_eq!(table[2][6..], ["", "missed"], "no probe bounds the CPU");
+            table[1][6..].join(" ")
+        };
+        assert_eq!(judge(5000, 990), "990/s (disk) at the limit");
+        assert_eq!(judge(1010, 5000), "1,010/s (socket) missed");
+        assert_eq!(judge(850, 5000), "850/s (socket) at the limit");
+        assert_eq!(judge(800, 5000), "5,000/s (disk) missed");
+        assert_eq!(judge(800, 700), " missed");
     }
 
     #[test]

@@ -35,6 +35,9 @@ impl Figure {
             Workload::IdleGroups => &[Self::Idle, Self::Memory],
             Workload::Query => &[Self::P99, Self::P50, Self::Memory],
             Workload::Backlog => &[Self::Bandwidth, Self::Cpu],
+            Workload::Drain => &[Self::Bandwidth, Self::P99],
+            Workload::SparseBacklog | Workload::SettledBacklog => &[Self::Time],
+            Workload::Retention => &[Self::Throughput, Self::P99],
             Workload::DeepQueue => &[Self::Throughput, Self::Cpu, Self::Memory],
             _ if run.shape.rate.is_some() => &[Self::P99, Self::P50, Self::P999, Self::Cpu],
             _ => &[Self::Throughput, Self::Cpu],
@@ -59,7 +62,17 @@ impl Figure {
         (value.is_finite() && value > 0.0).then_some(value)
     }
 
-    pub fn more_is_better(self) -> bool {
+    /// How many times better `ours` is than `theirs`.
+    pub fn advantage(self, ours: f64, theirs: f64) -> f64 {
+        if self.more_is_better() { ours / theirs } else { theirs / ours }
+    }
+
+    /// The advantage of a value that is worse than another by `share` of that.
+    pub fn slack(self, share: f64) -> f64 {
+        if self.more_is_better() { 1.0 - share } else { 1.0 / (1.0 + share) }
+    }
+
+    fn more_is_better(self) -> bool {
         matches!(self, Self::Throughput | Self::Bandwidth)
     }
 

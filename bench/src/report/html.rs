@@ -110,7 +110,7 @@ fn latency_plot(traces: &[Trace<'_>], like: &Latency) -> String {
 }
 
 fn throughput_plot(traces: &[Trace<'_>], workload: Workload) -> String {
-    let in_bytes = workload == Workload::Backlog;
+    let in_bytes = workload.reads_backlog();
     let lines = lines(traces, |run| {
         let intervals = &run.figures.intervals;
         // The last interval is cut short, and holds the wait for the last answers.

@@ -4,6 +4,7 @@ mod comparison;
 mod figure;
 mod hlog;
 mod html;
+mod limit;
 mod plot;
 mod summary;
 mod text;
@@ -17,7 +18,7 @@ use anyhow::{Context, Result, ensure};
 pub use comparison::Goal;
 pub use text::plain_text;
 
-use self::comparison::Comparison;
+use self::comparison::{Comparison, Verdict};
 use crate::cli::ReportOptions;
 use crate::meter::Measurement;
 use crate::result::Run;
@@ -41,17 +42,24 @@ pub fn combine(options: &ReportOptions) -> Result<()> {
         runs.extend(read_runs(path).with_context(|| format!("cannot read results from {path:?}"))?);
     }
     let tolerance = f64::from(options.tolerance) / 100.0;
+    let (probes, runs): (Vec<Run>, Vec<Run>) =
+        runs.into_iter().partition(|run| options.limit.contains(&run.label));
+    ensure!(!runs.is_empty(), "every run has the label of a --limit");
     let comparison = Comparison::new(&runs, options.baseline.as_deref(), &options.goal, tolerance)?;
-    let (directory, markdown) = (&options.out, text::markdown(&comparison, &options.note));
+    let comparison =
+        Comparison { caption: options.caption.as_deref(), ..comparison.with_limits(&probes) };
+    let notes: Vec<String> =
+        options.note.iter().cloned().chain(comparison.notes_on_limits()).collect();
+    let (directory, markdown) = (&options.out, text::markdown(&comparison, &notes));
     make_directory(directory)?;
-    write_page(directory, &comparison, &options.note)?;
+    write_page(directory, &comparison, &notes)?;
     write(directory, "summary.md", &markdown)?;
     write(directory, "summary.json", serde_json::to_vec_pretty(&comparison)?)?;
     if let Some(plot) = summary::render(&comparison) {
         write(directory, "summary.svg", plot)?;
     }
     write!(stdout(), "{markdown}")?;
-    let missed = comparison.rows.iter().filter(|row| row.met == Some(false));
+    let missed = comparison.rows.iter().filter(|row| row.verdict == Some(Verdict::Missed));
     let missed: Vec<String> = missed.map(|row| row.name()).collect();
     ensure!(!options.check || missed.is_empty(), "missed: {}", missed.join(", "));
     Ok(())
@@ -75,13 +83,20 @@ fn read_runs(path: &Path) -> Result<Vec<Run>> {
 }
 
 fn write_page(directory: &Path, comparison: &Comparison<'_>, notes: &[String]) -> Result<()> {
-    write(directory, RESULTS_FILE, serde_json::to_vec(comparison.runs)?)?;
+    let runs: Vec<&Run> = comparison.runs.iter().chain(comparison.probes).collect();
+    write(directory, RESULTS_FILE, serde_json::to_vec(&runs)?)?;
     write(directory, "index.html", html::render(comparison, notes))
 }
 
 fn write(directory: &Path, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
     let path = directory.join(name);
     fs::write(&path, contents).with_context(|| format!("cannot write {path:?}"))
+}
+
+fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    let upper = values.get(values.len() / 2)?;
+    Some(upper.midpoint(values[(values.len() - 1) / 2]))
 }
 
 /// `text` as text in HTML and SVG.

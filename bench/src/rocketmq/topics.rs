@@ -7,13 +7,13 @@ use anyhow::{Context, Result, ensure};
 use super::wire::Client;
 use crate::interrupt;
 
-const UPDATE_TOPIC: i32 = 17;
-const MAX_OFFSET: i32 = 30;
-const ROUTE: i32 = 105;
-const CLUSTER_INFO: i32 = 106;
-const DELETE_IN_BROKER: i32 = 215;
-const DELETE_IN_NAME_SERVER: i32 = 216;
-const TOPIC_NOT_EXIST: i32 = 17;
+pub(super) const UPDATE_TOPIC: i32 = 17;
+pub(super) const MAX_OFFSET: i32 = 30;
+pub(super) const ROUTE: i32 = 105;
+pub(super) const CLUSTER_INFO: i32 = 106;
+pub(super) const DELETE_IN_BROKER: i32 = 215;
+pub(super) const DELETE_IN_NAME_SERVER: i32 = 216;
+pub(super) const TOPIC_NOT_EXIST: i32 = 17;
 const ROUTE_PATIENCE: Duration = Duration::from_secs(60);
 
 pub type Queue = u32;

@@ -37,7 +37,7 @@ pub struct Header<'a, F> {
     #[serde(borrow)]
     remark: Option<Cow<'a, str>>,
     #[serde(rename = "extFields")]
-    fields: Option<F>,
+    pub fields: Option<F>,
 }
 
 impl<'a, F: Deserialize<'a>> Header<'a, F> {
