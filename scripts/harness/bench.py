@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
@@ -59,6 +61,11 @@ def broker_flags(addresses: Sequence[str], pids: Sequence[int]) -> Command:
     return [f"--broker={addresses[0]}", f"--pid={','.join(map(str, pids))}"]
 
 
+def in_turns(labels: Sequence[str], repeats: int) -> Iterator[str]:
+    """Forwards and then backwards, so that a drift of the machine favours none."""
+    return (label for repeat in range(repeats) for label in labels[:: -1 if repeat % 2 else 1])
+
+
 @dataclass
 class Harness:
     """Runs ringmq-bench and gathers its results in one file."""
@@ -69,6 +76,10 @@ class Harness:
     @property
     def results(self) -> Path:
         return self.scratch / "results.json"
+
+    def runs(self) -> list[dict[str, Any]]:
+        lines = self.results.read_text().splitlines() if self.results.exists() else []
+        return list(map(json.loads, lines))
 
     @property
     def certificate(self) -> Path:
@@ -92,6 +103,7 @@ class Harness:
         broker: Command,
         *flags: str | Path,
         seconds: float = 0,
+        warms_up: bool = True,
     ) -> None:
         """Run a workload. Without a label it is preparation, and its result is dropped."""
         command: list[str | Path] = [
@@ -107,7 +119,7 @@ class Harness:
             "--duration",
             str(seconds or self.options.duration),
         ]
-        command += ["--warmup", str(self.options.warmup if label else 0), *flags]
+        command += ["--warmup", str(self.options.warmup if label and warms_up else 0), *flags]
         if self.options.cluster:
             command += CLUSTER_FLAGS[workload]
         if self.options.tls:

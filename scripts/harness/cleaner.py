@@ -1,6 +1,5 @@
 """`scripts/compare --cleaner`: bulk and tail with the cleaner idle, and with it busy."""
 
-import json
 import statistics
 import subprocess
 import time
@@ -9,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from threading import Event
 
-from .bench import Harness, running, say
+from .bench import Harness, in_turns, running, say
 from .node import Node, fail
 
 WORKLOADS = ("bulk", "tail")
@@ -109,7 +108,7 @@ def measure_once(harness: Harness, workload: str, label: str) -> Run:
         finally:
             done.set()
         samples = sampling.result()
-    result = json.loads(harness.results.read_text().splitlines()[-1])
+    result = harness.runs()[-1]
     measured = [each for each in samples if each.time >= samples[0].time + options.warmup]
     if len(measured) < 2:
         fail("the run was too short to watch the cleaner")
@@ -152,10 +151,10 @@ def summarise(workload: str, runs: list[Run]) -> str:
 
 
 def measure(harness: Harness) -> list[str]:
-    """Idle and busy take turns. Returns a sentence on each workload."""
-    repeats = range(harness.options.repeats)
-    turns = [label for repeat in repeats for label in ("idle", "busy")[:: -1 if repeat % 2 else 1]]
-    return [
+    """Idle and busy take turns. Returns the goals, and a note on each workload."""
+    turns = list(in_turns(("idle", "busy"), harness.options.repeats))
+    notes = [
         summarise(workload, [measure_once(harness, workload, label) for label in turns])
         for workload in harness.options.workloads
     ]
+    return [*VERDICTS, *(f"--note={note}" for note in notes)]

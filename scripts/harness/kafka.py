@@ -17,6 +17,12 @@ SETTINGS = ("log.segment.delete.delay.ms=500", "log.initial.task.delay.ms=1000")
 PATIENCE_SECONDS = 180
 # For followers to finish copying after the load has ended.
 DRAIN_SECONDS = 2
+# These take Kafka many seconds, and are decided by a factor of hundreds.
+RUN_ONCE = ("start", "create")
+# Writing the backlog warms bulk's path. Deleting 4,000 partitions is slow, so they come last and stay.
+ORDER = ("small", "backlog", "bulk", "tail", "transactions")
+LAST = ("create", "wide")
+LONGEST_PATH_WARMUP_SECONDS = 15
 
 
 @dataclass
@@ -67,12 +73,12 @@ def commands(
 
 
 @contextlib.contextmanager
-def started(harness: Harness, hosts: Sequence[str]) -> Iterator[Kafka]:
+def started(harness: Harness, hosts: Sequence[str], *settings: str) -> Iterator[Kafka]:
     """Load runs inside the block, so however that ends, the load stops before any node does."""
     with harness.data_directory() as directory, contextlib.ExitStack() as stack:
         launches, tls_address = commands(harness, directory, hosts)
         nodes = {
-            address: stack.enter_context(running(command, subprocess.DEVNULL))
+            address: stack.enter_context(running([*command, *settings], subprocess.DEVNULL))
             for address, command in launches.items()
         }
         if len(nodes) > 1:
@@ -82,43 +88,56 @@ def started(harness: Harness, hosts: Sequence[str]) -> Iterator[Kafka]:
         yield kafka
 
 
-def measure(harness: Harness) -> None:
-    options = harness.options
-    hosts = HOSTS if options.cluster else ["127.0.0.1"]
-    if "start" in options.workloads:
-        for _ in range(options.repeats):
-            with harness.data_directory() as directory:
-                ((address, command),) = commands(harness, directory, hosts)[0].items()
-                harness.bench("Kafka", "start", ["--keep", f"--broker={address}", "--", *command])
-    # Deleting wide's 4,000 partitions is slow, so it goes last and keeps them.
-    workloads = sorted(
-        (name for name in options.workloads if name != "start"), key=lambda name: name == "wide"
-    )
-    if workloads:
-        with started(harness, hosts) as kafka:
-            measure_warm(harness, workloads, kafka)
+def measure(harnesses: Sequence[Harness]) -> None:
+    """One node serves every section. Plaintext is measured before any TLS has shaped its code."""
+    first, hosts = harnesses[0], ["127.0.0.1"]
+    if "start" in first.options.workloads:
+        with first.data_directory() as directory:
+            ((address, command),) = commands(first, directory, hosts)[0].items()
+            first.bench("Kafka", "start", ["--keep", f"--broker={address}", "--", *command])
+    plan = [(harness, name) for names in (ORDER, LAST) for harness in harnesses for name in names]
+    plan = [(harness, name) for harness, name in plan if name in harness.options.workloads]
+    if plan:
+        with started(max(harnesses, key=lambda harness: harness.options.tls), hosts) as kafka:
+            measure_plan(plan, kafka)
 
 
-def measure_warm(harness: Harness, workloads: list[str], kafka: Kafka) -> None:
-    addresses = [kafka.tls_address] if kafka.tls_address else kafka.addresses()
-    broker = broker_flags(addresses, kafka.pids())
-    warmup = harness.options.jvm_warmup
-    flags: dict[str, Command] = {
-        "wide": ["--topic=wide", "--keep"],
-        "backlog": ["--topic=backlog", "--drop-caches", kafka.directory],
-    }
+def measure_cluster(harnesses: Sequence[Harness]) -> None:
+    with started(harnesses[0], HOSTS) as kafka:
+        measure_plan([(it, name) for it in harnesses for name in it.options.workloads], kafka)
+
+
+def flags_for(harness: Harness, kafka: Kafka) -> Command:
+    tls_address = kafka.tls_address if harness.options.tls else None
+    return broker_flags([tls_address] if tls_address else kafka.addresses(), kafka.pids())
+
+
+def measure_plan(plan: Sequence[tuple[Harness, str]], kafka: Kafka) -> None:
+    first = plan[0][0]
+    if seconds := first.options.jvm_warmup:
+        say(f"warming Kafka for {seconds:g} s")
+        first.bench(None, "small", flags_for(first, kafka), seconds=seconds)
+    for harness, workload in plan:
+        # TLS brings much code that has not run yet.
+        is_new_to_tls = harness.options.tls and workload == "small"
+        warmup = seconds / 2 if is_new_to_tls else min(seconds / 4, LONGEST_PATH_WARMUP_SECONDS)
+        has_backlog = "backlog" in harness.options.workloads
+        is_warm = harness is first and (workload == "small" or workload == "bulk" and has_backlog)
+        measure_workload(harness, workload, kafka, 0 if is_warm else warmup)
+
+
+def measure_workload(harness: Harness, workload: str, kafka: Kafka, warmup: float) -> None:
+    broker = flags_for(harness, kafka)
+    # The topic that create makes is the one that wide writes to.
+    own: Command = ["--topic=wide", "--keep"] if workload in LAST else []
+    if workload == "backlog":
+        own = ["--topic=backlog", "--drop-caches", kafka.directory]
+        harness.fill_backlog(["--keep", *broker])
     if warmup:
-        say(f"warming Kafka for {warmup:g} s")
-        harness.bench(None, "small", broker, seconds=warmup)
-    for workload in workloads:
-        own = flags.get(workload, [])
-        if workload == "backlog":
-            harness.fill_backlog(["--keep", *broker])
-        if warmup and workload != "small":
-            say(f"warming Kafka's path for {workload}")
-            smaller = ["--partitions=500"] if workload == "create" else []
-            harness.bench(None, workload, broker, *own, *smaller, seconds=warmup / 4)
-        for _ in range(harness.options.repeats):
-            kafka.await_quiet()
-            harness.write_back()
-            harness.bench("Kafka", workload, broker, *own)
+        say(f"warming Kafka's path for {workload}")
+        trial = ["--partitions=500"] if workload == "create" else own
+        harness.bench(None, workload, broker, *trial, seconds=warmup)
+    for _ in range(1 if workload in RUN_ONCE else harness.options.repeats):
+        kafka.await_quiet()
+        harness.write_back()
+        harness.bench("Kafka", workload, broker, *own)

@@ -101,6 +101,9 @@ class Node:
     def cpu_seconds(self) -> float:
         return cpu_seconds(self.process.pid)
 
-    def peak_memory_bytes(self) -> int:
+    def memory_bytes(self, name: str) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+        return int(status.split(f"{name}:")[1].split()[0]) * 1024
+
+    def peak_memory_bytes(self) -> int:
+        return self.memory_bytes("VmHWM")

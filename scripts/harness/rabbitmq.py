@@ -7,7 +7,7 @@ import contextlib
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .bench import Command, Harness, output, running
@@ -44,8 +44,9 @@ def started(directory: Path, wrapper: Command = ()) -> Iterator[int]:
         yield int((directory / "broker.pid").read_text())
 
 
-def measure(harness: Harness) -> None:
+def measure(harnesses: Sequence[Harness]) -> None:
     """One process serves every run, each with a new quorum queue."""
+    (harness,) = harnesses
     with (
         harness.data_directory() as directory,
         started(directory, harness.on_broker_core()) as pid,

@@ -88,8 +88,9 @@ def await_idle(pid: int, broker: str) -> None:
     fail(f"{broker} did not become idle between runs")
 
 
-def measure(harness: Harness) -> None:
+def measure(harnesses: Sequence[Harness]) -> None:
     """One JVM serves every run. The figures leave out its name server."""
+    (harness,) = harnesses
     options = harness.options
     with (
         harness.data_directory() as directory,
