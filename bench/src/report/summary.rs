@@ -9,7 +9,7 @@ const WIDTH: f64 = 880.0;
 const MARGIN: f64 = 16.0;
 const FIGURE_X: f64 = 178.0;
 const LEFT: f64 = 284.0;
-const RIGHT: f64 = 556.0;
+const RIGHT: f64 = 546.0;
 const TOP: f64 = 84.0;
 const ROW_HEIGHT: f64 = 28.0;
 const HALF_BAR: f64 = 7.0;
@@ -101,9 +101,7 @@ fn goal_mark(x: f64, y: f64) -> String {
 fn cells(row: &Row, ratio: f64, y: f64) -> Option<String> {
     let mut svg = text(FIGURE_X, y, "start", "", row.figure.name());
     let class = if ratio < 1.0 { "ratio loss" } else { "ratio" };
-    // Two digits are enough at a glance, but a loss must not round to even.
-    let shown = if (1.0..10.0).contains(&ratio) { (ratio * 10.0).floor() / 10.0 } else { ratio };
-    svg += &text(COLUMNS[0], y, "end", class, &times(shown));
+    svg += &text(COLUMNS[0], y, "end", class, &times(ratio));
     for (x, value) in COLUMNS[1..].iter().zip([row.medians[0], *row.medians.last()?]) {
         svg += &text(*x, y, "end", "", &row.figure.format(value?));
     }
