@@ -11,7 +11,6 @@ use ringmq_io::sync::Permit;
 use super::assembly::Arrival;
 use super::confirms::Confirms;
 use super::consume::{Consumer, Source};
-use super::declare::describe;
 use super::exception::{Code, Exception, Outcome, of_queue};
 use super::publish::Scratch;
 use super::session::Session;
@@ -219,7 +218,7 @@ impl Source {
         match outcome {
             Ok(()) | Err(QueueError::Gone) => Ok(()),
             Err(error) => {
-                let queue = describe(&self.queue);
+                let queue = self.queue.subject();
                 Err(of_queue(error, format_args!("acks for {queue} may not be committed")))
             }
         }

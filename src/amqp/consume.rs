@@ -4,12 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use ringmq_io::sync::Permit;
 
 use super::channel::Channel;
-use super::declare::{count_of, describe};
+use super::declare::count_of;
 use super::deliver::Taker;
 use super::exception::{Code, Outcome, of_queue};
 use super::replies::REPLY_QUEUE;
@@ -143,7 +141,7 @@ impl Session {
         let started = source.worker.consume(consumer.id, consumer.appetite()).await;
         let is_gone = consumer.stage.get() == Stage::Ended;
         let started = started.and(if is_gone { Err(QueueError::Gone) } else { Ok(()) });
-        started.map_err(|error| of_queue(error, describe(&source.queue)))?;
+        started.map_err(|error| of_queue(error, source.queue.subject()))?;
         self.start(&consumer, request);
         Ok(())
     }
@@ -162,10 +160,7 @@ impl Session {
         let cause = "invalid arg 'x-priority': it is not a whole number";
         let priority = priority.ok_or_else(|| Code::PreconditionFailed.because(cause))?;
         let tag = match request.tag {
-            "" => {
-                let random = [(); 2].map(|()| self.broker.io().random().to_be_bytes());
-                format!("amq.ctag-{}", BASE64_URL_SAFE_NO_PAD.encode(random.as_flattened())).into()
-            }
+            "" => self.broker.unique_name("amq.ctag").into(),
             tag => Rc::<str>::from(tag),
         };
         self.last_consumer.update(|ConsumerId(last)| ConsumerId(last + 1));
@@ -248,7 +243,7 @@ impl Session {
             if is_due && let Feed::Queue(source) = &consumer.feed {
                 match source.worker.consume(consumer.id, consumer.appetite()).await {
                     Ok(()) | Err(QueueError::Gone) => {}
-                    Err(error) => return Err(of_queue(error, describe(&source.queue))),
+                    Err(error) => return Err(of_queue(error, source.queue.subject())),
                 }
             }
         }
@@ -258,7 +253,7 @@ impl Session {
     pub async fn get(&self, channel: &Channel, queue: &str, no_ack: bool) -> Outcome {
         let queue = self.visit.queue_to_read(&channel.queue_name(queue)?).await?;
         if matches!(queue.kind, QueueKind::Stream) {
-            let cause = format!("basic.get not supported by stream {}", describe(&queue));
+            let cause = format!("basic.get not supported by stream {}", queue.subject());
             return Err(Code::NotImplemented.because(cause));
         }
         self.catch_up().await?;
@@ -266,7 +261,7 @@ impl Session {
             self.output.until_room_for_deliveries().await;
         }
         let source = self.source_for(channel, queue).await?;
-        match source.worker.get().await.map_err(|error| of_queue(error, describe(&source.queue)))? {
+        match source.worker.get().await.map_err(|error| of_queue(error, source.queue.subject()))? {
             Some((delivery, ready)) if channel.is_open() => {
                 let bytes =
                     self.hand_over(channel, &source, delivery, no_ack, Taker::Get(count_of(ready)));

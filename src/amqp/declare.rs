@@ -1,18 +1,11 @@
 //! The queue methods, and the arguments of all declarations.
 
-use std::fmt;
-
 use super::channel::Channel;
 use super::exception::{Code, Outcome};
 use super::replies::{self, REPLY_QUEUE};
 use super::session::Session;
 use super::wire::{self, Method, Table};
 use crate::broker::exchanges::{Arguments, Binding, Destination, NewQueue, Queue, Value};
-
-/// As RabbitMQ's errors name a queue.
-pub fn describe(queue: &Queue) -> impl fmt::Display {
-    fmt::from_fn(|formatter| write!(formatter, "queue '{}' in vhost '{}'", queue.name, queue.host))
-}
 
 pub fn value_of(value: wire::Value<'_>) -> Value {
     let known = (value.as_int().or(value.as_time()).map(Value::Int))
@@ -90,8 +83,8 @@ impl Session {
             let queue = self.visit.find_queue(&channel.queue_name(name)?).await?;
             return self.report_queue(channel, &queue, false, no_wait).await;
         }
-        if name != REPLY_QUEUE && !replies::is_awaited(&self.broker, name).await {
-            let host = self.visit.host();
+        let host = self.visit.host();
+        if name != REPLY_QUEUE && !replies::is_awaited(&self.broker, host, name).await {
             return Err(Code::NotFound.because(format_args!("no queue '{name}' in vhost '{host}'")));
         }
         if !no_wait {

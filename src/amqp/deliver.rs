@@ -45,8 +45,8 @@ impl Session {
             self.has_credit.set(false);
             let (mut bytes, mut is_dry) = (0, false);
             while !is_dry && self.output.takes_deliveries() {
-                match self.inbox.take(|_, consumer| self.may_serve(consumer)) {
-                    Some(Event::Delivered(_, consumer, delivery)) => {
+                match self.inbox.take(|consumer| self.may_serve(consumer)) {
+                    Some(Event::Delivered(consumer, delivery)) => {
                         bytes += self.deliver(consumer, delivery)
                     }
                     Some(Event::Gone(worker)) => self.dismiss_all(worker),

@@ -119,7 +119,7 @@ impl From<Refusal> for Exception {
     }
 }
 
-/// `queue` is as [`describe`](super::declare::describe) gives it.
+/// `queue` says which, as in "queue 'a' in vhost '/'".
 pub fn of_queue(error: QueueError, queue: impl fmt::Display) -> Exception {
     match error {
         QueueError::Gone => Code::NotFound.because(format_args!("no {queue}")),

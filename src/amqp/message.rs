@@ -12,7 +12,7 @@ use ringmq_record::{BatchBuilder, Offset, Record, Timestamp};
 use super::wire::{MAX_FRAME_BYTES, Properties, Table, TableBuilder, Value};
 use crate::broker::Broker;
 use crate::broker::queues::{LIFETIME_HEADER, PRIORITY_HEADER};
-use crate::broker::remote::Cargo;
+use crate::broker::remote::{Cargo, HEADER_OVERHEAD_BYTES, RECORD_OVERHEAD_BYTES};
 use crate::config::Auth;
 
 /// A byte of flags, the exchange as a short string, and the properties without the string headers.
@@ -20,17 +20,19 @@ const ENVELOPE_HEADER: &[u8] = b"ringmq.amqp";
 /// Says that a node has checked `user-id`. It is the last header, and signs all before it.
 const SEAL_HEADER: &[u8] = b"ringmq.amqp.seal";
 const RESERVED: &[u8] = b"ringmq.";
-/// A flag: its `x-death` is the node's, and not a publisher's.
+/// The lowest flag: its `x-death` is the node's, and not a publisher's. The others are its [`Brood`].
 const HAS_DIED: u8 = 1;
 
 /// More of them stay in the envelope.
 const MAX_RECORD_HEADERS: usize = 1024;
 /// So that a delivery's properties fit a frame, whoever wrote its record.
 const MAX_TABLE_BYTES: usize = MAX_FRAME_BYTES - (8 << 10);
-/// The most that lengths and deltas add to a record, and to each of its headers.
-const RECORD_OVERHEAD_BYTES: usize = 36;
-const HEADER_OVERHEAD_BYTES: usize = 6;
 const PERSISTENT: u8 = 2;
+
+/// A dead letter is one of at most 2 to the power of this many copies that can die again, counted
+/// since a client published or rejected the message.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Brood(pub u8);
 
 /// A message as it is published.
 #[derive(Clone, Copy)]
@@ -58,11 +60,12 @@ impl Publication<'_> {
 }
 
 impl<'a> Draft<'a> {
-    /// `buffer` is for what the publication does not have in one piece. BCC is left out.
+    /// `buffer` is for what the publication does not have in one piece. BCC is left out. Only a
+    /// dead letter has a `brood`.
     pub fn new(
         broker: &Broker,
         message: &Publication<'a>,
-        has_died: bool,
+        brood: Option<Brood>,
         buffer: &'a mut Vec<u8>,
     ) -> Self {
         let (mut headers, mut kept) = (Vec::with_capacity(4), TableBuilder::default());
@@ -76,7 +79,8 @@ impl<'a> Draft<'a> {
             }
         }
         buffer.clear();
-        buffer.extend([if has_died { HAS_DIED } else { 0 }, message.exchange.len() as u8]);
+        let flags = brood.map_or(0, |Brood(brood)| brood << 1 | HAS_DIED);
+        buffer.extend([flags, message.exchange.len() as u8]);
         buffer.extend_from_slice(message.exchange.as_bytes());
         let table = message.properties.headers.map(|_| kept.table());
         Properties { headers: table, ..message.properties }.encode(buffer);
@@ -186,6 +190,7 @@ pub struct Message<'a> {
     /// Its headers are only those of the envelope: see [`Self::with_properties`].
     pub properties: Properties<'a>,
     pub has_died: bool,
+    pub brood: Brood,
     is_foreign: bool,
     record: &'a Record,
 }
@@ -220,6 +225,7 @@ impl<'a> Message<'a> {
             key: record.key.as_deref().unwrap_or_default(),
             properties: Properties::decode(properties).ok()?,
             has_died: flags & HAS_DIED != 0,
+            brood: Brood(flags >> 1),
             is_foreign: false,
             record,
         })
@@ -239,7 +245,15 @@ impl<'a> Message<'a> {
             ..Properties::default()
         };
         let key = record.key.as_deref().filter(is_short).unwrap_or(queue.as_bytes());
-        Self { exchange: "", key, properties, has_died: false, is_foreign: true, record }
+        Self {
+            exchange: "",
+            key,
+            properties,
+            has_died: false,
+            brood: Brood(0),
+            is_foreign: true,
+            record,
+        }
     }
 
     pub fn body(&self) -> &'a Bytes {

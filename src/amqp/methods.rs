@@ -173,7 +173,7 @@ impl Session {
                 (Method::ExchangeDeclareOk, no_wait)
             }
             Method::ExchangeDelete { name, if_unused, no_wait } => {
-                visit.delete_exchange(name, if_unused).await?;
+                visit.remove_exchange(name, if_unused).await?;
                 (Method::ExchangeDeleteOk, no_wait)
             }
             Method::ExchangeBind { destination, source, key, no_wait, arguments } => {
@@ -181,7 +181,7 @@ impl Session {
                 (Method::ExchangeBindOk, no_wait)
             }
             Method::ExchangeUnbind { destination, source, key, no_wait, arguments } => {
-                visit.unbind(to_exchange(destination, source, key, arguments)?).await?;
+                visit.remove_binding(to_exchange(destination, source, key, arguments)?).await?;
                 (Method::ExchangeUnbindOk, no_wait)
             }
 
@@ -206,7 +206,7 @@ impl Session {
                 (Method::QueueBindOk, no_wait)
             }
             Method::QueueUnbind { queue, exchange, key, arguments } => {
-                visit.unbind(channel.binding(queue, exchange, key, arguments)?).await?;
+                visit.remove_binding(channel.binding(queue, exchange, key, arguments)?).await?;
                 (Method::QueueUnbindOk, false)
             }
             Method::QueuePurge { name, no_wait } => {

@@ -12,6 +12,7 @@ mod declare;
 mod deliver;
 mod exception;
 mod handshake;
+mod history;
 mod message;
 mod methods;
 mod outbox;
@@ -40,7 +41,7 @@ use self::exception::Code;
 use self::session::{Session, SessionId};
 use crate::broker::Broker;
 use crate::broker::remote::Relay;
-use crate::net::{Connection, ShardId};
+use crate::net::{Complaints, Connection, ShardId};
 
 /// For clients to be told that the node stops, and for their acks to be committed.
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
@@ -56,6 +57,7 @@ pub struct Amqp {
     /// Notified when one has begun or ended.
     attendance: Signal,
     spare_buffers: output::Spares,
+    complaints: RefCell<Complaints>,
     is_stopping: Cell<bool>,
 }
 
@@ -70,6 +72,7 @@ impl Amqp {
             sessions: RefCell::default(),
             attendance: Signal::default(),
             spare_buffers: output::Spares::default(),
+            complaints: RefCell::default(),
             is_stopping: Cell::new(false),
             broker,
         });

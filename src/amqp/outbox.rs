@@ -212,7 +212,7 @@ impl Session {
         for target in targets {
             // A second reply could overtake the first.
             let (done, replied) =
-                matches!(target, Target::Requester(_)).then(promise::<()>).unzip();
+                matches!(target, Target::Requester(..)).then(promise::<()>).unzip();
             let (requests, bytes, tally) =
                 (&broker.memory().requests, cost(draft, target), tally.clone());
             let memory = match requests.try_acquire(bytes) {

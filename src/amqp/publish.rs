@@ -10,11 +10,9 @@ use super::replies::{self, REPLY_QUEUE};
 use super::routing::{Target, route};
 use super::session::Session;
 use super::wire::{Method, Properties, Table};
-use crate::broker::exchanges::Router;
+use crate::broker::exchanges::{MAX_LIFETIME_MS, Router};
 
 const NO_ROUTE: u16 = 312;
-/// Ten years, as in RabbitMQ.
-const MAX_LIFETIME_MS: u64 = 315_360_000_000;
 
 /// A connection's buffers, which one publish after another uses.
 #[derive(Default)]
@@ -58,7 +56,7 @@ impl Session {
             }
         }
         let Scratch { targets, envelope, .. } = scratch;
-        let draft = Draft::new(&self.broker, &message, false, envelope);
+        let draft = Draft::new(&self.broker, &message, None, envelope);
         if let Mode::Transactional(transaction) = &mut *channel.mode.borrow_mut() {
             return transaction.hold(&self.front, &draft, std::mem::take(targets), is_mandatory);
         }
@@ -84,7 +82,7 @@ impl Session {
                 "invalid expiration '{}': not a number of milliseconds",
                 text.escape_ascii()
             ),
-            (_, Ok(Some(millis))) if millis > MAX_LIFETIME_MS => {
+            (_, Ok(Some(millis))) if millis > MAX_LIFETIME_MS as u64 => {
                 format!("invalid expiration '{millis}': more than ten years")
             }
             _ if properties.reply_to != Some(REPLY_QUEUE.as_bytes()) => return Ok(None),
@@ -107,7 +105,7 @@ impl Session {
         self.visit.check_publish(exchange)?;
         targets.clear();
         match message.exchange.is_empty().then(|| replies::whereabouts(message.key)).flatten() {
-            Some(requester) => targets.push(Target::Requester(requester)),
+            Some(requester) => targets.push(Target::Requester(requester, host.name.clone())),
             None => route(&self.broker, (host, exchange), message, |_| true, (router, targets))?,
         }
         Ok(true)

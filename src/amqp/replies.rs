@@ -27,11 +27,13 @@ struct ReplyLine {
 }
 
 impl Line for ReplyLine {
-    /// Takes a packed record, or nothing from one who only asks whether it is there.
-    fn tell(&self, reply: &Bytes) -> bool {
+    fn tell(&self, letter: &Bytes) -> bool {
         let Self { session, consumer } = self;
+        let Some(reply) = letter.strip_prefix(&*addressed(session.visit.host(), &[])) else {
+            return false;
+        };
         if !session.output.is_congested()
-            && let Ok(record) = Record::unpack(reply)
+            && let Ok(record) = Record::unpack(&letter.slice_ref(reply))
         {
             let added_headers = Table::default();
             let handover = Handover {
@@ -52,6 +54,16 @@ impl Line for ReplyLine {
     fn members_changed(&self, _: &str) {}
 }
 
+pub fn new_line(broker: &Broker) -> LineId {
+    LineId(broker.io().random() | LINE_MARK)
+}
+
+/// What a line is told: the sender's virtual host, which must be its own, and a packed record.
+/// One who only asks whether it is there sends no record.
+pub fn addressed(host: &str, reply: &[u8]) -> Bytes {
+    [&[host.len() as u8], host.as_bytes(), reply].concat().into()
+}
+
 /// Where a name that was made here leads.
 pub fn whereabouts(name: &[u8]) -> Option<Whereabouts> {
     let rest =
@@ -66,9 +78,9 @@ pub fn whereabouts(name: &[u8]) -> Option<Whereabouts> {
     })
 }
 
-pub async fn is_awaited(broker: &Broker, name: &str) -> bool {
+pub async fn is_awaited(broker: &Broker, host: &str, name: &str) -> bool {
     let Some(place) = whereabouts(name.as_bytes()) else { return false };
-    broker.tell_anywhere(place, Bytes::new()).await
+    broker.tell_anywhere(place, addressed(host, &[])).await
 }
 
 impl Session {
@@ -83,7 +95,7 @@ impl Session {
         if !request.no_ack {
             return Err(Code::PreconditionFailed.because("reply consumer cannot acknowledge"));
         }
-        let id = LineId(self.broker.io().random() | LINE_MARK);
+        let id = new_line(&self.broker);
         let consumer = self.enrol(channel, Feed::Replies(id), request)?;
         let line = || {
             Rc::new(ReplyLine { session: self.clone(), consumer: consumer.clone() }) as Rc<dyn Line>

@@ -24,7 +24,8 @@ pub enum Target {
     /// Its queue refuses what does not fit, and is named if that is to become a dead letter.
     Limited(PartitionKey, Option<Arc<Queue>>),
     Delayed(PartitionKey, Duration),
-    Requester(Whereabouts),
+    /// With the virtual host that the reply was published in.
+    Requester(Whereabouts, Arc<str>),
 }
 
 /// The routing keys in the headers CC and BCC.

@@ -7,6 +7,7 @@ use ringmq_record::BatchBuilder;
 
 use super::Amqp;
 use super::message::Draft;
+use super::replies::addressed;
 use super::routing::Target;
 use crate::broker::queues::Cause;
 use crate::broker::remote::{Cargo, Fault, FaultKind};
@@ -73,8 +74,9 @@ impl Amqp {
                     .io()
                     .spawn(async move { done(judge(broker.hold(key, record, due).await)) });
             }
-            Target::Requester(place) => {
-                let (broker, reply) = (self.broker.clone(), draft.to_record().pack());
+            Target::Requester(place, ref host) => {
+                let (broker, reply) =
+                    (self.broker.clone(), addressed(host, &draft.to_record().pack()));
                 self.broker.io().spawn(async move {
                     broker.tell_anywhere(place, reply).await;
                     done(Ok(()));

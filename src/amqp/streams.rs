@@ -9,14 +9,13 @@ use ringmq_record::{Offset, Timestamp};
 
 use super::channel::Channel;
 use super::consume::{Consumer, Feed, Request, Stage};
-use super::declare::describe;
 use super::deliver::{Handover, Taker};
 use super::exception::{Code, Exception, Outcome};
+use super::replies::new_line;
 use super::session::Session;
 use super::wire::{TableBuilder, Value};
-use crate::broker::exchanges::Queue;
+use crate::broker::exchanges::{Queue, parse_age};
 use crate::broker::monitor::Volume;
-use crate::broker::presence::LineId;
 use crate::broker::remote::{FaultKind, PartitionKey};
 use crate::broker::{Position, Stretch};
 use crate::cluster::Metadata;
@@ -34,15 +33,6 @@ enum Start {
     At(Offset),
     Found(Position),
     Last,
-}
-
-fn parse_age(text: &str) -> Option<Duration> {
-    const DAY: u64 = 24 * 60 * 60;
-    let units =
-        [("Y", 365 * DAY), ("M", 30 * DAY), ("D", DAY), ("h", 60 * 60), ("m", 60), ("s", 1)];
-    let (count, seconds) =
-        units.into_iter().find_map(|(unit, it)| Some((text.strip_suffix(unit)?, it)))?;
-    Some(Duration::from_secs(count.parse::<u64>().ok()?.checked_mul(seconds)?))
 }
 
 fn parse_start(value: Value<'_>, now: Timestamp) -> Option<Start> {
@@ -68,7 +58,7 @@ impl Session {
         request: Request<'_>,
     ) -> Outcome {
         let refuse = |code: Code, cause: &str| {
-            code.because(format_args!("{cause} stream {}", describe(&queue)))
+            code.because(format_args!("{cause} stream {}", queue.subject()))
         };
         if request.no_ack {
             return Err(refuse(Code::NotImplemented, "automatic acknowledgement not supported by"));
@@ -149,10 +139,9 @@ impl Session {
         mut next: Offset,
     ) -> Exception {
         let (broker, io) = (&self.broker, self.broker.io());
-        // Other protocols' readers have small numbers.
-        let reader = LineId(io.random() | 1 << 63);
+        let reader = new_line(broker);
         let unreadable = |cause: String| {
-            Code::InternalError.because(format_args!("{}: {cause}", describe(queue)))
+            Code::InternalError.because(format_args!("{}: {cause}", queue.subject()))
         };
         loop {
             self.credited.until(|| consumer.has_room() && self.is_open()).await;

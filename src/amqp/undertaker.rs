@@ -1,5 +1,6 @@
 //! Dead letters: a message that its queue gives up on is published again, with its history in `x-death`.
 
+use std::fmt::Display;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,100 +9,20 @@ use ringmq_io::sync::{Promised, promise};
 use ringmq_record::Record;
 
 use super::Amqp;
-use super::declare::describe;
-use super::message::{Draft, Message, Publication};
-use super::routing::{Target, more_keys, route};
-use super::wire::{ArrayBuilder, Properties, Table, TableBuilder, Value};
-use crate::broker::exchanges::{Queue, Router};
+use super::history::History;
+use super::message::{Brood, Draft, Message, Publication};
+use super::routing::{Target, route};
+use super::wire::Properties;
+use crate::broker::exchanges::{Queue, Router, Topology};
 use crate::broker::queues::{Cause, DeadLetters};
 use crate::broker::remote::{Cargo, Fault, FaultKind};
 
 /// What one call has under way, however many queues the letters go to.
 const MAX_UNSTORED_BYTES: usize = 1 << 20;
-/// The oldest entries of a longer `x-death` are dropped.
-const MAX_HISTORY_BYTES: usize = 32 << 10;
-/// Of the keys in CC, in an entry.
-const MAX_LISTED_KEYS: usize = 16;
-const REJECTED: &str = "rejected";
+/// Queues that pass their dead letters on to each other would multiply them at each step.
+const MAX_BROOD: Brood = Brood(10);
 
 type Burial = Pin<Box<dyn Future<Output = Result<(), Fault>>>>;
-
-fn reason_of(cause: Cause) -> &'static str {
-    match cause {
-        Cause::Rejected => REJECTED,
-        Cause::Expired => "expired",
-        Cause::Overflow => "maxlen",
-        Cause::TooManyDeliveries => "delivery_limit",
-    }
-}
-
-/// A message's `x-death`, newest first, with one entry for each queue and reason.
-struct History {
-    entries: ArrayBuilder,
-    is_cut: bool,
-}
-
-impl History {
-    /// As in RabbitMQ 4, what a publisher has put there is not continued.
-    fn after(message: &Message<'_>, queue: &str, reason: &str, seconds: i64) -> Self {
-        let headers = message.properties.headers.unwrap_or_default();
-        let earlier = headers.get("x-death").filter(|_| message.has_died).and_then(Value::as_array);
-        let is_same = |entry: &Table<'_>| {
-            (entry.text("queue"), entry.text("reason"))
-                == (Some(queue.as_bytes()), Some(reason.as_bytes()))
-        };
-        let (same, others): (Vec<_>, Vec<_>) =
-            earlier.into_iter().flatten().filter_map(Value::as_table).partition(is_same);
-        let mut newest = TableBuilder::default();
-        if let Some(old) = same.first() {
-            let count = old.get("count").and_then(Value::as_int).unwrap_or(0);
-            newest.int("count", count.saturating_add(1));
-            old.entries()
-                .filter(|(name, _)| *name != b"count")
-                .for_each(|(name, it)| _ = newest.put(name, it));
-        } else {
-            let (mut keys, copies) =
-                (ArrayBuilder::default(), more_keys(headers, &["CC"]).unwrap_or_default());
-            for key in [message.key].into_iter().chain(copies.into_iter().take(MAX_LISTED_KEYS)) {
-                keys.push(Value::text(key));
-            }
-            newest
-                .int("count", 1)
-                .text("reason", reason)
-                .text("queue", queue)
-                .time("time", seconds);
-            newest.text("exchange", message.exchange).put("routing-keys", keys.value());
-            if let Some(expiration) = message.properties.expiration {
-                newest.text("original-expiration", expiration);
-            }
-        }
-        let (mut history, mut bytes) =
-            (Self { entries: ArrayBuilder::default(), is_cut: false }, 0);
-        for entry in [newest.table()].into_iter().chain(others) {
-            bytes += entry.bytes().len();
-            history.is_cut = bytes > MAX_HISTORY_BYTES;
-            if !history.is_cut {
-                history.entries.push(entry.into());
-            }
-        }
-        history
-    }
-
-    /// Whether the message has been in the queue before, and no client has rejected it since.
-    fn would_circle_in(&self, queue: &str) -> bool {
-        for entry in
-            self.entries.value().as_array().into_iter().flatten().filter_map(Value::as_table)
-        {
-            if entry.text("reason") == Some(REJECTED.as_bytes()) {
-                return false;
-            }
-            if entry.text("queue") == Some(queue.as_bytes()) {
-                return true;
-            }
-        }
-        self.is_cut
-    }
-}
 
 impl Amqp {
     pub(super) fn serve_as_undertaker(self: &Rc<Self>) {
@@ -137,13 +58,13 @@ impl Amqp {
                     unstored.push(outcome);
                     bytes += draft.bytes();
                     if bytes >= MAX_UNSTORED_BYTES {
-                        until_stored(&queue, std::mem::take(&mut unstored)).await?;
+                        self.until_stored(&queue, std::mem::take(&mut unstored)).await?;
                         bytes = 0;
                     }
                 }
                 self.broker.io().share_time().await;
             }
-            until_stored(&queue, unstored).await
+            self.until_stored(&queue, unstored).await
         })
     }
 
@@ -159,18 +80,14 @@ impl Amqp {
         let (host, name) =
             (metadata.topology().host(&queue.host)?, queue.terms.dead_letter_exchange.as_deref()?);
         let (exchange, new_key) = (host.exchange(name)?, queue.terms.dead_letter_key.as_deref());
-        let (message, reason) = (Message::of(broker, record, &queue.name), reason_of(cause));
+        let message = Message::of(broker, record, &queue.name);
         let history =
-            History::after(&message, &queue.name, reason, broker.io().unix_millis() / 1000);
-        let mut added = TableBuilder::default();
-        added.put("x-death", history.entries.value());
-        for which in ["first", "last"].into_iter().skip(message.has_died.into()) {
-            for (what, text) in
-                [("queue", &*queue.name), ("reason", reason), ("exchange", message.exchange)]
-            {
-                added.text(&format!("x-{which}-death-{what}"), text);
-            }
+            History::after(&message, &queue.name, cause, broker.io().unix_millis() / 1000);
+        // Routing cannot prevent this where the letter is written to a topic that its queue reads.
+        if history.has_circled {
+            return None;
         }
+        let added = history.headers(&message, &queue.name, cause);
         let is_kept = |name: &[u8]| new_key.is_none() || name != b"CC";
         message.with_properties(added.table(), is_kept, |properties| {
             let properties = Properties { expiration: None, ..*properties };
@@ -183,37 +100,67 @@ impl Amqp {
                 let plain = Publication { properties: Properties::default(), ..letter };
                 route(broker, (host, exchange), &plain, is_taken, (router, &mut targets)).ok()?;
             }
-            // Full queues that pass it on to each other would multiply it at each step, in memory.
-            if matches!(cause, Cause::Overflow) && targets.len() > 1 {
+            let earlier = if cause == Cause::Rejected { Brood::default() } else { message.brood };
+            let brood = multiply(metadata.topology(), earlier, &targets).unwrap_or_else(|| {
+                targets.retain(|target| count_heirs(metadata.topology(), target) == 0);
+                self.complain_of_loss(
+                    queue,
+                    "it has multiplied among queues with dead-letter exchanges",
+                );
+                earlier
+            });
+            // Between full queues it would multiply in memory, without being stored at all.
+            if cause == Cause::Overflow && targets.len() > 1 {
                 for target in &mut targets {
                     if let Target::Limited(_, burier) = target {
                         *burier = None;
                     }
                 }
             }
-            Some((Draft::new(broker, &letter, true, &mut Vec::new()).to_record(), targets))
+            Some((Draft::new(broker, &letter, Some(brood), &mut Vec::new()).to_record(), targets))
         })
+    }
+
+    fn complain_of_loss(&self, queue: &Queue, cause: impl Display) {
+        let complaint = format!("dropped a dead letter of {}: {cause}", queue.subject());
+        if self.complaints.borrow_mut().admit(&complaint, self.broker.io().now()) {
+            tracing::warn!("{complaint}");
+        }
+    }
+
+    /// A letter that its target will never take is dropped, as one without a target is.
+    async fn until_stored(
+        &self,
+        queue: &Queue,
+        outcomes: Vec<Promised<Result<(), Fault>>>,
+    ) -> Result<(), Fault> {
+        let mut verdict = Ok(());
+        for outcome in outcomes {
+            let Some(Err(fault)) = outcome.await else { continue };
+            match fault.kind {
+                FaultKind::QueueFull => {}
+                FaultKind::TooLarge | FaultKind::InvalidRecord => {
+                    self.complain_of_loss(queue, fault)
+                }
+                _ => verdict = Err(fault),
+            }
+        }
+        verdict
     }
 }
 
-/// A letter that its target will never take is dropped, as one without a target is.
-async fn until_stored(
-    queue: &Queue,
-    outcomes: Vec<Promised<Result<(), Fault>>>,
-) -> Result<(), Fault> {
-    let mut verdict = Ok(());
-    for outcome in outcomes {
-        let Some(Err(fault)) = outcome.await else { continue };
-        match fault.kind {
-            FaultKind::QueueFull => {}
-            FaultKind::TooLarge | FaultKind::InvalidRecord => {
-                tracing::warn!(
-                    "dropped a dead letter of {:?}: {fault}",
-                    describe(queue).to_string()
-                );
-            }
-            _ => verdict = Err(fault),
-        }
-    }
-    verdict
+/// How many of the queues that read a target could pass a letter on.
+fn count_heirs(topology: &Topology, target: &Target) -> usize {
+    let (Target::Partition(key) | Target::Limited(key, _) | Target::Delayed(key, _)) = target
+    else {
+        return 0;
+    };
+    topology.queues_over(key.topic).filter(|it| it.terms.dead_letter_exchange.is_some()).count()
+}
+
+/// `None` if that makes too many. A letter that is the only one may go to any number of queues.
+fn multiply(topology: &Topology, earlier: Brood, targets: &[Target]) -> Option<Brood> {
+    let heirs: usize = targets.iter().map(|target| count_heirs(topology, target)).sum();
+    let brood = Brood(earlier.0 + heirs.next_power_of_two().ilog2() as u8);
+    (brood <= MAX_BROOD.max(earlier) || earlier == Brood::default()).then_some(brood)
 }

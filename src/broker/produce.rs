@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::Either;
 use futures_util::{StreamExt, stream};
 
 use ringmq_log::Urgency;
@@ -75,9 +76,6 @@ impl Broker {
         };
         if batch.producer().is_some_and(|stamp| stamp.id.is_reserved()) {
             return Err(BatchError::Invalid("its producer id is one of the node's own").into());
-        }
-        if self.metadata().topology().owner_of(topic.id()).is_some_and(|it| it.refuses_overflow()) {
-            Box::pin(self.prepare_to_admit(topic.id())).await;
         }
         let is_transactional = batch.role() != Role::Plain;
         if is_transactional && batch.asks_delay() {
@@ -177,7 +175,7 @@ impl Broker {
             batches = Box::pin(self.hold_all_delayed(batches, durability)).await;
         }
         let append_all = move |broker: &Broker, batches: Vec<PartitionBatch>| {
-            let append = |it: PartitionBatch| {
+            let append = move |broker: &Broker, it: PartitionBatch| {
                 let PartitionBatch { topic, place, batch, urgency, has_room, .. } = it;
                 if !broker.queue_admits(place, &batch) {
                     return Err(PartitionError::QueueFull);
@@ -193,10 +191,22 @@ impl Broker {
                 }
                 Ok(appended?)
             };
-            let appends: Vec<_> = batches.into_iter().map(append).collect();
+            let begin = |it: PartitionBatch| match broker.is_queue_prepared(it.topic, it.place) {
+                true => Either::Left(append(broker, it)),
+                false => Either::Right(broker.once_queue_is_prepared(
+                    it.topic,
+                    it.place,
+                    move |broker| append(broker, it),
+                )),
+            };
+            let appends: Vec<_> = batches.into_iter().map(begin).collect();
             async move {
                 let mut outcomes = Vec::with_capacity(appends.len());
                 for append in appends {
+                    let append = match append {
+                        Either::Left(append) => append,
+                        Either::Right(line) => line.await.unwrap_or(Err(PartitionError::NotLeader)),
+                    };
                     outcomes.push(match append {
                         Ok((appended, completion)) => {
                             completion.await.map(|()| appended).map_err(Into::into)

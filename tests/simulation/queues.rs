@@ -105,8 +105,8 @@ impl Clients {
             let (end, mut accepted) =
                 (io.now() + Duration::from_millis(clients.below(1500)), Vec::new());
             while io.now() < end {
-                let delivery = match inbox.take(|_, _| true) {
-                    Some(Event::Delivered(.., delivery)) => delivery,
+                let delivery = match inbox.take(|_| true) {
+                    Some(Event::Delivered(_, delivery)) => delivery,
                     Some(Event::Gone(_)) => panic!("promise broken: the queue is gone"),
                     None if gets => worker.get().await.ok()??.0,
                     None => {
@@ -132,13 +132,13 @@ impl Clients {
         self.call(self.any_host(), shift).await;
     }
 
-    /// Ends once the queue says that it is empty.
+    /// Ends once the queue says that it is empty, and that every consumer has left.
     pub async fn drain_jobs(self: Rc<Self>) {
         let is_empty = async |broker: Broker| {
             let queue = queue(&broker)?;
             let depth =
                 broker.inspect_queue(queue.topic, queue.subscription(), false).await.ok()?;
-            (depth.ready + depth.leased == 0).then_some(())
+            (depth.ready + depth.leased == 0 && depth.consumers == 0).then_some(())
         };
         while self.call(self.any_host(), is_empty).await.flatten().is_none() {
             self.clone().work_a_shift().await;

@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use super::Visit;
+use crate::broker::Broker;
 use crate::broker::access::Operation::{Alter, Create, Delete, Read, Write};
 use crate::broker::access::{Protocol, Resource};
 use crate::broker::queues::QueueError;
@@ -17,6 +18,14 @@ use crate::cluster::topology::{
 };
 
 type Outcome<T> = Result<T, Refusal>;
+
+impl Broker {
+    /// For what a client leaves unnamed.
+    pub fn unique_name(&self, prefix: &str) -> String {
+        let random = [(); 2].map(|()| self.io().random().to_le_bytes());
+        format!("{prefix}-{}", URL_SAFE_NO_PAD.encode(random.as_flattened()))
+    }
+}
 
 impl Visit {
     fn audit(&self, act: fmt::Arguments<'_>) {
@@ -83,11 +92,6 @@ impl Visit {
         Ok(is_new)
     }
 
-    /// One that does not exist is fine.
-    pub async fn delete_exchange(&self, name: &str, if_unused: bool) -> Outcome<()> {
-        self.remove_exchange(name, if_unused).await.map(drop)
-    }
-
     /// Tells whether it existed.
     pub async fn remove_exchange(&self, name: &str, if_unused: bool) -> Outcome<bool> {
         self.check_exchange(Delete, name)?;
@@ -103,8 +107,7 @@ impl Visit {
     pub async fn declare_queue(&self, mut queue: NewQueue) -> Outcome<(Arc<Queue>, bool)> {
         let is_named_here = queue.name.is_empty() && self.connection.is_some();
         if is_named_here {
-            let random = [(); 2].map(|()| self.broker.io().random().to_le_bytes());
-            queue.name = format!("amq.gen-{}", URL_SAFE_NO_PAD.encode(random.as_flattened()));
+            queue.name = self.broker.unique_name("amq.gen");
         }
         let name = queue.name.clone();
         let declarer = self.check_declaration(&queue)?;
@@ -230,11 +233,6 @@ impl Visit {
             false => self.broker.spread_metadata().await,
         }
         Ok(is_new)
-    }
-
-    /// One that does not exist is fine.
-    pub async fn unbind(&self, binding: Binding) -> Outcome<()> {
-        self.remove_binding(binding).await.map(drop)
     }
 
     /// Tells whether it existed.

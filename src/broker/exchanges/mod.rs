@@ -12,7 +12,7 @@ pub use self::backlog::Backlog;
 pub(super) use self::changes::CatchUp;
 pub use self::visit::{Visit, exchange_in_acls, qualified};
 pub use crate::cluster::topology::{
-    Arguments, Binding, DEFAULT_HOST, Destination, Envelope, Exchange, ExchangeKind, MAX_MORE_KEYS,
-    MAX_NAME_BYTES, NewExchange, NewPolicy, NewQueue, Policy, Queue, QueueId, QueueKind, Refusal,
-    RefusalKind, Router, Stop, Terms, Topology, Value, VirtualHost, WhenFull,
+    Arguments, Binding, DEFAULT_HOST, Destination, Envelope, Exchange, MAX_LIFETIME_MS,
+    MAX_MORE_KEYS, NewExchange, NewPolicy, NewQueue, Queue, QueueId, QueueKind, Refusal,
+    RefusalKind, Router, Stop, Terms, Topology, Value, VirtualHost, WhenFull, parse_age,
 };

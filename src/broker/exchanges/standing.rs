@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::broker::Broker;
-use crate::broker::queues::{Origin, Overflow, Rules, Standing, Subscription};
+use crate::broker::queues::{Origin, Overflow, Rules, Subscription};
 use crate::cluster::topology::{
     HostChange, Queue, QueueId, QueueKind, Topology, TopologyChange, WhenFull,
 };
@@ -53,13 +53,11 @@ impl Topology {
 }
 
 impl Broker {
-    /// Every queue but the streams.
-    pub(in crate::broker) fn standing_queues(&self) -> Vec<Standing> {
-        let standing = |queue: &Arc<Queue>| {
-            let rules = queue.rules()?;
-            Some(Standing { topic: queue.topic, subscription: queue.subscription(), rules })
-        };
-        self.metadata().topology().queues().filter_map(standing).collect()
+    /// The queues over a topic, but for streams. They are at work whether or not anybody consumes.
+    pub(in crate::broker) fn standing_queues(&self, topic: TopicId) -> Vec<Subscription> {
+        let metadata = self.metadata();
+        let queues = metadata.topology().queues_over(topic);
+        queues.filter(|it| it.kind != QueueKind::Stream).map(|it| it.subscription()).collect()
     }
 
     pub(in crate::broker) fn standing_rules(

@@ -8,6 +8,7 @@ use ringmq_record::Offset;
 use ringmq_replica::{Lane, Progress};
 
 use super::Glance;
+use super::consumers::Amount;
 
 struct Cursor {
     /// The log has been read up to here.
@@ -15,11 +16,17 @@ struct Cursor {
     ready: BTreeMap<Offset, Glance>,
 }
 
-/// The bytes of the waiting messages below `until`.
+/// The messages that wait below `until`.
 #[derive(Clone, Copy)]
-struct Tally {
-    until: Offset,
-    bytes: u64,
+pub struct Tally {
+    pub until: Offset,
+    pub waiting: Amount,
+}
+
+impl Tally {
+    fn beginning_at(until: Offset) -> Self {
+        Self { until, waiting: Amount::default() }
+    }
 }
 
 pub struct Backlog {
@@ -28,7 +35,7 @@ pub struct Backlog {
     unsaved: Progress,
     /// By priority.
     cursors: Vec<Cursor>,
-    /// Only a queue with a limit on bytes keeps one, as that takes reading all of it.
+    /// Only a queue with a limit keeps one, as that takes reading all of it.
     tally: Option<Tally>,
     /// Of what is committed.
     end: Offset,
@@ -79,13 +86,19 @@ impl Backlog {
         self.end
     }
 
-    pub fn bytes(&self) -> Option<u64> {
-        self.tally.map(|tally| tally.bytes)
+    pub fn tally(&self) -> Option<Tally> {
+        self.tally
     }
 
-    pub fn count_bytes(&mut self, is_wanted: bool) {
-        let new = Tally { until: self.progress.start(), bytes: 0 };
-        self.tally = is_wanted.then(|| self.tally.unwrap_or(new));
+    pub fn keep_tally(&mut self, is_wanted: bool) {
+        let new = || Tally::beginning_at(self.progress.start());
+        self.tally = is_wanted.then(|| self.tally.unwrap_or_else(new));
+    }
+
+    /// The first offset from `from` on that some priority has not settled.
+    pub fn next_unsettled(&self, from: Offset) -> Offset {
+        let lanes = self.progress.lanes.values();
+        lanes.map(|lane| lane.settled.next_missing(from)).min().unwrap_or(from)
     }
 
     fn level(&self, message: &Glance) -> u8 {
@@ -196,13 +209,18 @@ impl Backlog {
         for offset in counted.filter(|it| !is_spared(it)).collect::<Vec<_>>() {
             self.forget_deliveries(offset);
         }
-        self.tally = self.tally.map(|_| Tally { until: end, bytes: 0 });
+        self.tally = self.tally.map(|_| Tally::beginning_at(end));
     }
 
     /// Where it has to read on before it knows its first message of every priority.
     pub fn next_read(&self) -> Option<Offset> {
-        let empty = self.cursors.iter().rev().filter(|it| it.ready.is_empty()).map(|it| it.next);
-        self.tally.map(|it| it.until).into_iter().chain(empty).find(|next| *next < self.end)
+        let empty = self.cursors.iter().rev().filter(|it| it.ready.is_empty());
+        empty.map(|it| it.next).find(|next| *next < self.end)
+    }
+
+    /// Where it has to read on before its tally is complete.
+    pub fn next_count(&self) -> Option<Offset> {
+        self.tally.map(|it| it.until).filter(|until| *until < self.end)
     }
 
     /// Takes in the messages of a read over `offsets`, up to `window` for each priority. Those that
@@ -214,11 +232,13 @@ impl Backlog {
         window: usize,
         is_out: impl Fn(Offset) -> bool,
     ) {
-        if let Some(Tally { until, bytes }) = self.tally.filter(|it| offsets.contains(&it.until)) {
+        if let Some(Tally { until, mut waiting }) =
+            self.tally.filter(|it| offsets.contains(&it.until))
+        {
             let waits =
                 |it: &&Glance| it.offset >= until && !self.is_settled(it) && !is_out(it.offset);
-            let more: u64 = messages.iter().filter(waits).map(|it| u64::from(it.bytes)).sum();
-            self.tally = Some(Tally { until: offsets.end, bytes: bytes + more });
+            messages.iter().filter(waits).for_each(|it| waiting.add(it));
+            self.tally = Some(Tally { until: offsets.end, waiting });
         }
         for at in 0..self.cursors.len() {
             let (level, mut next, mut end) = (at as u8, self.cursors[at].next, offsets.end);
@@ -269,7 +289,7 @@ impl Backlog {
         let at = usize::from(self.level(message));
         self.cursors[at].ready.remove(&message.offset);
         if let Some(tally) = self.tally.as_mut().filter(|it| message.offset < it.until) {
-            tally.bytes = tally.bytes.saturating_sub(message.bytes.into());
+            tally.waiting.remove(message);
         }
     }
 
@@ -278,7 +298,7 @@ impl Backlog {
             return self.forget_deliveries(message.offset);
         }
         if let Some(tally) = self.tally.as_mut().filter(|it| message.offset < it.until) {
-            tally.bytes += u64::from(message.bytes);
+            tally.waiting.add(&message);
         }
         let at = usize::from(self.level(&message));
         if message.offset < self.cursors[at].next {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use ringmq_record::Timestamp;
 use rkyv::{Archive, Deserialize, Serialize};
@@ -9,6 +10,10 @@ use rkyv::{Archive, Deserialize, Serialize};
 use super::{Appetite, ConsumerId, Glance, HolderId};
 
 pub type Seat = (HolderId, ConsumerId);
+
+pub fn seats_of(holder: HolderId) -> RangeInclusive<Seat> {
+    (holder, ConsumerId(0))..=(holder, ConsumerId(u64::MAX))
+}
 
 /// A count of messages, and of their values' bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Archive, Serialize, Deserialize)]
@@ -20,6 +25,11 @@ pub struct Amount {
 impl Amount {
     pub fn add(&mut self, message: &Glance) {
         (self.messages, self.bytes) = (self.messages + 1, self.bytes + u64::from(message.bytes));
+    }
+
+    pub fn remove(&mut self, message: &Glance) {
+        self.messages = self.messages.saturating_sub(1);
+        self.bytes = self.bytes.saturating_sub(message.bytes.into());
     }
 }
 
@@ -70,8 +80,7 @@ impl Consumers {
     }
 
     pub fn of(&self, holder: HolderId) -> Vec<ConsumerId> {
-        let own = self.all.range((holder, ConsumerId(0))..=(holder, ConsumerId(u64::MAX)));
-        own.map(|((_, id), _)| *id).collect()
+        self.all.range(seats_of(holder)).map(|((_, id), _)| *id).collect()
     }
 
     /// Adds a consumer or changes it, unless it and another are not to be together.

@@ -4,30 +4,14 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use futures_lite::future::or;
-use ringmq_record::{Offset, Timestamp};
+use ringmq_record::Offset;
 
 use super::machine::{Grant, Machine, Purpose};
+use super::protocol::Parcel;
 use super::queue::Queue;
-use super::sessions::Parcel;
-use super::{Glance, HolderId, Leased, QueueError, Resolution, Subscription, Take};
+use super::{HolderId, Leased, Outcome, QueueError, Resolution, Subscription, Take};
 use crate::broker::Broker;
 use crate::broker::remote::PartitionKey;
-
-/// The most offsets that one call resolves.
-const MAX_RESOLVED: i64 = 1 << 20;
-
-type Outcome<T> = Result<T, QueueError>;
-
-/// All that settling needs to know, where there are no priorities and no limits on bytes.
-fn bare(offset: Offset) -> Glance {
-    Glance { offset, priority: 0, bytes: 0, time: Timestamp::NONE, lifetime: None }
-}
-
-fn each(resolutions: &[(Range<Offset>, Resolution)]) -> impl Iterator<Item = (Offset, Resolution)> {
-    resolutions
-        .iter()
-        .flat_map(|(it, resolution)| (it.start.0..it.end.0).map(|at| (Offset(at), *resolution)))
-}
 
 impl Queue {
     async fn take(&self, take: &Take) -> Outcome<Vec<Grant>> {
@@ -108,38 +92,10 @@ impl Broker {
             let is_stored = |it: &Range<Offset>| {
                 it.start.0 >= 0 && it.start <= it.end && it.end <= status.stable_end
             };
-            let count = || {
-                resolutions.iter().map(|(it, _)| it.end.0 - it.start.0).fold(0, i64::saturating_add)
-            };
-            if !resolutions.iter().all(|(offsets, _)| is_stored(offsets)) || count() > MAX_RESOLVED
-            {
+            if !resolutions.iter().all(|(offsets, _)| is_stored(offsets)) {
                 return Err(QueueError::NotLeased);
             }
-            {
-                let machine = &mut *queue.machine.borrow_mut();
-                machine.end_late_leases(now);
-                let is_allowed = |(offset, resolution): (Offset, Resolution)| {
-                    let is_settled = || machine.backlog.is_settled(&bare(offset));
-                    match (machine.holder_of(offset), holder, resolution) {
-                        (Some(known), holder, _) => holder.is_none_or(|holder| holder == known),
-                        // Only what was delivered, so that no client can make a run of each offset.
-                        (None, None, Resolution::Accept) => {
-                            is_settled() || machine.backlog.deliveries(&bare(offset)) > 0
-                        }
-                        (None, _, Resolution::Accept | Resolution::Reject) => is_settled(),
-                        (None, ..) => false,
-                    }
-                };
-                if !each(&resolutions).all(is_allowed) {
-                    return Err(QueueError::NotLeased);
-                }
-                for (offset, resolution) in each(&resolutions) {
-                    match resolution {
-                        Resolution::Accept => machine.accept(&bare(offset)),
-                        _ => machine.resolve(offset, resolution, now),
-                    }
-                }
-            }
+            queue.machine.borrow_mut().resolve_all(holder, &resolutions, now)?;
             queue.stir();
             Ok(queue.save()?.await?)
         };

@@ -8,9 +8,11 @@ use ringmq_io::Moment;
 use ringmq_record::{Offset, Timestamp};
 use ringmq_replica::Progress;
 
-use super::backlog::Backlog;
-use super::consumers::{Consumers, Seat, Wish};
-use super::{Cause, ConsumerId, Glance, HolderId, Overflow, Resolution, Rules};
+use super::backlog::{Backlog, Tally};
+use super::consumers::{Amount, Consumers, Seat, Wish};
+use super::{
+    Cause, ConsumerId, Glance, HolderId, Outcome, Overflow, QueueError, Resolution, Rules,
+};
 
 /// Beyond this many dead letters that wait, messages stay where they are for now.
 const MAX_DYING: usize = 1024;
@@ -68,7 +70,20 @@ impl Machine {
 
     pub fn set_rules(&mut self, rules: Rules) {
         self.rules = rules;
-        self.backlog.count_bytes(rules.max_bytes.is_some());
+        self.review_tally();
+    }
+
+    /// Says what the log has.
+    pub fn set_bounds(&mut self, offsets: Range<Offset>) {
+        self.backlog.set_bounds(offsets);
+        self.review_tally();
+    }
+
+    /// Not every offset has a message, so a queue that may be near its limit has to count them.
+    fn review_tally(&mut self) {
+        let is_near = |most| self.backlog.tally().is_some() || self.ready() > most / 2;
+        let Rules { max_messages, max_bytes, .. } = self.rules;
+        self.backlog.keep_tally(max_bytes.is_some() || max_messages.is_some_and(is_near));
     }
 
     /// The entries that it has in memory.
@@ -76,8 +91,11 @@ impl Machine {
         self.backlog.size() + self.leases.len() + self.by_holder.len() + 2 * self.consumers.count()
     }
 
+    /// An offset that has not been read counts as a message.
     pub fn ready_below(&self, end: Offset) -> u64 {
-        self.backlog.unsettled_below(end).saturating_sub(self.leases.len() as u64)
+        let unleased = self.backlog.unsettled_below(end).saturating_sub(self.leases.len() as u64);
+        let counted = |it: Tally| it.waiting.messages + (end.0 - it.until.0).max(0) as u64;
+        self.backlog.tally().map_or(unleased, |tally| counted(tally).min(unleased))
     }
 
     pub fn ready(&self) -> u64 {
@@ -220,6 +238,58 @@ impl Machine {
         self.backlog.settle(message);
     }
 
+    /// Those of `offsets` that are leased or unsettled. A settled run takes one step, however long.
+    fn open_offsets(&self, Range { start, end }: Range<Offset>) -> impl Iterator<Item = Offset> {
+        let next = move |from: Offset| {
+            let leased = self.leases.range(from..).next().map_or(end, |(offset, _)| *offset);
+            Some(leased.min(self.backlog.next_unsettled(from))).filter(|it| *it < end)
+        };
+        std::iter::successors(next(start), move |offset| next(offset.after(1)))
+    }
+
+    /// Does all of them or none. With a `holder`, what is not settled must be leased to it. It is for
+    /// queues without priorities or limits.
+    pub fn resolve_all(
+        &mut self,
+        holder: Option<HolderId>,
+        resolutions: &[(Range<Offset>, Resolution)],
+        now: Moment,
+    ) -> Outcome<()> {
+        let bare = |offset| Glance {
+            offset,
+            priority: 0,
+            bytes: 0,
+            time: Timestamp::NONE,
+            lifetime: None,
+        };
+        self.end_late_leases(now);
+        let mut steps = Vec::new();
+        for &(ref offsets, resolution) in resolutions {
+            let earlier = steps.len();
+            for offset in self.open_offsets(offsets.clone()) {
+                let is_allowed = match (self.holder_of(offset), holder, resolution) {
+                    (Some(known), ..) => holder.is_none_or(|holder| holder == known),
+                    // Only what was delivered, so that no client can make a run of each offset.
+                    (None, None, Resolution::Accept) => self.backlog.deliveries(&bare(offset)) > 0,
+                    (None, ..) => false,
+                };
+                is_allowed.then_some(()).ok_or(QueueError::NotLeased)?;
+                steps.push((offset, resolution));
+            }
+            let has_settled = ((steps.len() - earlier) as i64) < offsets.end.0 - offsets.start.0;
+            if has_settled && !matches!(resolution, Resolution::Accept | Resolution::Reject) {
+                return Err(QueueError::NotLeased);
+            }
+        }
+        for (offset, resolution) in steps {
+            match resolution {
+                Resolution::Accept => self.accept(&bare(offset)),
+                _ => self.resolve(offset, resolution, now),
+            }
+        }
+        Ok(())
+    }
+
     fn offsets_of(&self, holder: HolderId) -> Vec<Offset> {
         let own = self.by_holder.range((holder, Offset(0))..=(holder, Offset(i64::MAX)));
         own.map(|(_, offset)| *offset).collect()
@@ -288,8 +358,7 @@ impl Machine {
             let has_expired = |it: &Glance| self.expiry(it).is_some_and(|expiry| expiry <= wall);
             let expired =
                 self.backlog.heads().flatten().find(has_expired).map(|it| (it, Cause::Expired));
-            let drops =
-                self.rules.overflow == Overflow::DropOldest && !self.fits(self.backlog.end(), 0);
+            let drops = self.rules.overflow == Overflow::DropOldest && self.is_too_long();
             let oldest = self.backlog.heads().next().flatten().filter(|_| drops);
             let Some((message, cause)) = expired.or(oldest.map(|it| (it, Cause::Overflow))) else {
                 return;
@@ -299,11 +368,20 @@ impl Machine {
         }
     }
 
+    fn allows(&self, Amount { messages, bytes }: Amount) -> bool {
+        self.rules.max_messages.is_none_or(|most| messages <= most)
+            && self.rules.max_bytes.is_none_or(|most| bytes <= most)
+    }
+
+    /// By the messages that it has read.
+    pub fn is_too_long(&self) -> bool {
+        self.backlog.tally().is_some_and(|tally| !self.allows(tally.waiting))
+    }
+
     /// Whether it would be within its limits with a log that ends at `end`, and `unread_bytes` more.
     pub fn fits(&self, end: Offset, unread_bytes: u64) -> bool {
-        let bytes = self.backlog.bytes().unwrap_or(0) + unread_bytes;
-        self.rules.max_messages.is_none_or(|most| self.ready_below(end) <= most)
-            && self.rules.max_bytes.is_none_or(|most| bytes <= most)
+        let bytes = self.backlog.tally().map_or(0, |it| it.waiting.bytes) + unread_bytes;
+        self.allows(Amount { messages: self.ready_below(end), bytes })
     }
 
     /// When a lease ends or a message expires.

@@ -7,11 +7,10 @@ use ringmq_replica::{Change, Progress};
 
 use super::machine::Machine;
 use super::queue::Queue;
-use super::{Depth, QueueError, Rules, Subscription};
+use super::{Depth, Outcome, QueueError, Rules, Subscription};
 use crate::broker::Broker;
 use crate::broker::remote::PartitionKey;
-
-type Outcome<T> = Result<T, QueueError>;
+use crate::cluster::Place;
 
 impl Broker {
     /// Of the subscriptions in partitions that are led here.
@@ -23,6 +22,24 @@ impl Broker {
         let ask = async |broker: &Broker, (key, place)| Ok(broker.depths_in(key, place));
         let outcomes = self.ask_each(places.collect(), |(_, place)| *place, ask).await;
         outcomes.into_iter().map(|outcome| outcome?).collect()
+    }
+
+    /// Of a partition that this shard leads.
+    fn depths_in(&self, key: PartitionKey, place: Place) -> Outcome<Vec<Depth>> {
+        let status = self.leading(place)?;
+        let mut depths = self.store(place).subscriptions(place.replica, |name, progress| {
+            let (start, ready) = (progress.start().max(status.start), status.stable_end.0 as u64);
+            let ready = ready.saturating_sub(progress.removed.max(start.0 as u64));
+            let subscription = Subscription::from_key(name)?;
+            Some(Depth { subscription, start, ready, leased: 0, consumers: 0, oldest: None })
+        });
+        let running =
+            self.0.queues.running.borrow().get(&place.replica).cloned().unwrap_or_default();
+        depths.retain(|it| {
+            !running.contains_key(&it.subscription) && !self.is_deleted_queue(key, &it.subscription)
+        });
+        depths.extend(running.values().filter_map(|queue| queue.depth().ok()));
+        Ok(depths)
     }
 
     /// Of every subscription in the partitions that this node leads.

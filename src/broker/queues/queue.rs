@@ -8,14 +8,15 @@ use std::time::Duration;
 use futures_lite::future::or;
 use ringmq_io::Moment;
 use ringmq_io::sync::{Budget, Permit, Signal};
-use ringmq_record::{CheckedBatch, Inflated, Offset, Record};
+use ringmq_record::{Offset, Record};
 use ringmq_replica::{AppendError, Change, Completion, Progress, Settlement, Status, Watch};
 
-use super::admitted::Admitted;
+use super::admission::Admitted;
 use super::machine::{Clock, Grant, Machine};
-use super::reader::{Reader, WINDOW, size};
-use super::sessions::{Attachment, SESSION_TIMEOUT};
-use super::{DeadLetters, Depth, HolderId, Overflow, QueueError, Rules, Subscription};
+use super::protocol::SESSION_TIMEOUT;
+use super::reader::{Reader, WINDOW};
+use super::sessions::Attachment;
+use super::{Depth, HolderId, Outcome, QueueError, Rules, Subscription};
 use crate::broker::remote::PartitionKey;
 use crate::broker::tenure::Tenure;
 use crate::broker::{Broker, PartitionError};
@@ -27,17 +28,13 @@ pub const QUEUE_BYTES: usize = 4 << 10;
 const IDLE_WINDOW: usize = 4;
 /// What nobody waits for is stored this often: first deliveries, expiry and the start.
 const CHORE_INTERVAL: Duration = Duration::from_millis(200);
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
+pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// A new leader gives the holders of leases this long to reclaim them.
 const RECLAIM_TIME: Duration = Duration::from_millis(500);
 /// One that the metadata does not describe is put away after this long without use.
 const IDLE_TIME: Duration = Duration::from_secs(60);
 /// The wall clock may jump meanwhile.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
-const LETTERS_AT_ONCE: usize = 128;
-const LETTER_BYTES_AT_ONCE: usize = 1 << 20;
-
-type Outcome<T> = Result<T, QueueError>;
 
 pub struct Queue {
     pub broker: Broker,
@@ -55,11 +52,12 @@ pub struct Queue {
     /// Until then, the consumers of an earlier leader may still turn up.
     settling_until: Cell<Moment>,
     deals_from: Moment,
-    admitted: RefCell<Admitted>,
+    pub admitted: RefCell<Admitted>,
+    /// Held while it catches up.
     pub turn: Budget,
     is_stirred: Cell<bool>,
     stirred: Signal,
-    is_burying: Cell<bool>,
+    pub is_burying: Cell<bool>,
     memory: RefCell<Permit>,
 }
 
@@ -82,17 +80,8 @@ impl From<AppendError> for QueueError {
     }
 }
 
-/// A compressed batch counts as it is stored, until it has been read.
-fn value_bytes(batch: &CheckedBatch) -> usize {
-    let mut bytes = 0;
-    let counted = Inflated::new(batch.bytes(), 0).and_then(|records| {
-        records.visit(|record, _| bytes += record.value.map_or(0, <[u8]>::len))
-    });
-    counted.map_or(batch.bytes().len(), |()| bytes)
-}
-
 impl Queue {
-    /// `stored` says that an earlier leader has made `progress`.
+    /// `is_stored` says that an earlier leader has made `progress`.
     pub fn start(
         broker: &Broker,
         (key, subscription): (PartitionKey, Subscription),
@@ -170,9 +159,9 @@ impl Queue {
         let (mut status, mut has_read) = (self.status()?, false);
         let goal = status.stable_end;
         loop {
-            let (next, window) = {
+            let (unread, uncounted, window) = {
                 let (machine, clock) = (&mut *self.machine.borrow_mut(), self.clock());
-                machine.backlog.set_bounds(status.start..goal);
+                machine.set_bounds(status.start..goal);
                 machine.end_late_leases(clock.now);
                 // Until then, what seems to wait may be with a consumer.
                 if clock.now >= self.deals_from {
@@ -184,23 +173,30 @@ impl Queue {
                     has_read || machine.consumers() > 0 || !self.subscription.is_standing();
                 (
                     machine.backlog.next_read(),
+                    machine.backlog.next_count(),
                     if is_wanted { self.window(machine) } else { IDLE_WINDOW },
                 )
             };
-            let Some(from) = next else { break };
+            let Some(from) = unread.or(uncounted) else { break };
             self.broker.io().share_time().await;
-            let read = self.reader.read(&self.broker, from..goal).await;
+            let read = match unread {
+                Some(_) => self.reader.read(&self.broker, from..goal).await,
+                None => self.reader.skim(&self.broker, from..goal).await,
+            };
             (status, has_read) = (self.status()?, true);
             match read {
                 Ok((offsets, messages)) => {
-                    self.admitted.borrow_mut().note_read(offsets.end);
-                    self.machine.borrow_mut().feed(offsets, &messages, window)
+                    let machine = &mut *self.machine.borrow_mut();
+                    machine.feed(offsets, &messages, window);
+                    if let Some(tally) = machine.backlog.tally() {
+                        self.admitted.borrow_mut().note_counted(tally.until);
+                    }
                 }
                 Err(_) if from < status.start => {}
                 Err(error) => return Err(error),
             }
         }
-        self.admitted.borrow_mut().note_read(goal);
+        self.admitted.borrow_mut().note_counted(goal);
         self.reader.forget_unless_paid();
         self.changed.notify();
         Ok(Status { end: if goal == status.stable_end { status.end } else { goal }, ..status })
@@ -259,23 +255,6 @@ impl Queue {
         Ok(stored?)
     }
 
-    /// Whether a batch may be appended to its partition.
-    pub fn admits(&self, batch: &CheckedBatch) -> bool {
-        let machine = self.machine.borrow();
-        let (true, Ok(status)) = (machine.rules().overflow == Overflow::Refuse, self.status())
-        else {
-            return true;
-        };
-        let (mut admitted, end) =
-            (self.admitted.borrow_mut(), status.log_end.after(batch.record_count()));
-        let bytes = machine.rules().max_bytes.map_or(0, |_| value_bytes(batch) as u64);
-        let fits = machine.fits(end, admitted.bytes_below(status.log_end) + bytes);
-        if fits {
-            admitted.add(end, bytes);
-        }
-        fits
-    }
-
     pub fn depth(&self) -> Outcome<Depth> {
         let (machine, status) = (self.machine.borrow(), self.status()?);
         Ok(Depth {
@@ -326,11 +305,7 @@ impl Queue {
                     continue;
                 }
             };
-            if self.machine.borrow().dead_letters().next().is_some()
-                && !self.is_burying.replace(true)
-            {
-                self.tenure.spawn(self.clone().bury());
-            }
+            self.bury_soon();
             if io.now() >= next_chores && self.has_chores(status) {
                 next_chores = io.now() + CHORE_INTERVAL;
                 self.do_chores(status);
@@ -388,47 +363,11 @@ impl Queue {
         }
     }
 
-    fn complain(&self, error: impl std::fmt::Display) {
+    pub fn complain(&self, error: impl std::fmt::Display) {
         let metadata = self.broker.metadata();
         let topic = metadata.topic_by_id(self.key.topic).map_or("", |topic| topic.name());
         let index = self.key.index;
-        self.broker
-            .0
-            .peers
-            .complain(format!("a queue in partition {index} of {topic} is held up: {error}"));
-    }
-
-    /// Hands dead letters over, and settles them only then: a failover may repeat one, but loses none.
-    async fn bury(self: Rc<Self>) {
-        while self.machine.borrow().dead_letters().next().is_some() {
-            match self.bury_some().await {
-                Ok(count) => {
-                    self.machine.borrow_mut().buried(count);
-                    self.save().ok();
-                    self.stir();
-                }
-                Err(error) => {
-                    self.complain(format_args!("its dead letters cannot be stored: {error}"));
-                    self.broker.io().sleep(RETRY_PAUSE).await;
-                }
-            }
-        }
-        self.is_burying.set(false);
-    }
-
-    async fn bury_some(&self) -> Result<usize, Box<dyn std::error::Error>> {
-        let dying: Vec<_> = self.machine.borrow().dead_letters().take(LETTERS_AT_ONCE).collect();
-        let (mut letters, mut count, mut bytes) = (Vec::new(), 0, 0);
-        for (message, cause) in dying {
-            if bytes < LETTER_BYTES_AT_ONCE {
-                let record = self.load(message.offset, Record::clone).await?;
-                (count, bytes) = (count + 1, bytes + record.as_ref().map_or(0, size));
-                letters.extend(record.map(|record| (record, cause)));
-            }
-        }
-        let undertaker = self.broker.0.queues.undertaker.get().ok_or("nothing here routes them")?;
-        let subscription = self.subscription.clone();
-        undertaker(DeadLetters { partition: self.key, subscription, letters }).await?;
-        Ok(count)
+        let complaint = format!("a queue in partition {index} of {topic} is held up: {error}");
+        self.broker.0.peers.complain(complaint);
     }
 }

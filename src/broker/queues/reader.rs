@@ -6,7 +6,7 @@ use std::ops::Range;
 use ringmq_io::sync::Permit;
 use ringmq_record::{Offset, Record};
 
-use super::{Glance, LIFETIME_HEADER, PRIORITY_HEADER, QueueError};
+use super::{Glance, LIFETIME_HEADER, Outcome, PRIORITY_HEADER, QueueError};
 use crate::broker::Broker;
 use crate::broker::remote::PartitionKey;
 
@@ -14,11 +14,20 @@ use crate::broker::remote::PartitionKey;
 pub const WINDOW: usize = 1024;
 const WINDOW_BYTES: usize = 1 << 20;
 
+/// The offsets that a read has covered, and their messages.
+type Sighting = (Range<Offset>, Vec<Glance>);
+
 struct Window {
     offsets: Range<Offset>,
     records: Vec<Record>,
     /// `None` if there was no room. Such a window is not kept for later.
     memory: Option<Permit>,
+}
+
+impl Window {
+    fn sighting(&self) -> Sighting {
+        (self.offsets.clone(), self.records.iter().map(glance).collect())
+    }
 }
 
 pub struct Reader {
@@ -53,12 +62,27 @@ impl Reader {
         Self { key, window: RefCell::default() }
     }
 
-    /// Reads some of `offsets`, and gives those that it has covered with their messages.
-    pub async fn read(
+    /// Reads some of `offsets`, and keeps their records.
+    pub async fn read(&self, broker: &Broker, offsets: Range<Offset>) -> Outcome<Sighting> {
+        let (mut window, bytes) = self.fetch(broker, offsets).await?;
+        let sighting = window.sighting();
+        self.forget();
+        window.memory = broker.0.queues.bodies.try_acquire(bytes);
+        self.window.replace(Some(window));
+        Ok(sighting)
+    }
+
+    /// The same for records that are not about to be delivered. What it has kept stays.
+    pub async fn skim(&self, broker: &Broker, offsets: Range<Offset>) -> Outcome<Sighting> {
+        Ok(self.fetch(broker, offsets).await?.0.sighting())
+    }
+
+    /// Also gives the memory that the records take.
+    async fn fetch(
         &self,
         broker: &Broker,
         Range { start, end }: Range<Offset>,
-    ) -> Result<(Range<Offset>, Vec<Glance>), QueueError> {
+    ) -> Outcome<(Window, usize)> {
         let stretch = broker.read_stretch_here(self.key, start).await;
         let mut stretch = stretch.ok_or(QueueError::Unreadable(start))?;
         let (mut records, mut bytes) = (Vec::new(), 0);
@@ -74,11 +98,7 @@ impl Reader {
         }
         let offsets = Some(start..stretch.next.min(end)).filter(|it| !it.is_empty());
         let offsets = offsets.ok_or(QueueError::Unreadable(start))?;
-        let messages = records.iter().map(glance).collect();
-        self.forget();
-        let memory = broker.0.queues.bodies.try_acquire(bytes);
-        self.window.replace(Some(Window { offsets: offsets.clone(), records, memory }));
-        Ok((offsets, messages))
+        Ok((Window { offsets, records, memory: None }, bytes))
     }
 
     /// The outer `None` says that it has to be read, and the inner that there is no such record.

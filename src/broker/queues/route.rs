@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use ringmq_record::{NodeId, SiteId};
 
-use super::sessions::{COLLECTION_TIME, Call, Incarnation, News, SessionId};
-use super::tie::Tie;
+use super::protocol::{COLLECTION_TIME, Call, Incarnation, News, SessionId};
+use super::tie::{Sent, Tie};
 use super::{HolderId, QueueError};
 use crate::broker::Broker;
 
@@ -18,7 +18,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 const UPDATES_AT_ONCE: usize = 4;
 const TIES_PER_UPDATE: usize = 256;
 const COLLECTION_BYTES: usize = 1 << 20;
-const LEAST_COLLECTION_BYTES: usize = 16 << 10;
+pub const LEAST_COLLECTION_BYTES: usize = 16 << 10;
 
 pub struct Route {
     broker: Broker,
@@ -90,6 +90,10 @@ impl Route {
         Call { session: self.session, site: self.site, is_new: self.is_new.get() }
     }
 
+    pub fn ties(&self) -> Vec<Rc<Tie>> {
+        self.ties.borrow().values().cloned().collect()
+    }
+
     pub fn leave(&self, tie: &Tie) {
         self.ties.borrow_mut().remove(&(tie.holder, tie.key.index));
     }
@@ -122,14 +126,25 @@ impl Route {
             match self.broker.update_anywhere(self.node, self.call(), updates).await {
                 Some(answers) if answers.len() == ties.len() => {
                     self.is_new.set(false);
-                    ties.into_iter()
-                        .zip(answers)
-                        .for_each(|((tie, sent), answer)| tie.answered(sent, answer));
+                    for ((tie, sent), answer) in ties.into_iter().zip(answers) {
+                        if tie.may_be_overtaken(sent) {
+                            self.broker.io().spawn(self.clone().retract(tie.clone(), sent));
+                        }
+                        tie.answered(sent, answer);
+                    }
                 }
                 _ => self.close(),
             }
         }
         self.pushers.set(self.pushers.get() - 1);
+    }
+
+    /// Otherwise a worker that has left would have consumers for as long as this session lasts.
+    async fn retract(self: Rc<Self>, tie: Rc<Tie>, sent: Sent) {
+        let retraction = vec![tie.retraction(sent).await];
+        if self.broker.update_anywhere(self.node, self.call(), retraction).await.is_none() {
+            self.close();
+        }
     }
 
     async fn pull(self: Rc<Self>) {
@@ -159,6 +174,7 @@ impl Route {
                     (None, _) => {}
                 }
             }
+            self.broker.recall_if_short();
             io.share_time().await;
         }
         self.close();

@@ -1,5 +1,4 @@
-//! A leader's side of its workers. Each shard with workers has one session with each log that leads
-//! their partitions: it sends updates, and collects deliveries. Its silence ends its leases.
+//! A leader's side of its workers: their sessions, and their attachments to its queues.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -9,81 +8,21 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use ringmq_io::Moment;
 use ringmq_io::sync::{Permit, Signal};
-use ringmq_record::{Record, SiteId};
-use rkyv::{Archive, Deserialize, Serialize};
+use ringmq_record::Record;
 
-use super::consumers::{Seat, Wish};
+use super::consumers::Seat;
 use super::machine::{Grant, Purpose};
+use super::protocol::{
+    Address, COLLECTION_TIME, Call, News, Parcel, SESSION_TIMEOUT, SessionId, Update,
+};
 use super::queue::Queue;
-use super::{ConsumerId, Glance, HolderId, QueueError, Resolution, Subscription};
+use super::{ConsumerId, HolderId, Outcome, QueueError, Resolution, Subscription};
 use crate::broker::Broker;
-use crate::broker::remote::{Blob, PartitionKey};
+use crate::broker::remote::Blob;
 
-pub const SESSION_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a collection waits for deliveries.
-pub const COLLECTION_TIME: Duration = Duration::from_secs(1);
 /// Other partitions' updates wait as long for one that cannot commit.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(2);
-/// And this long for a dead letter.
-const BURIAL_PATIENCE: Duration = Duration::from_millis(100);
 const PARCEL_BYTES: usize = 2 * size_of::<Parcel>();
-
-type Outcome<T> = Result<T, QueueError>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize)]
-pub struct SessionId(pub u64);
-
-/// Counts a worker's attachments to one partition. Whatever belongs to an earlier one is void.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize,
-)]
-pub struct Incarnation(pub u32);
-
-/// Who calls, and for which log.
-#[derive(Clone, Copy, Archive, Serialize, Deserialize)]
-pub struct Call {
-    pub session: SessionId,
-    pub site: SiteId,
-    /// Otherwise a session that is not found has expired.
-    pub is_new: bool,
-}
-
-/// A worker in one partition.
-#[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]
-pub struct Address {
-    pub holder: HolderId,
-    pub key: PartitionKey,
-    pub incarnation: Incarnation,
-}
-
-/// What a worker wants of one partition now.
-#[derive(Archive, Serialize, Deserialize)]
-pub struct Update {
-    pub address: Address,
-    pub subscription: Subscription,
-    /// All that it holds, when it attaches or leaves.
-    pub claims: Option<Vec<(Glance, Option<ConsumerId>)>>,
-    pub wishes: Vec<Wish>,
-    pub resolutions: Vec<(Glance, Resolution)>,
-    pub is_leaving: bool,
-}
-
-/// A delivery that travels.
-#[derive(Archive, Serialize, Deserialize)]
-pub struct Parcel {
-    pub message: Glance,
-    pub deliveries: u16,
-    pub is_redelivered: bool,
-    /// As `Record::pack` gives it.
-    pub record: Blob,
-}
-
-#[derive(Archive, Serialize, Deserialize)]
-pub enum News {
-    Delivered(Address, ConsumerId, Parcel),
-    /// It has to attach again, wherever the leader is now.
-    Detached(Address),
-}
 
 /// News whose record may not have been read yet. Consumers' credit bounds their number.
 enum Item {
@@ -97,11 +36,13 @@ enum Item {
     Detached(Address),
 }
 
+#[derive(Default)]
 pub struct Session {
     outbox: RefCell<VecDeque<Item>>,
     posted: Signal,
     queues: RefCell<BTreeMap<(HolderId, i32), Weak<Queue>>>,
     last_seen: Cell<Moment>,
+    has_expired: Cell<bool>,
 }
 
 /// A worker, as its queue knows it.
@@ -172,19 +113,6 @@ impl Queue {
         self.stir();
     }
 
-    /// So that a worker which has flushed a rejection finds the dead letter, unless that is held up.
-    async fn await_burial(&self, update: &Update) {
-        let rejected = update.resolutions.iter().rfind(|(_, it)| *it == Resolution::Reject);
-        if let Some((message, _)) = rejected {
-            let is_buried = || {
-                let machine = self.machine.borrow();
-                machine.dead_letters().next().is_none() || machine.backlog.is_settled(message)
-            };
-            let io = self.broker.io();
-            io.before(io.now() + BURIAL_PATIENCE, self.changed.until(is_buried)).await;
-        }
-    }
-
     /// Gives the consumers that are refused.
     fn apply(self: &Rc<Self>, session: &Rc<Session>, update: &Update) -> Outcome<Vec<ConsumerId>> {
         let (address @ Address { holder, key, incarnation }, now) =
@@ -197,7 +125,8 @@ impl Queue {
         let mut machine = self.machine.borrow_mut();
         let had_consumers = machine.consumers() > 0;
         let refused = match &update.claims {
-            Some(claims) if !is_superseded => {
+            // The session may have expired while the queue was opened, and nothing would end this then.
+            Some(claims) if !is_superseded && !session.has_expired.get() => {
                 let new =
                     Attachment { session: session.clone(), address, queue: Rc::downgrade(self) };
                 self.attachments.borrow_mut().insert(holder, new).inspect(Attachment::leave);
@@ -245,8 +174,7 @@ impl Broker {
     fn session(&self, Call { session: id, is_new, .. }: Call) -> Option<Rc<Session>> {
         let (mut sessions, now) = (self.0.queues.sessions.borrow_mut(), self.io().now());
         if is_new && !sessions.contains_key(&id) {
-            let (outbox, posted, queues, last_seen) = Default::default();
-            let session = Rc::new(Session { outbox, posted, queues, last_seen });
+            let session = Rc::<Session>::default();
             sessions.insert(id, session.clone());
             self.io().spawn(self.clone().outlive(id, session));
         }
@@ -258,6 +186,7 @@ impl Broker {
             self.io().sleep_until(session.last_seen.get() + SESSION_TIMEOUT).await;
         }
         self.0.queues.sessions.borrow_mut().remove(&id);
+        session.has_expired.set(true);
         for ((holder, _), queue) in session.queues.take() {
             queue.upgrade().inspect(|queue| queue.detach(holder));
         }
@@ -288,7 +217,7 @@ impl Broker {
         self.in_session(call, apply_all).await
     }
 
-    /// Waits a while for news, and gives about `max_bytes` of it. Without any, it only keeps the session.
+    /// Waits a while for news, and gives about `max_bytes` of it. With 0, it only keeps the session.
     pub(in crate::broker) async fn collect(
         &self,
         call: Call,

@@ -10,7 +10,7 @@ use ringmq_replica::Progress;
 
 use super::consumers::{Amount, Wish};
 use super::machine::{Machine, Purpose};
-use super::{Appetite, Cause, ConsumerId, Glance, HolderId, Resolution, Rules};
+use super::{Appetite, Cause, ConsumerId, Glance, HolderId, QueueError, Resolution, Rules};
 
 const HOLDERS: u64 = 3;
 
@@ -44,6 +44,7 @@ impl Run {
         let rules = Rules {
             max_priority: [0, 0, 3, 255][random.usize(..4)],
             max_deliveries: random.bool().then(|| random.u16(1..4)),
+            max_messages: (random.u8(..3) == 0).then(|| random.u64(..20)),
             max_bytes: (random.u8(..3) == 0).then(|| random.u64(50..400)),
             has_dead_letters: true,
             ..Rules::default()
@@ -56,8 +57,10 @@ impl Run {
 
     /// Reads as the queue does, a few offsets at a time.
     fn catch_up(&mut self) {
-        self.machine.backlog.set_bounds(Offset(0)..self.end);
-        while let Some(from) = self.machine.backlog.next_read() {
+        self.machine.set_bounds(Offset(0)..self.end);
+        while let Some(from) =
+            self.machine.backlog.next_read().or(self.machine.backlog.next_count())
+        {
             let offsets = from..from.after(self.random.u32(1..9)).min(self.end);
             let messages: Vec<_> =
                 self.model.range(offsets.clone()).map(|(_, it)| it.glance).collect();
@@ -175,15 +178,18 @@ impl Run {
 
     fn overflow(&mut self) {
         let bytes = |run: &Self| run.waiting().map(|(_, it)| u64::from(it.bytes)).sum::<u64>();
-        while self.rules.max_bytes.is_some_and(|most| bytes(self) > most) {
+        while self.rules.max_bytes.is_some_and(|most| bytes(self) > most)
+            || self.rules.max_messages.is_some_and(|most| self.waiting().count() as u64 > most)
+        {
             let oldest = self.waiting().map(|(level, it)| (level, it.offset)).min().unwrap();
             self.give_up(oldest.1, Cause::Overflow);
         }
         self.catch_up();
-        while !self.machine.fits(self.end, 0) {
+        while self.machine.is_too_long() {
             self.machine.sweep(Timestamp(0));
             self.catch_up();
         }
+        assert!(self.machine.fits(self.end, 0));
     }
 
     fn compare(&mut self) {
@@ -235,7 +241,7 @@ fn filled(rules: Rules, lifetimes: &[Option<u32>]) -> Machine {
         lifetime: *lifetime,
     };
     let offsets = Offset(0)..Offset(lifetimes.len() as i64);
-    machine.backlog.set_bounds(offsets.clone());
+    machine.set_bounds(offsets.clone());
     machine.feed(offsets, &Vec::from_iter((0..).zip(lifetimes).map(message)), 99);
     machine
 }
@@ -275,4 +281,32 @@ fn the_shorter_lifetime_counts_and_none_at_all_is_offered_once() {
     assert_eq!(machine.ready(), 2);
     machine.sweep(Timestamp(150));
     assert_eq!((machine.ready(), machine.backlog.progress().start()), (0, Offset(5)));
+}
+
+#[test]
+fn resolving_is_all_or_nothing_and_takes_one_step_for_a_settled_run() {
+    let (origin, now) = (Offset(1 << 60), Moment::default());
+    let mut machine = Machine::new(Progress::beginning_at(origin, 0), Rules::default());
+    let message = |at| Glance {
+        offset: origin.after(at),
+        priority: 0,
+        bytes: 1,
+        time: Timestamp(0),
+        lifetime: None,
+    };
+    machine.set_bounds(origin..origin.after(3));
+    machine.feed(origin..origin.after(3), &[0, 1, 2].map(message), 9);
+    for (at, holder) in [(0, 1), (1, 2)] {
+        machine.lease(message(at), HolderId(holder), Purpose::Request);
+    }
+    let mut resolve = |holder: Option<u64>, count, resolution| {
+        let all = [(Offset(0)..origin.after(count), resolution)];
+        (machine.resolve_all(holder.map(HolderId), &all, now), machine.leased())
+    };
+    let refused = (Err(QueueError::NotLeased), 2);
+    assert_eq!(resolve(Some(1), 2, Resolution::Accept), refused, "one is another's");
+    assert_eq!(resolve(Some(1), 1, Resolution::Release), refused, "most are settled");
+    assert_eq!(resolve(None, 3, Resolution::Accept), refused, "one was never delivered");
+    assert_eq!(resolve(Some(1), 1, Resolution::Accept), (Ok(()), 1));
+    assert_eq!(resolve(None, 2, Resolution::Accept), (Ok(()), 0));
 }

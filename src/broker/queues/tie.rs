@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 
 use ringmq_io::sync::Signal;
-use ringmq_record::{Offset, Record, Timestamp};
+use ringmq_record::{Offset, Timestamp};
 
 use super::consumers::{Amount, Wish};
 use super::inbox::{Arrival, Inbox};
+use super::protocol::{Address, Incarnation, Parcel, Update};
 use super::route::Route;
-use super::sessions::{Address, Incarnation, Parcel, Update};
 use super::{
-    Appetite, ConsumerId, Delivery, Glance, HolderId, QueueError, Receipt, Resolution, Subscription,
+    Appetite, ConsumerId, Delivery, Glance, HolderId, Outcome, QueueError, Resolution, Subscription,
 };
 use crate::broker::Broker;
 use crate::broker::remote::PartitionKey;
@@ -28,6 +28,8 @@ struct Consumer {
     taken: Amount,
     /// Once it has taken this much, the leader is given more credit.
     due: Amount,
+    /// Its deliveries were recalled, and it gets no credit until it asks for more.
+    is_paused: bool,
 }
 
 #[derive(Default)]
@@ -59,7 +61,7 @@ pub struct Tie {
     pub holder: HolderId,
     pub key: PartitionKey,
     pub subscription: Subscription,
-    inbox: Rc<Inbox>,
+    pub inbox: Rc<Inbox>,
     state: RefCell<State>,
     changed: Signal,
 }
@@ -69,22 +71,8 @@ pub struct Tie {
 pub struct Sent {
     incarnation: Incarnation,
     revision: u64,
+    is_attaching: bool,
     is_leaving: bool,
-}
-
-pub fn unwrap(partition: i32, parcel: Parcel) -> Option<Delivery> {
-    let Parcel { message, deliveries, is_redelivered, record } = parcel;
-    let record = Record {
-        offset: message.offset,
-        timestamp: message.time,
-        ..Record::unpack(&record.0).ok()?
-    };
-    Some(Delivery {
-        receipt: Receipt { partition, offset: message.offset },
-        record,
-        deliveries,
-        is_redelivered,
-    })
 }
 
 impl Tie {
@@ -143,10 +131,11 @@ impl Tie {
     /// Leaves its route, unless `incarnation` is past. It then looks for the leader again.
     pub fn detach(self: &Rc<Self>, incarnation: Incarnation) {
         let state = &mut *self.state.borrow_mut();
-        if state.incarnation != incarnation || state.is_over {
+        let Some(route) = state.route.upgrade().filter(|_| state.incarnation == incarnation) else {
             return;
-        }
-        std::mem::take(&mut state.route).upgrade().inspect(|route| route.leave(self));
+        };
+        route.leave(self);
+        state.route = Weak::new();
         state.incarnation.0 += 1;
         (state.is_attached, state.is_listed, state.sent) = (false, false, 0);
         state.consumers.values_mut().for_each(|consumer| consumer.taken = Amount::default());
@@ -175,7 +164,8 @@ impl Tie {
     }
 
     pub fn consume(self: &Rc<Self>, id: ConsumerId, appetite: Appetite, since: Timestamp) {
-        let new = Consumer { appetite, since, taken: Amount::default(), due: Amount::default() };
+        let (taken, due, is_paused) = Default::default();
+        let new = Consumer { appetite, since, taken, due, is_paused };
         self.change(|state| state.consumers.entry(id).or_insert(new).appetite = appetite);
     }
 
@@ -185,6 +175,23 @@ impl Tie {
 
     pub fn cancel(self: &Rc<Self>, id: ConsumerId) {
         self.change(|state| state.consumers.remove(&id));
+    }
+
+    /// Says whether the consumer had credit. What is on its way to it becomes void, as that would
+    /// overtake what it has given back.
+    pub fn pause(self: &Rc<Self>, id: ConsumerId) -> bool {
+        let pause = |it: &mut Consumer| !std::mem::replace(&mut it.is_paused, true);
+        let had_credit = self.state.borrow_mut().consumers.get_mut(&id).is_some_and(pause);
+        if had_credit {
+            self.detach(self.address().incarnation);
+        }
+        had_credit
+    }
+
+    pub fn resume(self: &Rc<Self>, id: ConsumerId) {
+        self.change(|state| {
+            state.consumers.get_mut(&id).into_iter().for_each(|it| it.is_paused = false)
+        });
     }
 
     pub fn settle(self: &Rc<Self>, offset: Offset, resolution: Resolution) {
@@ -209,7 +216,7 @@ impl Tie {
     }
 
     /// Waits until the leader has all changes so far, and their settlements are committed.
-    pub async fn until_synced(&self) -> Result<(), QueueError> {
+    pub async fn until_synced(&self) -> Outcome<()> {
         let revision = self.state.borrow().revision;
         let outcome = || match &*self.state.borrow() {
             State { is_over: true, failure, .. } => Some(failure.map_or(Ok(()), Err)),
@@ -230,7 +237,7 @@ impl Tie {
                 messages: it.taken.messages + WINDOW.messages / share,
                 bytes: it.taken.bytes + bytes / share,
             };
-            let credit = beyond(1);
+            let credit = if it.is_paused { Amount::default() } else { beyond(1) };
             it.due = beyond(4);
             Wish { id, appetite: it.appetite, since: it.since, credit }
         };
@@ -248,10 +255,27 @@ impl Tie {
             resolutions,
             is_leaving,
         };
-        Some((update, Sent { incarnation, revision: state.revision, is_leaving }))
+        let (revision, is_attaching) = (state.revision, !state.is_attached);
+        Some((update, Sent { incarnation, revision, is_attaching, is_leaving }))
     }
 
-    pub fn answered(self: &Rc<Self>, sent: Sent, answer: Result<Vec<ConsumerId>, QueueError>) {
+    /// Whether an update that has just been answered may have attached it after it had left.
+    pub fn may_be_overtaken(&self, sent: Sent) -> bool {
+        let state = self.state.borrow();
+        let is_past = state.is_over || state.is_leaving && state.incarnation != sent.incarnation;
+        is_past && sent.is_attaching && !sent.is_leaving
+    }
+
+    /// What undoes such an update. It waits until the worker's own last settlements are in.
+    pub async fn retraction(&self, Sent { incarnation, .. }: Sent) -> Update {
+        self.changed.until(|| self.is_over()).await;
+        let (address, subscription) =
+            (Address { incarnation, ..self.address() }, self.subscription.clone());
+        let (claims, wishes, resolutions) = Default::default();
+        Update { address, subscription, claims, wishes, resolutions, is_leaving: true }
+    }
+
+    pub fn answered(self: &Rc<Self>, sent: Sent, answer: Outcome<Vec<ConsumerId>>) {
         let refused = match answer {
             _ if self.address().incarnation != sent.incarnation || self.is_over() => return,
             Err(QueueError::OutOfMemory) => return self.end(Some(QueueError::OutOfMemory)),
@@ -288,7 +312,7 @@ impl Tie {
         }
         let is_wanted = consumer.is_none_or(|id| state.consumers.contains_key(&id));
         drop(state);
-        let delivery = unwrap(self.key.index, parcel);
+        let delivery = parcel.unpack(self.key.index);
         match delivery {
             _ if !is_wanted => self.settle(message.offset, Resolution::Unseen),
             None => self.settle(message.offset, Resolution::Reject),
@@ -306,12 +330,10 @@ impl Tie {
         let (message, bytes) = (parcel.message, parcel.record.0.len() + 2 * size_of::<Arrival>());
         match self.hold(incarnation, Some(consumer), parcel) {
             Some(delivery) => {
-                let (tie, _memory) =
-                    (Rc::downgrade(self), self.broker.0.queues.inboxes.overdraw(bytes));
-                self.inbox.put(
-                    (self.holder, consumer),
-                    Arrival { delivery, message, tie, incarnation, _memory },
-                );
+                let (tie, since) = (Rc::downgrade(self), self.broker.io().turn_began());
+                let _memory = self.broker.0.queues.inboxes.overdraw(bytes);
+                let arrival = Arrival { delivery, message, tie, incarnation, since, _memory };
+                self.inbox.put((self.holder, consumer), arrival);
             }
             None => self.note_taken(consumer, incarnation, &message),
         }

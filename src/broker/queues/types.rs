@@ -8,7 +8,7 @@ use ringmq_record::{Offset, Record, Timestamp};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::broker::remote::PartitionKey;
-use crate::cluster::{Edition, TopicId};
+use crate::cluster::Edition;
 
 /// A record header: its priority, in decimal digits. Without it, that is 0.
 pub const PRIORITY_HEADER: &[u8] = b"ringmq.priority";
@@ -65,14 +65,6 @@ pub struct Rules {
     pub unused_for: Option<Duration>,
     /// or when its last consumer leaves.
     pub ends_with_consumers: bool,
-}
-
-/// A subscription that the metadata describes. It is at work whether or not anybody consumes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Standing {
-    pub topic: TopicId,
-    pub subscription: Subscription,
-    pub rules: Rules,
 }
 
 /// Whoever has leases. A front end may derive it from a member's name, or make it up.
@@ -177,7 +169,7 @@ pub struct Depth {
     pub subscription: Subscription,
     /// Everything below this is settled.
     pub start: Offset,
-    /// Offsets without a record, such as markers, count until the queue has passed them.
+    /// Offsets without a record, such as markers, count until the queue has read them.
     pub ready: u64,
     pub leased: u64,
     pub consumers: u32,
@@ -226,6 +218,7 @@ impl Subscription {
         })
     }
 
+    /// Whether the metadata describes it.
     pub(super) fn is_standing(&self) -> bool {
         matches!(self, Self::Owner | Self::Queue(_))
     }

@@ -10,7 +10,8 @@ use ringmq_record::Timestamp;
 
 use super::tie::Tie;
 use super::{
-    Appetite, ConsumerId, Delivery, HolderId, Inbox, QueueError, Receipt, Resolution, Subscription,
+    Appetite, ConsumerId, Delivery, HolderId, Inbox, Outcome, QueueError, Receipt, Resolution,
+    Subscription,
 };
 use crate::broker::Broker;
 use crate::broker::remote::PartitionKey;
@@ -21,8 +22,6 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// How long a worker that has been closed goes on trying to have its settlements committed.
 const LEAVING_TIME: Duration = Duration::from_secs(120);
 const GROWTH_CHECK: Duration = Duration::from_secs(1);
-
-type Outcome<T> = Result<T, QueueError>;
 
 /// Cheap to clone. Dropping the last clone closes it.
 #[derive(Clone)]

@@ -11,7 +11,7 @@ use super::leaders::{FAILOVER_PATIENCE, pick};
 use super::{Effect, Errand, FaultKind, Outcome, PartitionKey, Service};
 use crate::broker::queues::{
     Address, Call, ConsumerId, Delivery, Depth, HolderId, News, Parcel, QueueError, Resolution,
-    Subscription, Take, Update, unwrap,
+    Subscription, Take, Update,
 };
 use crate::broker::{Broker, PartitionError};
 use crate::cluster::TopicId;
@@ -210,7 +210,7 @@ impl Broker {
     pub async fn take_anywhere(&self, key: PartitionKey, take: Take) -> Said<(Vec<Delivery>, u64)> {
         let (parcels, ready) =
             heard(self.ask_leader(key, FAILOVER_PATIENCE, Lease(key, take)).await)?;
-        Ok((parcels.into_iter().filter_map(|parcel| unwrap(key.index, parcel)).collect(), ready))
+        Ok((parcels.into_iter().filter_map(|parcel| parcel.unpack(key.index)).collect(), ready))
     }
 
     /// [`Self::resolve`] on any node.

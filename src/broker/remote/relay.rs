@@ -30,6 +30,10 @@ const RETRY: Duration = Duration::from_millis(10);
 const HEIRS_PATIENCE: Duration = Duration::from_millis(500);
 const LINGER: Duration = Duration::from_millis(50);
 
+/// The most that lengths and deltas add to a record in a batch, and to each of its headers.
+pub const RECORD_OVERHEAD_BYTES: usize = 36;
+pub const HEADER_OVERHEAD_BYTES: usize = 6;
+
 /// Records that are stored together, or not at all.
 pub trait Cargo {
     fn count(&self) -> u32;

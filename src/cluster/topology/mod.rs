@@ -8,13 +8,13 @@ mod exchange;
 mod format;
 mod host;
 mod limits;
-mod policy;
+pub(crate) mod policy;
 mod queue;
 mod refusal;
 mod route;
 #[cfg(test)]
 mod tests;
-mod trie;
+pub(crate) mod trie;
 mod value;
 
 use std::sync::Arc;
@@ -32,6 +32,7 @@ pub use self::policy::Policy;
 pub use self::queue::{Queue, QueueKind, Terms, WhenFull};
 pub use self::refusal::{Printable, Refusal, RefusalKind, Subject};
 pub use self::route::{Envelope, Router, Stop};
+pub use self::value::{MAX_LIFETIME_MS, parse_age};
 use super::TopicId;
 
 /// It exists without being created, and cannot be deleted.
@@ -39,18 +40,24 @@ pub const DEFAULT_HOST: &str = "/";
 
 type Map<K, V> = rpds::RedBlackTreeMapSync<K, V>;
 
+/// The journal then begins again, which costs its readers one look at every queue.
+const MAX_JOURNAL_ENTRIES: usize = 4096;
+
 #[derive(Clone, Debug)]
 pub struct Topology {
     hosts: Map<Arc<str>, VirtualHost>,
     /// A topic's owner has no id in its key.
     by_topic: Map<(TopicId, Option<QueueId>), Arc<Queue>>,
     by_owner: Map<(Owner, QueueId), Arc<Queue>>,
+    /// The topics of the queues that changed, newest first. It is not stored.
+    journal: rpds::ListSync<TopicId>,
 }
 
 impl Default for Topology {
     fn default() -> Self {
         let hosts = Map::default().insert(DEFAULT_HOST.into(), VirtualHost::new(DEFAULT_HOST));
-        Self { hosts, by_topic: Map::default(), by_owner: Map::default() }
+        let (by_topic, by_owner, journal) = Default::default();
+        Self { hosts, by_topic, by_owner, journal }
     }
 }
 
@@ -83,6 +90,31 @@ impl Topology {
     /// A queue over a topic that is not its own.
     pub fn sharer_of(&self, topic: TopicId, id: QueueId) -> Option<&Arc<Queue>> {
         self.by_topic.get(&(topic, Some(id)))
+    }
+
+    /// Every queue that reads a topic.
+    pub fn queues_over(&self, topic: TopicId) -> impl Iterator<Item = &Arc<Queue>> {
+        self.by_topic
+            .range((topic, None)..=(topic, Some(QueueId(u64::MAX))))
+            .map(|(_, queue)| queue)
+    }
+
+    /// The topics whose queues were added, changed or removed since an earlier snapshot, if that is known.
+    pub fn changes_since(&self, old: &Self) -> Option<Vec<TopicId>> {
+        let mut entries = self.journal.iter();
+        let count = self.journal.len().checked_sub(old.journal.len())?;
+        let topics = entries.by_ref().take(count).copied().collect();
+        // Only a journal that goes on from the old one shares its memory.
+        let [shared, newest] =
+            [entries.next(), old.journal.first()].map(|it| it.map(std::ptr::from_ref));
+        (shared == newest && (shared.is_some() || count == 0)).then_some(topics)
+    }
+
+    fn note_change(&mut self, queue: &Queue) {
+        if self.journal.len() == MAX_JOURNAL_ENTRIES {
+            self.journal = rpds::ListSync::default();
+        }
+        self.journal.push_front_mut(queue.topic);
     }
 
     /// The processes that have exclusive queues.
@@ -135,6 +167,7 @@ impl Topology {
     fn put_queue(&mut self, queue: Arc<Queue>) {
         let Some(host) = self.hosts.get_mut(&queue.host) else { return };
         host.put_queue(queue.clone());
+        self.note_change(&queue);
         if let Some(owner) = queue.owner {
             self.by_owner.insert_mut((owner, queue.id), queue.clone());
         }
@@ -142,6 +175,7 @@ impl Topology {
     }
 
     fn remove_queue(&mut self, queue: &Queue) {
+        self.note_change(queue);
         if let Some(host) = self.hosts.get_mut(&queue.host) {
             host.remove_queue(queue);
         }
@@ -153,8 +187,7 @@ impl Topology {
 
     /// The queues over a topic go with it.
     pub(super) fn forget_topic(&mut self, topic: TopicId) {
-        let over_it = self.by_topic.range((topic, None)..=(topic, Some(QueueId(u64::MAX))));
-        let queues: Vec<_> = over_it.map(|(_, queue)| queue.clone()).collect();
+        let queues: Vec<_> = self.queues_over(topic).cloned().collect();
         queues.iter().for_each(|queue| self.remove_queue(queue));
     }
 

@@ -8,8 +8,8 @@ use super::format::Value;
 use super::limits::MAX_NAME_BYTES;
 use super::refusal::Printable;
 
-/// Ten years, in milliseconds.
-const MAX_TIME: i64 = 315_360_000_000;
+/// Ten years, as in RabbitMQ.
+pub const MAX_LIFETIME_MS: i64 = 315_360_000_000;
 
 impl Value {
     pub fn text(text: &str) -> Self {
@@ -25,16 +25,18 @@ impl Value {
         if let Self::Int(number) = self { Some(*number) } else { None }
     }
 
-    /// Such as `7D`. A month has 30 days, and a year 365.
     pub fn as_age(&self) -> Option<Duration> {
-        const DAY: u64 = 86_400;
-        let units =
-            [('s', 1), ('m', 60), ('h', 3600), ('D', DAY), ('M', 30 * DAY), ('Y', 365 * DAY)];
-        let text = self.as_str().filter(|text| !text.starts_with('+'))?;
-        let (count, unit) = units.iter().find_map(|it| Some((text.strip_suffix(it.0)?, it.1)))?;
-        let count = count.parse::<u32>().ok().filter(|count| *count > 0)?;
-        Some(Duration::from_secs((u64::from(count) * unit).min(100 * 365 * DAY)))
+        parse_age(self.as_str()?).filter(|age| !age.is_zero())
     }
+}
+
+/// Such as `7D`. A month has 30 days, and a year 365.
+pub fn parse_age(text: &str) -> Option<Duration> {
+    const DAY: u64 = 86_400;
+    let units = [('s', 1), ('m', 60), ('h', 3600), ('D', DAY), ('M', 30 * DAY), ('Y', 365 * DAY)];
+    let (count, unit) = units.iter().find_map(|it| Some((text.strip_suffix(it.0)?, it.1)))?;
+    let count = count.parse::<u32>().ok().filter(|_| !count.starts_with('+'))?;
+    Some(Duration::from_secs((u64::from(count) * unit).min(100 * 365 * DAY)))
 }
 
 impl fmt::Display for Value {
@@ -62,8 +64,8 @@ pub(super) enum Form {
 impl Form {
     pub const COUNT: Self = Self::Int(0..=i64::MAX);
     pub const POSITIVE: Self = Self::Int(1..=i64::MAX);
-    pub const LIFETIME: Self = Self::Int(0..=MAX_TIME);
-    pub const IDLE_TIME: Self = Self::Int(1..=MAX_TIME);
+    pub const LIFETIME: Self = Self::Int(0..=MAX_LIFETIME_MS);
+    pub const IDLE_TIME: Self = Self::Int(1..=MAX_LIFETIME_MS);
     /// A negative one is no limit.
     pub const LIMIT: Self = Self::Int(i64::MIN..=i64::MAX);
     pub const OVERFLOW: Self = Self::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]);

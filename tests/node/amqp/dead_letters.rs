@@ -2,7 +2,7 @@
 
 use super::{check_all, fill, wait_for_message};
 use crate::support::amqp::{Amqp, Method, Properties, Received, Table, Value, table};
-use crate::support::{Node, Stop};
+use crate::support::{Node, Stop, Topic, wait_for};
 
 const DEFAULT_EXCHANGE: (&str, &str) = ("x-dead-letter-exchange", "");
 
@@ -24,7 +24,10 @@ fn deaths(message: &Received) -> Vec<String> {
 
 #[test]
 fn dead_letters_have_their_history() {
-    check_all(&Node::start(), &[of_expiry, of_overflow, of_retries, and_do_not_circle]);
+    check_all(
+        &Node::start(),
+        &[of_expiry, of_overflow, of_retries, and_do_not_circle, nor_multiply],
+    );
 }
 
 fn of_expiry(_: &Node, mut client: Amqp) {
@@ -112,6 +115,34 @@ fn and_do_not_circle(_: &Node, mut client: Amqp) {
         let letter = wait_for_message(&mut client, "witness");
         assert_eq!((letter.text(), deaths(&letter)), (body, vec!["round expired 1".to_owned()]));
     }
+}
+
+fn nor_multiply(node: &Node, mut client: Amqp) {
+    // Each order of these would be a copy, and there are 479 million.
+    let queues = Vec::from_iter((0..12).map(|number| format!("brief-{number}")));
+    client.declare("copies", &[]);
+    client.declare_exchange("brief", "fanout", &[]);
+    client.bind("copies", "brief", "", &[]);
+    for queue in &queues {
+        client.declare(queue, &[("x-dead-letter-exchange", "brief"), ("x-message-ttl", "0")]);
+        client.bind(queue, "brief", "", &[]);
+    }
+    client.publish("", "brief-0", "one");
+    node.wait_for_log("has multiplied");
+    wait_for("three generations", || (client.count("copies").0 == 1 + 11 + 11 * 10).then_some(()));
+
+    // Its letters are written to the topic that it reads.
+    node.client().create(&Topic::named("loop"), 1, &[]);
+    client.declare("beside", &[("x-topic", "loop")]);
+    fill(
+        &mut client,
+        "over",
+        &[("x-topic", "loop"), DEFAULT_EXCHANGE, to("beside"), ("x-message-ttl", "0")],
+        1,
+    );
+    wait_for("the letter", || (client.count("beside").0 == 2).then_some(()));
+    wait_for("its end", || (client.count("over").0 == 0).then_some(()));
+    assert_eq!([client.count("beside").0, client.count("copies").0], [2, 122]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use crate::support::amqp::{Method, Properties, Value, table};
+use crate::support::transactions::{Style, Transactor};
 use crate::support::{Batch, Node, Record, Topic};
 
 fn header(name: &'static str, value: &[u8]) -> (Bytes, Option<Bytes>) {
@@ -62,6 +63,7 @@ fn kafka_and_amqp_clients_read_each_others_messages() {
     assert_eq!(kafka.records(&topic, 0).len(), 3);
     kafka.alter(&topic, "max.message.bytes", "1000");
     what_a_topic_refuses_is_not_lost_in_silence(&node);
+    a_length_limit_counts_only_messages(&node);
 }
 
 fn what_a_topic_refuses_is_not_lost_in_silence(node: &Node) {
@@ -71,4 +73,16 @@ fn what_a_topic_refuses_is_not_lost_in_silence(node: &Node) {
     assert_eq!(confirmed.confirms(1..=3), [true, false, true]);
     plain.publish("", "orders", [0; 2000]);
     plain.assert_closed(541, &["may not be stored", "1000"]);
+}
+
+fn a_length_limit_counts_only_messages(node: &Node) {
+    let (mut amqp, topic) = (node.amqp_client(), Topic::named("amqp.short"));
+    amqp.declare("short", &[("x-max-length", "8")]);
+    let mut producer = Transactor::new(node.kafka(), Style::Implicit);
+    for number in 0..12 {
+        producer.transact(&topic, Batch::of([number.to_string()]), number % 3 > 0);
+    }
+    node.client().wait_until_stable(&topic, 0, 24);
+    assert_eq!(amqp.count("short").0, 8);
+    assert_eq!(amqp.drain("short"), ["1", "2", "4", "5", "7", "8", "10", "11"]);
 }

@@ -88,6 +88,35 @@ fn a_flood_stays_within_memory_and_a_stalled_message_gives_way() {
 }
 
 #[test]
+fn stalled_consumers_with_large_messages_hold_up_no_others() {
+    let node = Node::options().flag("--memory", "128MiB").set("shards", 1).start();
+    let (mut stalled, mut client) = (node.amqp_client(), node.amqp_client());
+    // Its channel's only place is taken, so what comes for its other consumer has to wait.
+    fill(&mut stalled, "first", &[], 1);
+    stalled.call(Method::Qos { bytes: 0, count: 1, is_global: true });
+    stalled.consume("first", &[]);
+    let mut tag = stalled.receive().tag();
+    stalled.declare("large", &[]);
+    (0..3).for_each(|number| stalled.publish("", "large", vec![number; 4 << 20]));
+    assert_eq!(stalled.count("large").0, 3);
+    stalled.consume("large", &[]);
+
+    client.declare("small", &[]);
+    client.consume("small", &[]);
+    for text in ["one", "two"] {
+        client.publish("", "small", text);
+        assert_eq!(client.receive().text(), text);
+    }
+    wait_for("the large ones to be back", || (client.count("large") == (3, 1)).then_some(()));
+    for number in 0..3 {
+        stalled.ack(tag);
+        let message = stalled.receive();
+        assert_eq!((message.text().as_bytes()[0], message.is_redelivered()), (number, false));
+        tag = message.tag();
+    }
+}
+
+#[test]
 fn channels_are_refused_when_their_memory_is_used_up() {
     let node = Node::options().flag("--memory", "64MiB").set("shards", 1).start();
     let (mut first, mut second) = (node.amqp_client(), node.amqp_client());

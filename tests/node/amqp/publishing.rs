@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
+
 use super::codec::{random_properties, random_table};
 use super::{check_all, fill, wait_for_message};
 use crate::support::amqp::{
@@ -241,15 +243,29 @@ fn in_transactions(_: &Node, mut client: Amqp) {
 /// Connections go to the shards in turn.
 fn as_replies(node: &Node, mut asker: Amqp) {
     ask_and_answer(&mut asker, &mut node.amqp_client());
+
+    node.api().call("POST vhosts", json!({ "name": "other" })).ok();
+    let greeting = Greeting { host: "other".into(), ..Greeting::default() };
+    let (mut stranger, mut server) = (Amqp::connect_as(node.amqp(), &greeting), node.amqp_client());
+    let name = ask(&mut asker, &mut server);
+    stranger.publish("", &name, "from another host");
+    stranger.assert_refused(inquiry(&name), 404, &["no queue"]);
+    server.publish("", &name, "from its own");
+    assert_eq!(asker.receive().text(), "from its own");
 }
 
-pub fn ask_and_answer(asker: &mut Amqp, server: &mut Amqp) {
+/// Gives the name to reply to.
+fn ask(asker: &mut Amqp, server: &mut Amqp) -> String {
     server.declare("questions", &[]);
     asker.call(consumption(REPLY_QUEUE, "answers", true, Table::default()));
     let question = Properties { reply_to: Some(REPLY_QUEUE.as_bytes()), ..Properties::default() };
     asker.publish_with("", "questions", &question, "?");
     let question = wait_for_message(server, "questions");
-    let name = str::from_utf8(question.properties().reply_to.unwrap()).unwrap();
+    str::from_utf8(question.properties().reply_to.unwrap()).unwrap().to_owned()
+}
+
+pub fn ask_and_answer(asker: &mut Amqp, server: &mut Amqp) {
+    let name = &*ask(asker, server);
     assert_eq!([REPLY_QUEUE, name].map(|name| server.count(name)), [(0, 1); 2]);
     let answer = Properties { correlation_id: Some(b"1"), ..Properties::default() };
     (0..20).for_each(|number| server.publish_with("", name, &answer, &number.to_string()));
