@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
 use super::RocketMq;
 use super::api::rules::check_recipient;
@@ -31,14 +31,6 @@ impl Session {
     }
 }
 
-/// A command as it travels between shards and nodes: its frame, without the length.
-pub(super) fn pack(command: &Command) -> Bytes {
-    let mut frame = BytesMut::new();
-    command.encode_head(&mut frame);
-    frame.extend_from_slice(&command.body);
-    frame.freeze().slice(4..)
-}
-
 struct SessionLine {
     session: Rc<Session>,
     broker: Broker,
@@ -63,12 +55,13 @@ impl Line for SessionLine {
     fn call<'a>(&'a self, request: &'a Bytes) -> Pin<Box<dyn Future<Output = Option<Bytes>> + 'a>> {
         Box::pin(async {
             let request = Command::decode(request).ok()?;
-            Some(pack(&match self.check(&request) {
+            let response = match self.check(&request) {
                 Ok(()) => self.session.call(request, CALL_PATIENCE).await?,
                 Err(Refusal { status, remark }) => {
                     Refusal::new(status, format!("the receiving client is {remark}")).into()
                 }
-            }))
+            };
+            Some(response.pack())
         })
     }
 
@@ -125,13 +118,23 @@ impl RocketMq {
         // A producer that is stuck must not get every request.
         let first = self.broker.io().random() as usize % producers.len().max(1);
         producers.rotate_left(first);
-        let request = pack(&request);
+        let request = request.pack();
         for producer in producers {
             if self.broker.tell_anywhere(producer.at, request.clone()).await {
                 return true;
             }
         }
         false
+    }
+
+    /// The ids of a group's members, unless a node has not told of its own.
+    pub async fn member_ids(&self, group: &str) -> Result<Vec<String>, Refusal> {
+        let census = self.broker.census(Sought::MemberIds(group.to_owned())).await;
+        if let Some(node) = census.silent {
+            let remark = format!("node {node} has not said which consumers it has");
+            return Err(Refusal::new(Status::SYSTEM_ERROR, remark));
+        }
+        Ok(census.clients().map(|connections| connections[0].client.id.clone()).collect())
     }
 
     /// Sends a client a request, and gives its response.
@@ -145,7 +148,7 @@ impl RocketMq {
         }
         let client = found.last().filter(|_| !client_id.is_empty());
         let client = client.ok_or_else(|| failure("is not online"))?;
-        let response = self.broker.call_anywhere(client.at, pack(&request)).await;
+        let response = self.broker.call_anywhere(client.at, request.pack()).await;
         response.and_then(|it| Command::decode(&it).ok()).ok_or_else(|| failure("did not answer"))
     }
 }

@@ -12,6 +12,7 @@ use serde::de::{DeserializeSeed, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
 use super::codes::{Refusal, Status};
+use super::json;
 
 /// RocketMQ 5.3.3, in `MQVersion`'s numbering.
 pub const VERSION: i32 = 479;
@@ -261,6 +262,11 @@ impl Command {
         Self::response(Status::SUCCESS)
     }
 
+    /// A success, with a body in [RocketMQ's JSON](json).
+    pub fn json(body: &serde_json::Value) -> Self {
+        Self::success().with_body(json::encode(body))
+    }
+
     pub fn with(mut self, name: &str, value: impl Display) -> Self {
         self.fields.push(name, value);
         self
@@ -326,6 +332,14 @@ impl Command {
             command.fields.push_text(text(take(&mut fields, 2)?)?, text(take(&mut fields, 4)?)?);
         }
         Ok(Self { encoding: Encoding::Binary, ..command })
+    }
+
+    /// As it travels between shards and nodes: its frame, without the length.
+    pub fn pack(&self) -> Bytes {
+        let mut frame = BytesMut::new();
+        self.encode_head(&mut frame);
+        frame.extend_from_slice(&self.body);
+        frame.freeze().slice(4..)
     }
 
     /// Appends all of the frame but the body.

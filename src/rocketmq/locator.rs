@@ -36,17 +36,17 @@ impl RocketMq {
     }
 
     /// The offset is exact for a partition that has had fewer than 2^40 records.
-    pub fn resolve(&self, locator: Locator) -> Result<(PartitionKey, Offset), Refusal> {
+    pub async fn resolve(&self, locator: Locator) -> Result<(PartitionKey, Offset), Refusal> {
+        if self.broker.resolve_locator(locator).is_none() {
+            // The node that gave it out may be ahead of this one.
+            self.broker.latest_metadata().await?;
+        }
         self.broker.resolve_locator(locator).ok_or_else(|| missing(locator))
     }
 
     /// Exact for any partition that keeps fewer than 2^40 records at a time.
     pub async fn message_at(&self, locator: Locator) -> Result<Located, Refusal> {
-        if self.resolve(locator).is_err() {
-            // The node that gave it out may be ahead of this one.
-            self.broker.latest_metadata().await?;
-        }
-        let (key, low) = self.resolve(locator)?;
+        let (key, low) = self.resolve(locator).await?;
         let _turn = self.lookups.acquire(1).await;
         let record = self.broker.located_record(key, low).await?.ok_or_else(|| missing(locator))?;
         Ok(Located {

@@ -11,11 +11,12 @@ use ringmq_record::{BatchBuilder, Offset, Record, Timestamp};
 
 use crate::broker::letters::ORIGIN_HEADER;
 pub use crate::broker::locator::Locator;
-use crate::broker::remote::Cargo;
+use crate::broker::remote::{Cargo, HEADER_OVERHEAD_BYTES, RECORD_OVERHEAD_BYTES};
 
 pub const TAGS: &str = "TAGS";
 pub const KEYS: &str = "KEYS";
 pub const UNIQUE_KEY: &str = "UNIQ_KEY";
+pub const DELAY_LEVEL: &str = "DELAY";
 /// Headers with this prefix are the node's own, and are no properties.
 const RESERVED: &[u8] = b"ringmq.";
 
@@ -27,9 +28,11 @@ const MAGIC: u32 = 0xDAA3_20A7;
 /// For a topic whose name's length takes two bytes. Only Java clients from 5.0 read it.
 const LONG_TOPIC_MAGIC: u32 = 0xDAA3_20AB;
 const MAX_ORIGIN_BYTES: usize = 60;
-/// The most that lengths and deltas add to a record, and to each of its headers.
-const RECORD_OVERHEAD_BYTES: usize = 36;
-const HEADER_OVERHEAD_BYTES: usize = 6;
+/// Of the system flag: a transaction's state, and that there are several tags.
+pub const TRANSACTION_BITS: i32 = 0b1100;
+const TAGS_BIT: i32 = 0b10;
+/// Those that are stored as a producer has set them.
+pub const KEPT_BITS: i32 = TRANSACTION_BITS | TAGS_BIT;
 const BORN_HOST_V6: i32 = 0x10;
 const STORE_HOST_V6: i32 = 0x20;
 const NO_HOST: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
@@ -140,6 +143,11 @@ pub struct Position<'a> {
     pub locator: Locator,
 }
 
+/// RocketMQ's CRC-32, which is never negative as a Java `int`.
+pub fn checksum(bytes: &[u8]) -> u32 {
+    crc_fast::crc32_iso_hdlc(bytes) & i32::MAX as u32
+}
+
 fn put_host(out: &mut impl BufMut, host: SocketAddr) {
     match host.ip().to_canonical() {
         IpAddr::V4(address) => out.put_slice(&address.octets()),
@@ -158,10 +166,6 @@ fn take_host(bytes: &mut &[u8], is_v6: bool) -> Option<SocketAddr> {
 
 /// The `msgId` of a send's response, which RocketMQ also calls the offset message id.
 pub struct MessageId(pub SocketAddr, pub Locator);
-
-pub fn message_id(store_host: SocketAddr, locator: Locator) -> String {
-    MessageId(store_host, locator).to_string()
-}
 
 impl fmt::Display for MessageId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -273,12 +277,11 @@ impl Message {
 
     /// Any producer can write this header, so it may hold anything.
     fn read_origin(&mut self, mut origin: &[u8]) -> Option<()> {
-        const TRANSACTION_AND_TAG_BITS: i32 = 0b1110;
         let mut fixed = origin.split_off(..20)?;
         let system_flag = fixed.get_i32();
         let born_host = take_host(&mut origin, system_flag & BORN_HOST_V6 != 0)?;
         self.store_host = take_host(&mut origin, system_flag & STORE_HOST_V6 != 0)?;
-        (self.system_flag, self.born_host) = (system_flag & TRANSACTION_AND_TAG_BITS, born_host);
+        (self.system_flag, self.born_host) = (system_flag & KEPT_BITS, born_host);
         (self.flag, self.reconsume_times) = (fixed.get_i32(), fixed.get_i32());
         self.born_time = Timestamp(fixed.get_i64());
         Some(())
@@ -290,7 +293,7 @@ impl Message {
         out.put_i32(0);
         let is_long = topic.len() > i8::MAX as usize;
         out.put_u32(if is_long { LONG_TOPIC_MAGIC } else { MAGIC });
-        out.put_u32(crc_fast::crc32_iso_hdlc(&self.body) & i32::MAX as u32);
+        out.put_u32(checksum(&self.body));
         out.put_i32(queue);
         out.put_i32(self.flag);
         out.put_i64(offset.0);

@@ -41,7 +41,7 @@ type Outcome = Result<Command, Refusal>;
 pub struct RocketMq {
     broker: Broker,
     last_session: Cell<u64>,
-    filters: api::pull::Filters,
+    filters: api::filters::Filters,
     /// Once the advertised host has been looked up.
     address: Cell<Option<SocketAddr>>,
     cluster_name: Bytes,
@@ -66,7 +66,7 @@ impl RocketMq {
             queries: Budget::new(2),
             strangers: Budget::new(1),
             lookups: Budget::new(4),
-            filters: api::pull::Filters::default(),
+            filters: api::filters::Filters::default(),
             address: Cell::new(None),
             cluster_name: broker.settings().rocketmq_cluster_name.clone().into(),
             sends: Relay::new(broker.clone(), broker.settings().rocketmq_acks),

@@ -19,6 +19,7 @@ use serde_json::{Map, json};
 use super::api::routes::{MASTER_ID, broker_id};
 use super::codes::Status;
 use super::command::Command;
+use super::message::checksum;
 use super::topics::Listing;
 use super::{RocketMq, json};
 use crate::config::Endpoint;
@@ -186,15 +187,7 @@ impl Registration {
             }
         };
         let socket = kept.insert(socket);
-        let describe = |(name, Listing { read, write, permission }): &(String, Listing)| {
-            let config = json!({
-                "topicName": name,
-                "readQueueNums": read,
-                "writeQueueNums": write,
-                "perm": permission,
-            });
-            (name.clone(), config)
-        };
+        let describe = |(name, listing): &(String, Listing)| (name.clone(), listing.config(name));
         let body = json::encode(&json!({
             "filterServerList": [],
             "topicConfigSerializeWrapper": {
@@ -206,12 +199,11 @@ impl Registration {
             .request(REGISTER, entry)
             .with("haServerAddr", &entry.address)
             .with("compressed", false)
-            .with("bodyCrc32", crc_fast::crc32_iso_hdlc(&body) & i32::MAX as u32);
+            .with("bodyCrc32", checksum(&body));
         let Command { code, remark, .. } = call(socket, request.with_body(body)).await?;
         if code != Status::SUCCESS.0 {
             return Err(io::Error::other(format!("code {code}, {:?}", remark.unwrap_or_default())));
         }
-
         Ok(true)
     }
 

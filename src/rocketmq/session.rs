@@ -207,7 +207,8 @@ impl Session {
             let (kind, began) = (kind_of(command.code), self.broker.io().turn_began());
             let responder =
                 Responder { session: self.clone(), envelope, is_answered: false, kind, began };
-            let request = Request::new(command, self.clone(), [frame.permit, Some(permit)]);
+            let admission = [frame.permit, Some(permit)];
+            let request = Request { command, session: self.clone(), admission };
             api::begin(front, request, responder).await;
             if kind == RequestKind::Produce {
                 self.broker.throttle(connection, Flow::Produce, length);

@@ -1,7 +1,12 @@
 //! Topics and consumer groups by RocketMQ's rules: their names, queues and settings.
 
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
 use super::RocketMq;
 use super::codes::{Refusal, Status};
+use super::command::Fields;
+use super::json::bare_key;
 pub use crate::broker::letters::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use crate::broker::remote::PartitionKey;
 pub use crate::cluster::{GroupSettings, Queues};
@@ -56,6 +61,16 @@ pub fn find_queue(topic: &Topic, index: i32) -> Result<PartitionKey, Refusal> {
     key.ok_or_else(|| no_such_queue(topic, index, topic.partition_count() as i32))
 }
 
+/// The queue that a request's fields name.
+pub fn named_queue(metadata: &Metadata, fields: &Fields) -> Result<PartitionKey, Refusal> {
+    find_queue(find_topic(metadata, fields.text("topic")?)?, fields.value("queueId")?)
+}
+
+/// The queues that consumers are shown.
+pub fn read_queues(topic: &Topic) -> Vec<PartitionKey> {
+    PartitionKey::all_of(topic).take(topic.queues().read as usize).collect()
+}
+
 pub(super) fn no_such_queue(topic: &Topic, index: i32, count: i32) -> Refusal {
     let remark = format!("queueId {index} is illegal: topic {} has {count} queues", topic.name());
     Refusal::new(Status::INVALID_PARAMETER, remark)
@@ -67,7 +82,7 @@ pub fn reply_topic(settings: &Settings) -> String {
 }
 
 /// RocketMQ's `perm`.
-pub fn permission(queues: Queues) -> i32 {
+fn permission(queues: Queues) -> i32 {
     READ * i32::from(queues.may_read) + WRITE * i32::from(queues.may_write)
 }
 
@@ -91,9 +106,34 @@ impl Listing {
         let queues = topic.queues();
         Self { read: queues.read, write: queues.write, permission: permission(queues) }
     }
+
+    /// RocketMQ's `TopicConfig`.
+    pub fn config(self, name: &str) -> Value {
+        let Self { read, write, permission } = self;
+        json!({"topicName": name, "readQueueNums": read, "writeQueueNums": write, "perm": permission})
+    }
+}
+
+/// A queue as bodies name it.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MessageQueue {
+    broker_name: String,
+    pub queue_id: i32,
+    pub topic: String,
 }
 
 impl RocketMq {
+    pub fn message_queue(&self, topic: &str, queue_id: i32) -> MessageQueue {
+        let broker_name = self.broker.settings().rocketmq_broker_name.clone();
+        MessageQueue { broker_name, queue_id, topic: topic.to_owned() }
+    }
+
+    /// The same as the key of a table.
+    pub fn queue_key(&self, topic: &str, queue: PartitionKey) -> String {
+        bare_key(self.message_queue(topic, queue.index))
+    }
+
     /// Creates a topic unless it exists, and returns once it can be used.
     pub async fn ensure_topic(&self, name: &str, queues: i32) -> Result<TopicId, Refusal> {
         if let Ok(topic) = find_topic(&self.broker.metadata(), name) {

@@ -7,6 +7,7 @@ use ringmq_record::{Offset, ProducerStamp, Record, Sequence, Timestamp};
 use ringmq_replica::AppendError;
 use rkyv::{Archive, Deserialize, Serialize};
 
+use super::absent;
 use super::courier::distance;
 use super::format::{Entry, Event, Half, LaneId, Message, Receipt, Turn};
 use super::keeper::Keeper;
@@ -149,7 +150,6 @@ impl Keeper {
         offset: Offset,
         look: impl FnOnce(PartitionKey, Message<'_>) -> T,
     ) -> Result<T, Fault> {
-        let absent = || Fault::new(FaultKind::OutOfRange, "no such message is held");
         if !(Offset(0)..self.tenure.status()?.end).contains(&offset) {
             return Err(absent());
         }
@@ -180,7 +180,7 @@ impl Keeper {
         };
         check_time()?;
         if !self.inspect(offset, is_meant).await? {
-            return Err(Fault::new(FaultKind::OutOfRange, "no such message is held"));
+            return Err(absent());
         }
         check_time()?;
         self.checkpoint_if_due()?;

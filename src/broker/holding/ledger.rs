@@ -10,12 +10,11 @@ use super::format::{
 };
 use super::timers::Timers;
 use crate::broker::remote::PartitionKey;
-use crate::cluster::TopicId;
 
 pub struct Ledger {
     pub timers: Timers,
     pub lanes: BTreeMap<LaneId, Lane>,
-    lane_ids: BTreeMap<(TopicId, i32), LaneId>,
+    lane_ids: BTreeMap<PartitionKey, LaneId>,
     last_lane: LaneId,
     /// In all lanes.
     pub queued: usize,
@@ -46,7 +45,7 @@ impl From<Checkpoint> for Ledger {
             transactions,
             receipts,
         } = checkpoint;
-        let name = |(id, lane): &(_, Lane)| ((lane.destination.topic, lane.destination.index), *id);
+        let name = |(id, lane): &(_, Lane)| (lane.destination, *id);
         Self {
             timers: Timers::new(fresh, runs, scrap, latest_fired),
             lane_ids: lanes.iter().map(name).collect(),
@@ -78,7 +77,7 @@ impl Ledger {
 
     /// The lane of a destination, or else the id for a new one.
     pub fn lane_of(&self, destination: PartitionKey) -> Result<LaneId, LaneId> {
-        let known = self.lane_ids.get(&(destination.topic, destination.index));
+        let known = self.lane_ids.get(&destination);
         known.copied().ok_or(LaneId(self.last_lane.0 + 1))
     }
 
@@ -104,13 +103,13 @@ impl Ledger {
         match event {
             Event::Opened(id, destination) => {
                 let lane = Lane { destination, sequence: Sequence(0), queue: Default::default() };
-                self.lane_ids.insert((destination.topic, destination.index), id);
+                self.lane_ids.insert(destination, id);
                 self.lanes.insert(id, lane);
                 self.last_lane = id;
             }
             Event::Closed(id) => {
                 let Some(Lane { destination, queue, .. }) = self.lanes.remove(&id) else { return };
-                self.lane_ids.remove(&(destination.topic, destination.index));
+                self.lane_ids.remove(&destination);
                 self.receipts.retain(|(lane, _), _| *lane != id);
                 self.queued -= queue.len();
             }

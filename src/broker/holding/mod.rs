@@ -28,7 +28,7 @@ pub(super) use self::roster::Holding;
 pub use self::survey::{Awaiting, Pending, Survey, SurveyTerms, Ticket};
 pub use self::transactions::{Decision, Inquiry, UNDECIDED_TOPIC};
 use self::{format::Half, intake::Deposit};
-use super::remote::{Fault, PartitionKey};
+use super::remote::{Fault, FaultKind, PartitionKey};
 use super::{Broker, PartitionError};
 use crate::cluster::{HOLDING_TOPIC, NewTopic, TopicId};
 
@@ -53,6 +53,10 @@ pub type Inquirer = dyn Fn(Inquiry) -> Pin<Box<dyn Future<Output = ()>>>;
 pub struct Held {
     pub partition: PartitionKey,
     pub offset: Offset,
+}
+
+fn absent() -> Fault {
+    Fault::new(FaultKind::OutOfRange, "no such message is held")
 }
 
 impl Broker {

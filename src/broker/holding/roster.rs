@@ -7,8 +7,8 @@ use ringmq_io::sync::Budget;
 use ringmq_record::Timestamp;
 
 use super::keeper::Keeper;
-use super::{Holdings, Inquirer};
-use crate::broker::remote::{Fault, FaultKind, PartitionKey};
+use super::{Holdings, Inquirer, absent};
+use crate::broker::remote::{Fault, PartitionKey};
 use crate::broker::roster::Roster;
 use crate::broker::{Broker, PartitionError};
 use crate::cluster::{HOLDING_TOPIC, Metadata};
@@ -58,7 +58,7 @@ impl Broker {
         let metadata = self.metadata();
         let topic = metadata.topic_by_id(partition.topic).ok_or(PartitionError::NotLeader)?;
         if topic.name() != HOLDING_TOPIC {
-            return Err(Fault::new(FaultKind::OutOfRange, "no such message is held"));
+            return Err(absent());
         }
         self.with_officer(partition.index, work).await?
     }

@@ -1,26 +1,22 @@
-//! What `mqadmin` asks about topics, groups' settings and the node, and changes in them.
+//! What `mqadmin` asks about topics and groups' settings, and changes in them.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use ringmq_record::Offset;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
 use super::Request;
-use super::consumers::{answer, clean_offsets, queue_key, sees, time_before};
+use super::offsets::time_before;
 use crate::broker::access::{Operation, Resource};
-use crate::broker::remote::PartitionKey;
+use crate::broker::remote::{FaultKind, PartitionKey};
 use crate::rocketmq::codes::{Refusal, Status};
 use crate::rocketmq::command::Command;
 use crate::rocketmq::topics::{
-    DEAD_LETTER_PREFIX, GroupSettings, Listing, RETRY_PREFIX, check_topic_name, find_queue,
-    find_topic, queues_with,
+    DEAD_LETTER_PREFIX, GroupSettings, Listing, RETRY_PREFIX, check_topic_name, find_topic,
+    queues_with,
 };
 use crate::rocketmq::{Outcome, RocketMq, json};
-
-/// The oldest message is found by a read of each queue, so not among more than these.
-const MAX_SURVEYED_QUEUES: usize = 256;
 
 fn changeable<'a>(front: &RocketMq, request: &'a Request) -> Result<&'a str, Refusal> {
     let name = request.command.fields.text("topic")?;
@@ -72,23 +68,20 @@ fn listings(front: &RocketMq, request: &Request) -> BTreeMap<String, Listing> {
     let metadata = front.broker.metadata();
     let topics = metadata.topics().filter(|it| !it.is_internal());
     let topics = topics.filter(|it| check_topic_name(it.name()).is_ok());
-    let topics = topics.filter(|it| sees(request, Resource::Topic(it.name())));
+    let topics = topics.filter(|it| request.sees(Resource::Topic(it.name())));
     let topics = topics.map(|it| (it.name().to_owned(), Listing::of(it)));
     front.built_in_topics().into_iter().chain(topics).collect()
 }
 
 pub async fn topic_names(front: Rc<RocketMq>, request: Request) -> Outcome {
-    answer(&json!({"topicList": listings(&front, &request).into_keys().collect::<Vec<_>>()}))
-}
-
-fn topic_config(name: &str, Listing { read, write, permission }: Listing) -> serde_json::Value {
-    json!({"topicName": name, "readQueueNums": read, "writeQueueNums": write, "perm": permission})
+    let names: Vec<_> = listings(&front, &request).into_keys().collect();
+    Ok(Command::json(&json!({"topicList": names})))
 }
 
 pub async fn all_topics(front: Rc<RocketMq>, request: Request) -> Outcome {
-    let row = |(name, listing): (String, _)| (name.clone(), topic_config(&name, listing));
+    let row = |(name, listing): (String, Listing)| (name.clone(), listing.config(&name));
     let table: Map<_, _> = listings(&front, &request).into_iter().map(row).collect();
-    answer(&json!({"topicConfigTable": table}))
+    Ok(Command::json(&json!({"topicConfigTable": table})))
 }
 
 pub async fn topic(front: Rc<RocketMq>, request: Request) -> Outcome {
@@ -97,7 +90,7 @@ pub async fn topic(front: Rc<RocketMq>, request: Request) -> Outcome {
     let is_of_group = [RETRY_PREFIX, DEAD_LETTER_PREFIX].iter().any(|it| name.starts_with(it));
     let implied = front.built_in_topic(name).or(is_of_group.then_some(Listing::ONE_QUEUE));
     let stored = find_topic(&front.broker.metadata(), name).map(Listing::of);
-    answer(&topic_config(name, stored.or_else(|missing| implied.ok_or(missing))?))
+    Ok(Command::json(&stored.or_else(|missing| implied.ok_or(missing))?.config(name)))
 }
 
 pub async fn topic_status(front: Rc<RocketMq>, request: Request) -> Outcome {
@@ -113,11 +106,10 @@ pub async fn topic_status(front: Rc<RocketMq>, request: Request) -> Outcome {
             "maxOffset": extent.end.0,
             "lastUpdateTimestamp": time_before(&front, &request, queue, extent.end).await,
         });
-        table.insert(queue_key(&front, topic.name(), queue), row);
+        table.insert(front.queue_key(topic.name(), queue), row);
     }
-    answer(
-        &json!({"offsetTable": table, "topicPutTps": broker.received_a_second(topic.id()).await}),
-    )
+    let rate = broker.received_a_second(topic.id()).await;
+    Ok(Command::json(&json!({"offsetTable": table, "topicPutTps": rate})))
 }
 
 /// The part of RocketMQ's `SubscriptionGroupConfig` that has a meaning here.
@@ -172,7 +164,7 @@ pub async fn update_group(front: Rc<RocketMq>, request: Request) -> Outcome {
 
 pub async fn group(front: Rc<RocketMq>, request: Request) -> Outcome {
     let name = request.command.fields.text("group")?;
-    answer(&json!(GroupConfig::new(name, front.group_settings(name)?)))
+    Ok(Command::json(&json!(GroupConfig::new(name, front.group_settings(name)?))))
 }
 
 /// Those that were configured, and those that have offsets.
@@ -181,10 +173,10 @@ pub async fn all_groups(front: Rc<RocketMq>, request: Request) -> Outcome {
     for listed in front.broker.list_groups_anywhere().await {
         listed?.into_iter().for_each(|group| _ = groups.entry(group.id).or_default());
     }
-    groups.retain(|name, _| sees(&request, Resource::Group(name)));
+    groups.retain(|name, _| request.sees(Resource::Group(name)));
     let table: BTreeMap<_, _> =
         groups.iter().map(|(name, it)| (name, GroupConfig::new(name, *it))).collect();
-    answer(&json!({"subscriptionGroupTable": table}))
+    Ok(Command::json(&json!({"subscriptionGroupTable": table})))
 }
 
 pub async fn delete_group(front: Rc<RocketMq>, request: Request) -> Outcome {
@@ -198,57 +190,11 @@ pub async fn delete_group(front: Rc<RocketMq>, request: Request) -> Outcome {
     Ok(Command::success())
 }
 
-pub async fn node_settings(front: Rc<RocketMq>, _: Request) -> Outcome {
-    let mut settings = front.broker.settings().clone();
-    settings.rocketmq_port = settings.rocketmq_port.map(|_| front.here().port());
-    Ok(Command::success().with("version", "{}").with_body(settings.as_broker_conf()))
-}
-
-/// -1 for an empty queue.
-pub async fn first_time(front: Rc<RocketMq>, request: Request) -> Outcome {
-    let (fields, metadata) = (&request.command.fields, front.broker.metadata());
-    let queue =
-        find_queue(find_topic(&metadata, fields.text("topic")?)?, fields.value("queueId")?)?;
-    let extent = front.broker.extents(&[queue]).await.swap_remove(0)?;
-    let time = time_before(&front, &request, queue, Offset(extent.start.0 + 1)).await;
-    Ok(Command::success().with("timestamp", if time > 0 { time } else { -1 }))
-}
-
-async fn oldest_time(front: &RocketMq, request: &Request) -> Option<i64> {
-    let metadata = front.broker.metadata();
-    let queues = metadata.topics().filter(|it| !it.is_internal()).flat_map(PartitionKey::all_of);
-    let queues: Vec<_> = queues.take(MAX_SURVEYED_QUEUES + 1).collect();
-    if queues.len() > MAX_SURVEYED_QUEUES {
-        return None;
+/// Deletes a group's offsets and locks, which it allows only while it has no members.
+async fn clean_offsets(front: &RocketMq, group: &str) -> Result<(), Refusal> {
+    front.broker.flush_commits(group).await;
+    match front.broker.delete_group_anywhere(group).await {
+        Err(fault) if fault.kind == FaultKind::UnknownGroup => Ok(()),
+        outcome => Ok(outcome?),
     }
-    let mut times = Vec::new();
-    for (&queue, extent) in queues.iter().zip(front.broker.extents(&queues).await) {
-        let extent = extent.ok()?;
-        if extent.start < extent.end {
-            times.push(time_before(front, request, queue, Offset(extent.start.0 + 1)).await);
-        }
-    }
-    times.into_iter().filter(|time| *time > 0).min()
-}
-
-/// Figures that have no counterpart here, such as those of thread pools, are left out.
-pub async fn node_status(front: Rc<RocketMq>, request: Request) -> Outcome {
-    let (broker, traffic) = (&front.broker, front.broker.traffic().await);
-    let mut table = BTreeMap::from([
-        ("brokerActive", true.to_string()),
-        ("brokerVersion", crate::rocketmq::command::VERSION.to_string()),
-        ("brokerVersionDesc", concat!("RingMQ_", env!("CARGO_PKG_VERSION")).to_owned()),
-        ("msgPutTotalTodayNow", traffic.received_since_start.to_string()),
-        ("msgGetTotalTodayNow", broker.delivered_messages().await.to_string()),
-        ("putTps", format!("{:.1}", traffic.received_a_second)),
-        ("getTransferredTps", format!("{:.1}", traffic.delivered_a_second)),
-        // As 4.9 spells it.
-        ("getTransferedTps", format!("{:.1}", traffic.delivered_a_second)),
-    ]);
-    let oldest = oldest_time(&front, &request).await;
-    table.extend(oldest.map(|time| ("earliestMessageTimeStamp", time.to_string())));
-    let spaces = broker.data_directories().await.into_iter().filter_map(|it| it.space);
-    let used = spaces.map(|it| 1.0 - it.available as f64 / it.total.max(1) as f64).reduce(f64::max);
-    table.extend(used.map(|share| ("commitLogDiskRatio", format!("{share:.4}"))));
-    answer(&json!({"table": table}))
 }

@@ -9,10 +9,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Request;
-use super::pull::compile;
+use super::filters::{compile, is_sql};
 use crate::broker::access::{Operation, Resource};
 use crate::broker::groups::{Advance, MAX_ID_BYTES};
-use crate::broker::presence::{Client, Heartbeat, Sought, Subscription, Terms};
+use crate::broker::presence::{Client, Heartbeat, Subscription, Terms};
 use crate::broker::remote::{Fault, FaultKind};
 use crate::rocketmq::codes::{Refusal, Status};
 use crate::rocketmq::command::Command;
@@ -99,18 +99,6 @@ struct SubscriptionData {
     expression_type: Option<String>,
     #[serde(default)]
     sub_version: Scalar,
-}
-
-/// Whether an `expressionType` is SQL92.
-pub(super) fn is_sql(kind: Option<&str>) -> Result<bool, Refusal> {
-    match kind {
-        None | Some("" | "TAG") => Ok(false),
-        Some("SQL92") => Ok(true),
-        Some(other) => Err(Refusal::new(
-            Status::SUBSCRIPTION_PARSE_FAILED,
-            format!("the expression type {other:?} is neither TAG nor SQL92"),
-        )),
-    }
 }
 
 impl SubscriptionData {
@@ -249,14 +237,10 @@ pub async fn check_subscription(_: Rc<RocketMq>, request: Request) -> Outcome {
 /// list.
 pub async fn members(front: Rc<RocketMq>, request: Request) -> Outcome {
     let group = request.command.fields.text("consumerGroup")?;
-    let census = front.broker.census(Sought::MemberIds(group.to_owned())).await;
-    let ids: Vec<_> = census.clients().map(|connections| &connections[0].client.id).collect();
-    let remark = match census.silent {
-        Some(node) => format!("node {node} has not said which consumers it has"),
-        None if ids.is_empty() => format!("no consumer for this group, {group:?}"),
-        None => {
-            return Ok(Command::success().with_body(json::encode(&json!({"consumerIdList": ids}))));
-        }
-    };
-    Err(Refusal::new(Status::SYSTEM_ERROR, remark))
+    let ids = front.member_ids(group).await?;
+    if ids.is_empty() {
+        let remark = format!("no consumer for this group, {group:?}");
+        return Err(Refusal::new(Status::SYSTEM_ERROR, remark));
+    }
+    Ok(Command::json(&json!({"consumerIdList": ids})))
 }

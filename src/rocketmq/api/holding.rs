@@ -7,16 +7,14 @@ use base64::engine::general_purpose::URL_SAFE;
 use ringmq_record::{Offset, Timestamp};
 
 use super::{Request, transactions};
-use crate::broker::holding::Held;
+use crate::broker::holding::{Held, Ticket};
 use crate::broker::remote::{FaultKind, PartitionKey};
-use crate::cluster::HOLDING_TOPIC;
 use crate::rocketmq::codes::{Refusal, Status};
 use crate::rocketmq::command::Command;
-use crate::rocketmq::message::{Locator, Message, Properties, UNIQUE_KEY};
+use crate::rocketmq::message::{DELAY_LEVEL, Locator, Message, Properties, UNIQUE_KEY};
 use crate::rocketmq::topics::{RETRY_PREFIX, find_topic};
 use crate::rocketmq::{Outcome, RocketMq};
 
-const LEVEL: &str = "DELAY";
 /// In their order of precedence, each with its unit in milliseconds if it counts from now.
 const TIMERS: [(&str, Option<i64>); 3] =
     [("TIMER_DELAY_SEC", Some(1000)), ("TIMER_DELAY_MS", Some(1)), ("TIMER_DELIVER_MS", None)];
@@ -76,12 +74,19 @@ pub(super) fn number(properties: &Properties, name: &str) -> Result<Option<i64>,
 }
 
 fn has_level(properties: &Properties) -> bool {
-    properties.get(LEVEL).is_some_and(|level| level.parse().map_or(true, |level: i64| level > 0))
+    properties
+        .get(DELAY_LEVEL)
+        .is_some_and(|level| level.parse().map_or(true, |level: i64| level > 0))
 }
 
 fn has_timer(properties: &Properties) -> bool {
     TIMERS.iter().any(|(name, _)| properties.get(name).is_some())
         && properties.get(TIMER_END).is_none()
+}
+
+pub fn forget_delay(properties: &mut Properties) {
+    properties.remove(DELAY_LEVEL);
+    TIMERS.iter().for_each(|(name, _)| properties.remove(name));
 }
 
 /// Whether a message asks to be held.
@@ -95,10 +100,9 @@ impl RocketMq {
     fn take_due(&self, properties: &mut Properties) -> Result<Option<(Timestamp, bool)>, Refusal> {
         // The clock is rounded down.
         let now = Timestamp(self.broker.io().unix_millis() + 1);
-        if let Some(level) = number(properties, LEVEL)?.filter(|level| *level > 0) {
+        if let Some(level) = number(properties, DELAY_LEVEL)?.filter(|level| *level > 0) {
             let levels = &self.broker.settings().rocketmq_delay_levels;
-            properties.remove(LEVEL);
-            TIMERS.iter().for_each(|(name, _)| properties.remove(name));
+            forget_delay(properties);
             return Ok(Some((now.after(levels[(level as usize).min(levels.len()) - 1]), false)));
         }
         for (name, unit) in if has_timer(properties) { &TIMERS[..] } else { &[] } {
@@ -154,11 +158,8 @@ pub async fn recall(front: Rc<RocketMq>, request: Request) -> Outcome {
     if handle.broker != front.broker.settings().rocketmq_broker_name {
         return Err(refuse("the handle is for another broker"));
     }
-    let holding =
-        metadata.topic(HOLDING_TOPIC).filter(|it| it.partition(handle.partition).is_some());
-    let holding = holding.ok_or_else(|| refuse("no such message is held"))?.id();
-    let partition = PartitionKey { topic: holding, index: handle.partition };
-    let held = Held { partition, offset: handle.offset };
+    let ticket = Ticket { due: handle.due, partition: handle.partition, offset: handle.offset };
+    let held = front.broker.held_at(ticket).ok_or_else(|| refuse("no such message is held"))?;
     match front.broker.recall(held, handle.due, topic.id()).await {
         Ok(()) => Ok(Command::success().with("msgId", handle.unique_key)),
         Err(fault) if matches!(fault.kind, FaultKind::NotAllowed | FaultKind::OutOfRange) => {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::Request;
@@ -11,16 +11,8 @@ use crate::broker::groups::LockRequest;
 use crate::broker::remote::PartitionKey;
 use crate::rocketmq::codes::Refusal;
 use crate::rocketmq::command::Command;
-use crate::rocketmq::topics::{check_group_name, find_queue, find_topic};
+use crate::rocketmq::topics::{MessageQueue, check_group_name, find_queue, find_topic};
 use crate::rocketmq::{Outcome, RocketMq, json};
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct MessageQueue {
-    pub broker_name: String,
-    pub queue_id: i32,
-    pub topic: String,
-}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -60,7 +52,7 @@ pub async fn lock(front: Rc<RocketMq>, request: Request) -> Outcome {
     let mut granted = granted.into_iter().peekable();
     let locked = queues.into_iter().filter(|(key, _)| granted.next_if_eq(key).is_some());
     let locked: Vec<_> = locked.map(|(_, queue)| queue).collect();
-    Ok(Command::success().with_body(json::encode(&json!({"lockOKMQSet": locked}))))
+    Ok(Command::json(&json!({"lockOKMQSet": locked})))
 }
 
 pub async fn unlock(front: Rc<RocketMq>, request: Request) -> Outcome {

@@ -1,19 +1,24 @@
 //! The requests that the node serves, as a name server and as a broker, on either port.
 
 mod admin;
-pub mod consumers;
+mod consumers;
+pub mod filters;
 mod heartbeat;
-pub mod holding;
+mod holding;
 mod locks;
+mod node;
 mod offsets;
+mod polling;
 mod pop;
-pub mod pull;
+mod progress;
+mod pull;
 mod query;
 mod reply;
+mod resets;
 mod retry;
 pub mod routes;
 pub mod rules;
-pub mod send;
+mod send;
 mod transactions;
 
 use std::rc::Rc;
@@ -27,6 +32,7 @@ use super::codes::{Refusal, Status};
 use super::command::Command;
 use super::session::{Responder, Session};
 use crate::broker::access::Operation::*;
+use crate::broker::access::Resource;
 use crate::config::Auth;
 
 pub struct Request {
@@ -37,12 +43,9 @@ pub struct Request {
 }
 
 impl Request {
-    pub(super) fn new(
-        command: Command,
-        session: Rc<Session>,
-        admission: [Option<Permit>; 2],
-    ) -> Self {
-        Self { command, session, admission }
+    /// For filtering a list.
+    fn sees(&self, resource: Resource<'_>) -> bool {
+        self.session.identity.may(Describe, resource)
     }
 
     /// Writes a change that it has made to the audit log.
@@ -142,20 +145,20 @@ requests! {
         46 [Login] => heartbeat::check_subscription,
         203 [Group("consumerGroup", Describe), Filtered] => consumers::consumer_connections,
         204 [Cluster(Describe)] => consumers::producer_connections,
-        208 [Group("consumerGroup", Describe), Filtered] => consumers::consume_stats,
-        222 [Group("group", Read), Topic(Read)] => consumers::reset_offsets,
+        208 [Group("consumerGroup", Describe), Filtered] => progress::consume_stats,
+        222 [Group("group", Read), Topic(Read)] => resets::reset_offsets,
         300 [Topic(Describe), Filtered] => consumers::groups_of_topic,
         307 [Group("consumerGroup", Describe)] => consumers::ask_consumer,
         309 [Group("consumerGroup", Read)] => consumers::ask_consumer,
         361 [Group("consumerGroup", Read), Topic(Read)] => pull::pull,
         370 [Topic(Write)] => holding::recall,
         12 [Topic(Read)] => query::by_key,
-        32 [Topic(Describe)] => admin::first_time,
+        32 [Topic(Describe)] => offsets::first_time,
         33 [InHandler] => query::by_id,
         17 [InHandler] => admin::update_topic,
         21 [Filtered] => admin::all_topics,
-        26 [Cluster(DescribeConfigs)] => admin::node_settings,
-        28 [Cluster(Describe)] => admin::node_status,
+        26 [Cluster(DescribeConfigs)] => node::settings,
+        28 [Cluster(Describe)] => node::status,
         200 [InHandler] => admin::update_group,
         201 [Filtered] => admin::all_groups,
         202 [Topic(Describe)] => admin::topic_status,

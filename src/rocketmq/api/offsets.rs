@@ -11,9 +11,9 @@ use crate::broker::access::{Operation, Resource};
 use crate::broker::groups::Advance;
 use crate::broker::remote::{Extent, Fault, PartitionKey};
 use crate::rocketmq::codes::{Refusal, Status};
-use crate::rocketmq::command::{Command, Fields};
+use crate::rocketmq::command::Command;
 use crate::rocketmq::session::Responder;
-use crate::rocketmq::topics::{RETRY_PREFIX, check_group_name, find_queue, find_topic};
+use crate::rocketmq::topics::{RETRY_PREFIX, check_group_name, named_queue};
 use crate::rocketmq::{Outcome, RocketMq};
 
 /// RocketMQ starts a new group at 0, whatever it asks for, while that message is still in memory.
@@ -24,17 +24,10 @@ pub(super) fn is_young(queue: &Extent, queues: usize) -> bool {
     queue.start.0 == 0 && queue.bytes.saturating_mul(queues as u64) < YOUNG_TOPIC_BYTES
 }
 
-fn known_queue(front: &RocketMq, fields: &Fields) -> Result<PartitionKey, Refusal> {
-    find_queue(
-        find_topic(&front.broker.metadata(), fields.text("topic")?)?,
-        fields.value("queueId")?,
-    )
-}
-
-/// The queue that a request names.
+/// The queue that a request names, even if this node does not have it yet.
 pub(super) async fn queue_of(front: &RocketMq, request: &Request) -> Result<PartitionKey, Refusal> {
     let fields = &request.command.fields;
-    if let Ok(key) = known_queue(front, fields) {
+    if let Ok(key) = named_queue(&front.broker.metadata(), fields) {
         return Ok(key);
     }
     // A retry topic has a route before it exists, and another node may be ahead of this one.
@@ -48,7 +41,7 @@ pub(super) async fn queue_of(front: &RocketMq, request: &Request) -> Result<Part
         }
         None => drop(Box::pin(front.broker.fresh_metadata()).await),
     }
-    known_queue(front, fields)
+    named_queue(&front.broker.metadata(), fields)
 }
 
 /// Past the newest message, a time means the end.
@@ -94,6 +87,29 @@ pub async fn offset_at_time(front: Rc<RocketMq>, request: Request) -> Outcome {
     let later = find(&front, &keys, Position::Time(Timestamp(time.saturating_add(1)))).await?[0];
     let start = find(&front, &keys, Position::Start).await?[0];
     Ok(Command::success().with("offset", start.0.max(later.0 - 1)))
+}
+
+/// When the message before `offset` was stored, or 0 if it is gone.
+pub(super) async fn time_before(
+    front: &RocketMq,
+    reader: &Request,
+    key: PartitionKey,
+    offset: Offset,
+) -> i64 {
+    let read = async {
+        let last = Offset(Some(offset.0 - 1).filter(|last| *last >= 0)?);
+        let mut stretch = front.broker.read_stretch(reader.session.line(), key, last).await.ok()?;
+        Some(stretch.take_record(&front.broker).await.ok()??.timestamp.0)
+    };
+    read.await.unwrap_or(0)
+}
+
+/// -1 for an empty queue.
+pub async fn first_time(front: Rc<RocketMq>, request: Request) -> Outcome {
+    let queue = named_queue(&front.broker.metadata(), &request.command.fields)?;
+    let extent = front.broker.extents(&[queue]).await.swap_remove(0)?;
+    let time = time_before(&front, &request, queue, Offset(extent.start.0 + 1)).await;
+    Ok(Command::success().with("timestamp", if time > 0 { time } else { -1 }))
 }
 
 /// The offset that the group has stored, or else 0 if it should begin there.

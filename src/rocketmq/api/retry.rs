@@ -5,24 +5,21 @@ use std::rc::Rc;
 use ringmq_record::{Offset, Timestamp};
 
 use super::Request;
+use super::holding::forget_delay;
 use super::rules::misreads_refusal;
+use super::transactions::forget_transaction;
 use crate::broker::access::Operation;
 use crate::broker::remote::PartitionKey;
 use crate::rocketmq::RocketMq;
 use crate::rocketmq::codes::{Refusal, Status};
 use crate::rocketmq::command::Command;
 use crate::rocketmq::locator::Located;
-use crate::rocketmq::message::{Locator, Message, MessageId};
+use crate::rocketmq::message::{DELAY_LEVEL, Locator, Message, MessageId, TRANSACTION_BITS};
 use crate::rocketmq::session::Responder;
 use crate::rocketmq::topics::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
 
 const RETRY_TOPIC: &str = "RETRY_TOPIC";
 const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
-const DELAY: &str = "DELAY";
-/// What held the message back when it was first sent must not do so again.
-const SPENT_PROPERTIES: [&str; 5] =
-    [DELAY, "TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS", "TRAN_MSG"];
-const TRANSACTION_BITS: i32 = 0b1100;
 /// Ten seconds, with the usual levels.
 const FIRST_LEVEL: i32 = 3;
 
@@ -40,7 +37,9 @@ fn copy_for_retry(
     if properties.get(ORIGIN_MESSAGE_ID).is_none() {
         properties.set(ORIGIN_MESSAGE_ID, MessageId(message.store_host, locator));
     }
-    SPENT_PROPERTIES.into_iter().for_each(|name| properties.remove(name));
+    // What held the message back when it was first sent must not do so again.
+    forget_delay(properties);
+    forget_transaction(&mut message);
     Message {
         system_flag: message.system_flag & !TRANSACTION_BITS,
         store_time: Timestamp(front.broker.io().unix_millis()),
@@ -64,7 +63,7 @@ pub async fn dead_letter(
     group: &str,
     mut message: Message,
 ) -> Result<(PartitionKey, Offset), Refusal> {
-    message.properties.remove(DELAY);
+    message.properties.remove(DELAY_LEVEL);
     let key = own_queue(front, format!("{DEAD_LETTER_PREFIX}{group}"), 1).await?;
     Ok((key, front.store(key, vec![message]).await?))
 }
@@ -103,7 +102,7 @@ async fn take_back(front: &Rc<RocketMq>, request: &Request) -> Result<(), Refusa
     }
     let key = own_queue(front, format!("{RETRY_PREFIX}{group}"), settings.retry_queues).await?;
     let level = if level == 0 { FIRST_LEVEL.saturating_add(retries.max(0)) } else { level };
-    message.properties.set(DELAY, level);
+    message.properties.set(DELAY_LEVEL, level);
     front.divert(key, message).await.map(drop)
 }
 

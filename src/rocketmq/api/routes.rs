@@ -97,7 +97,7 @@ pub async fn route(front: Rc<RocketMq>, request: Request) -> Outcome {
         }],
         "filterServerTable": {},
     });
-    Ok(Command::success().with_body(json::encode(&route)))
+    Ok(Command::json(&route))
 }
 
 pub async fn cluster(front: Rc<RocketMq>, request: Request) -> Outcome {
@@ -107,7 +107,7 @@ pub async fn cluster(front: Rc<RocketMq>, request: Request) -> Outcome {
         "brokerAddrTable": { broker: broker_data(&front, request.session.peer.ip(), false)? },
         "clusterAddrTable": { cluster: [broker] },
     });
-    Ok(Command::success().with_body(json::encode(&tables)))
+    Ok(Command::json(&tables))
 }
 
 /// Tools look some settings up in a name server's table of values, which is always empty here.

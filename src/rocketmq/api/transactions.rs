@@ -16,7 +16,9 @@ use crate::broker::{self, PartitionError};
 use crate::rocketmq::codes::{Refusal, Status};
 use crate::rocketmq::command::Command;
 use crate::rocketmq::login::Identity;
-use crate::rocketmq::message::{Locator, Message, MessageId, Position, UNIQUE_KEY};
+use crate::rocketmq::message::{
+    DELAY_LEVEL, Locator, Message, MessageId, Position, TRANSACTION_BITS, UNIQUE_KEY,
+};
 use crate::rocketmq::{Outcome, RocketMq};
 
 pub(super) const CHECK_TRANSACTION_STATE: i32 = 39;
@@ -26,8 +28,7 @@ const GROUP: &str = "PGROUP";
 const IMMUNITY: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 const CHECKS: &str = "TRANSACTION_CHECK_TIMES";
 
-/// Two bits of the system flag, whose values are also the decisions.
-const STATE_BITS: i32 = 12;
+/// The values of the [`TRANSACTION_BITS`], which are also the decisions.
 const UNKNOWN: i32 = 0;
 const PREPARED: i32 = 4;
 const COMMITTED: i32 = 8;
@@ -37,7 +38,7 @@ const ROLLED_BACK: i32 = 12;
 pub(super) fn is_half(message: &Message) -> bool {
     let properties = &message.properties;
     properties.get(IS_HALF).is_some_and(|text| text.eq_ignore_ascii_case("true"))
-        && !(message.reconsume_times > 0 && properties.get("DELAY").is_some())
+        && !(message.reconsume_times > 0 && properties.get(DELAY_LEVEL).is_some())
 }
 
 pub(super) fn forget_transaction(message: &mut Message) {
@@ -45,7 +46,7 @@ pub(super) fn forget_transaction(message: &mut Message) {
 }
 
 fn set_state(message: &mut Message, state: i32) {
-    message.system_flag = message.system_flag & !STATE_BITS | state;
+    message.system_flag = message.system_flag & !TRANSACTION_BITS | state;
 }
 
 impl RocketMq {
@@ -134,11 +135,7 @@ impl RocketMq {
         decision: Decision,
     ) -> Result<bool, Refusal> {
         let broker = &self.broker;
-        if self.resolve(locator).is_err() {
-            // The node that gave it out may be ahead of this one.
-            broker.latest_metadata().await?;
-        }
-        let (partition, low) = self.resolve(locator)?;
+        let (partition, low) = self.resolve(locator).await?;
         let decide = async |offset: Offset| {
             let held = Held { partition, offset };
             if !self.may_decide(identity, held).await? {

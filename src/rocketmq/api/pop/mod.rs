@@ -14,10 +14,10 @@ use ringmq_record::Offset;
 
 use self::receipts::{Handle, MAX_INVISIBLE, REVIVE_QUEUE, milliseconds};
 use super::Request;
-use super::heartbeat::is_sql;
-use super::pull::{
-    CRAMPED_WAIT, MAX_BYTES, MAX_MESSAGE_BYTES, MAX_WAIT, QUOTA_WAIT, WAITING_BYTES, Weighed,
-    check_permission,
+use super::filters::{Weighed, is_sql};
+use super::polling::{
+    MAX_BYTES, MAX_MESSAGE_BYTES, MAX_WAIT, QUOTA_WAIT, Wait, check_group, check_readable,
+    too_large,
 };
 use super::retry::give_up;
 use crate::broker::access::{Operation, Resource};
@@ -31,7 +31,7 @@ use crate::rocketmq::command::Command;
 use crate::rocketmq::locator::Located;
 use crate::rocketmq::message::{Locator, Message, Position};
 use crate::rocketmq::session::Session;
-use crate::rocketmq::topics::{find_queue, find_topic};
+use crate::rocketmq::topics::{find_queue, find_topic, read_queues};
 use crate::rocketmq::{Outcome, RocketMq};
 
 /// The queue id that stands for all of a topic's.
@@ -79,7 +79,7 @@ impl Pop {
     async fn read(front: Rc<RocketMq>, request: &Request) -> Result<(Self, Duration), Refusal> {
         let (fields, session) = (&request.command.fields, request.session.clone());
         let (group, name) = (fields.text("consumerGroup")?, fields.text("topic")?);
-        check_permission(&front, &session, group)?;
+        check_group(&front, &session, group)?;
         if fields.optional("order")? == Some(true) {
             let remark = "orderly POP is not supported; an orderly consumer must pull";
             return Err(Refusal::new(Status::INVALID_PARAMETER, remark));
@@ -91,16 +91,9 @@ impl Pop {
         }
         let metadata = front.broker.metadata();
         let topic = find_topic(&metadata, name)?;
-        if !topic.queues().may_read {
-            return Err(Refusal::new(
-                Status::NO_PERMISSION,
-                format!("topic {name} may not be read"),
-            ));
-        }
+        check_readable(topic)?;
         let keys = match fields.value("queueId")? {
-            ..=ALL_QUEUES => {
-                PartitionKey::all_of(topic).take(topic.queues().read as usize).collect()
-            }
+            ..=ALL_QUEUES => read_queues(topic),
             queue => vec![find_queue(topic, queue)?],
         };
         let expression = fields.get("exp").unwrap_or_default();
@@ -181,9 +174,7 @@ impl Pop {
         message.encode(Position { topic: &self.topic, queue, offset, locator }, &mut catch.body);
         if catch.body.len() > MAX_MESSAGE_BYTES {
             catch.body.truncate(length);
-            let remark =
-                format!("the message at offset {offset} is too large for a frame of 16 MiB");
-            return Err(Refusal::new(Status::SYSTEM_ERROR, remark));
+            return Err(too_large(offset));
         }
         catch.offsets.push(offset);
         Ok(())
@@ -268,10 +259,9 @@ fn accepted(mut offsets: Vec<Offset>) -> Vec<(Range<Offset>, Resolution)> {
 }
 
 pub async fn pop(front: Rc<RocketMq>, request: Request) -> Outcome {
-    let (pop, wait) = Pop::read(front.clone(), &request).await?;
+    let (pop, patience) = Pop::read(front.clone(), &request).await?;
     let (broker, io, session) = (&front.broker, front.broker.io(), &pop.session);
-    let (mut admitted, mut _waiting, mut deadline) = (Some(request), None, io.now() + wait);
-    let mut has_waited = false;
+    let mut wait = Wait::new(request, io.now() + patience);
     loop {
         let debt = broker.charge(&session.connection, Flow::Fetch, 0).min(QUOTA_WAIT);
         let idle = match debt.is_zero() {
@@ -286,15 +276,10 @@ pub async fn pop(front: Rc<RocketMq>, request: Request) -> Outcome {
                 }
             },
         };
-        if !std::mem::replace(&mut has_waited, true) {
-            deadline = deadline.max(io.now() + debt);
-            let bytes = WAITING_BYTES + pop.filter.bytes + pop.keys.len() * WAITING_BYTES_PER_QUEUE;
-            _waiting = broker.memory().waiting_fetches.try_acquire(bytes);
-            match _waiting {
-                Some(_) => drop(admitted.take()),
-                None => deadline = deadline.min(io.now() + CRAMPED_WAIT),
-            }
+        if !wait.has_begun {
+            wait.deadline = wait.deadline.max(io.now() + debt);
         }
+        wait.begin(broker, pop.filter.bytes + pop.keys.len() * WAITING_BYTES_PER_QUEUE);
         let news = async {
             match idle {
                 Some(idle) if !idle.is_empty() => {
@@ -305,8 +290,8 @@ pub async fn pop(front: Rc<RocketMq>, request: Request) -> Outcome {
                 _ => io.sleep(if debt.is_zero() { MAX_WAIT } else { debt }).await,
             }
         };
-        if io.now() >= deadline
-            || io.before(deadline, or(news, session.closed())).await.is_none()
+        if io.now() >= wait.deadline
+            || io.before(wait.deadline, or(news, session.closed())).await.is_none()
             || session.is_closed()
         {
             return Ok(pop.response(Catch { time: io.unix_millis(), ..Catch::default() }));

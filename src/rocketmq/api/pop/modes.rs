@@ -7,14 +7,12 @@ use serde_json::json;
 
 use super::ALL_QUEUES;
 use crate::broker::access::{Operation, Resource};
-use crate::broker::presence::Sought;
 use crate::broker::remote::PartitionKey;
 use crate::cluster::Topic;
 use crate::rocketmq::api::Request;
-use crate::rocketmq::api::consumers::{answer, stored_group};
 use crate::rocketmq::api::heartbeat::BROADCASTING;
-use crate::rocketmq::api::locks::MessageQueue;
 use crate::rocketmq::api::offsets::is_young;
+use crate::rocketmq::api::progress::stored_group;
 use crate::rocketmq::codes::{Refusal, Status};
 use crate::rocketmq::command::Command;
 use crate::rocketmq::topics::{RETRY_PREFIX, find_topic};
@@ -85,14 +83,9 @@ pub async fn set_mode(front: Rc<RocketMq>, request: Request) -> Outcome {
 
 /// A consumer's queues by one of the two strategies that RocketMQ's broker has.
 async fn divide(front: &RocketMq, query: &Query, queues: i32) -> Result<Vec<i32>, Refusal> {
-    let census = front.broker.census(Sought::MemberIds(query.consumer_group.clone())).await;
-    if let Some(node) = census.silent {
-        let remark = format!("node {node} has not said which consumers it has");
-        return Err(Refusal::new(Status::SYSTEM_ERROR, remark));
-    }
-    let mut ids: Vec<_> = census.clients().map(|connections| &connections[0].client.id).collect();
+    let mut ids = front.member_ids(&query.consumer_group).await?;
     ids.sort_unstable();
-    let Ok(rank) = ids.binary_search(&&query.client_id) else { return Ok(Vec::new()) };
+    let Ok(rank) = ids.binary_search(&query.client_id) else { return Ok(Vec::new()) };
     let (rank, members) = (rank as i32, ids.len() as i32);
     let start = |rank: i32| rank * (queues / members) + rank.min(queues % members);
     match query.strategy_name.as_str() {
@@ -121,10 +114,7 @@ pub async fn assign(front: Rc<RocketMq>, request: Request) -> Outcome {
         _ if is_popped => (Mode::Pop, vec![ALL_QUEUES]),
         _ => (Mode::Pull, divide(&front, &query, queues).await?),
     };
-    let assignments = own.into_iter().map(|queue_id| {
-        let broker_name = front.broker.settings().rocketmq_broker_name.clone();
-        let queue = MessageQueue { broker_name, queue_id, topic: name.clone() };
-        json!({"messageQueue": queue, "mode": mode})
-    });
-    answer(&json!({"messageQueueAssignments": Vec::from_iter(assignments)}))
+    let assign = |id| json!({"messageQueue": front.message_queue(name, id), "mode": mode});
+    let assignments = own.into_iter().map(assign);
+    Ok(Command::json(&json!({"messageQueueAssignments": Vec::from_iter(assignments)})))
 }

@@ -20,7 +20,7 @@ use crate::broker::remote::PartitionKey;
 use crate::rocketmq::api::Request;
 use crate::rocketmq::codes::{Refusal, Status};
 use crate::rocketmq::command::{Command, Fields, parse_field};
-use crate::rocketmq::topics::{find_queue, find_topic};
+use crate::rocketmq::topics::{find_queue, find_topic, named_queue};
 use crate::rocketmq::{Outcome, RocketMq, json};
 
 pub(super) const MAX_INVISIBLE: Duration = Duration::from_hours(24);
@@ -83,8 +83,7 @@ fn named(
     front: &RocketMq,
     fields: &Fields,
 ) -> Result<(Subscription, PartitionKey, Offset), Refusal> {
-    let metadata = front.broker.metadata();
-    let key = find_queue(find_topic(&metadata, fields.text("topic")?)?, fields.value("queueId")?)?;
+    let key = named_queue(&front.broker.metadata(), fields)?;
     let subscription = Subscription::PopGroup(fields.text("consumerGroup")?.to_owned());
     Ok((subscription, key, check_offset(Some(fields.value("offset")?))?))
 }

@@ -19,7 +19,7 @@ use crate::cluster::{PartitionNumber, Topic};
 use crate::rocketmq::codes::{Refusal, Status};
 use crate::rocketmq::command::Command;
 use crate::rocketmq::message::{
-    KEYS, Locator, Message, MessageId, Properties, UNIQUE_KEY, message_id,
+    KEPT_BITS, KEYS, Locator, Message, MessageId, Properties, TRANSACTION_BITS, UNIQUE_KEY,
 };
 use crate::rocketmq::session::Responder;
 use crate::rocketmq::topics::{
@@ -40,8 +40,6 @@ const FORBIDDEN_TOPICS: [&str; 6] = [
 const MAX_BATCH_MESSAGES: usize = 20_000;
 /// What a message of a batch takes beyond its place in the request: decoded, stored, and as an id.
 const ITEM_OVERHEAD_BYTES: usize = 512;
-const TRANSACTION_BITS: i32 = 0b1100;
-const TAGS_BIT: i32 = 0b10;
 
 /// A send that has been checked.
 struct Accepted {
@@ -114,7 +112,7 @@ async fn store_elsewhere(front: &Rc<RocketMq>, accepted: Accepted) -> Outcome {
     let (host, unique_key) = (message.store_host, message.properties.shared(UNIQUE_KEY));
     let answer = |locator, offset| {
         front.broker.meter_received(key.topic, 1);
-        receipt(&message_id(host, locator), key.index, offset, unique_key)
+        receipt(&MessageId(host, locator).to_string(), key.index, offset, unique_key)
     };
     let is_dead = match &retry {
         Some((_, limit)) if message.reconsume_times > *limit => true,
@@ -173,7 +171,7 @@ async fn accept(front: &Rc<RocketMq>, request: &Request) -> Result<Accepted, Ref
             body,
             properties: Properties::parse(properties),
             flag,
-            system_flag: header.system_flag & (TRANSACTION_BITS | TAGS_BIT),
+            system_flag: header.system_flag & KEPT_BITS,
             born_time: Timestamp(header.born_time),
             born_host: request.session.peer,
             store_time: Timestamp(front.broker.io().unix_millis()),
@@ -204,7 +202,6 @@ async fn split_batch(
     new_message: impl Fn(i32, Bytes, &[u8]) -> Result<Message, Refusal>,
 ) -> Result<Vec<Message>, Refusal> {
     let count = body::items(body).count();
-
     if !(1..=MAX_BATCH_MESSAGES).contains(&count) {
         return Err(illegal(format!(
             "a batch must have 1 to {MAX_BATCH_MESSAGES} messages, not {count}"
