@@ -17,22 +17,18 @@ MAX_P99_RATIO = 1.5
 MIN_TIMED_SENDS = 1000
 # Each bucket of latencies is this much wider than the one before.
 BUCKET_RATIO = 1.01
-GAUGES = {
-    "resident MiB": ("process_resident_memory_bytes", MIB),
-    "MiB in use": ("ringmq_memory_in_use_bytes", MIB),
-    "descriptors": ("process_open_fds", 1),
-}
-DISK = "MiB of disk"
-# What a median may grow by and still be flat. Disk comes and goes in whole segments.
-MAX_GROWTH = {"resident MiB": 0.1, "MiB in use": 0.1, "descriptors": 0.1, DISK: 0.2}
-COUNTERS = {
-    "segments freed": (
-        'ringmq_cleaner_jobs_total{kind="retirement"}',
-        'ringmq_cleaner_jobs_total{kind="rewrite"}',
-    ),
-    "passes of compaction": ('ringmq_cleaner_jobs_total{kind="compaction"}',),
-    "CPU seconds": ("process_cpu_seconds_total",),
-}
+MEMORY, IN_USE, DESCRIPTORS, DISK = (
+    "MiB of memory",
+    "MiB without caches",
+    "descriptors",
+    "MiB of disk",
+)
+# What a median may grow by and still be flat. Without caches there are only about 6 MiB, of which
+# the allocator's slack is a good part. Disk comes and goes in whole segments.
+MAX_GROWTH = {MEMORY: 0.1, IN_USE: 0.2, DESCRIPTORS: 0.1, DISK: 0.2}
+CLEANING = ("segments freed", "passes of compaction")
+# These only help to explain a p99.
+STRAIN = ("CPU seconds", "syncs of over 25 ms")
 
 
 class Latencies:
@@ -83,6 +79,29 @@ def disk_bytes(node: Node) -> int:
     return total
 
 
+def read_gauges(node: Node, metrics: dict[str, float]) -> dict[str, float]:
+    # The kernel drops and reloads the program's own pages as it likes.
+    program = node.memory_bytes("RssFile")
+    return {
+        MEMORY: (metrics["process_resident_memory_bytes"] - program) / MIB,
+        IN_USE: (metrics["ringmq_memory_in_use_bytes"] - program) / MIB,
+        DESCRIPTORS: metrics["process_open_fds"],
+        DISK: disk_bytes(node) / MIB,
+    }
+
+
+def read_counters(metrics: dict[str, float]) -> dict[str, float]:
+    def jobs(kind: str) -> float:
+        return metrics[f'ringmq_cleaner_jobs_total{{kind="{kind}"}}']
+
+    def syncs_within(seconds: str) -> float:
+        return metrics[f'ringmq_sync_duration_seconds_bucket{{le="{seconds}"}}']
+
+    cleaning = jobs("retirement") + jobs("rewrite"), jobs("compaction")
+    strain = metrics["process_cpu_seconds_total"], syncs_within("+Inf") - syncs_within("0.025")
+    return dict(zip(CLEANING + STRAIN, cleaning + strain, strict=True))
+
+
 class Vitals:
     def __init__(self) -> None:
         self.quarters = [Quarter() for _ in range(4)]
@@ -93,12 +112,11 @@ class Vitals:
     def sample(self, quarter: Quarter, host: str, node: Node) -> dict[str, float]:
         metrics = scrape(node)
         self.budget_bytes = metrics["ringmq_memory_budget_bytes"]
-        gauges = {figure: metrics[name] / unit for figure, (name, unit) in GAUGES.items()}
-        gauges[DISK] = disk_bytes(node) / MIB
+        gauges = read_gauges(node, metrics)
         for figure, value in gauges.items():
             quarter.gauges[host, figure].append(value)
-        for figure, names in COUNTERS.items():
-            key, total = (node.process.pid, figure), sum(metrics[name] for name in names)
+        for figure, total in read_counters(metrics).items():
+            key = node.process.pid, figure
             quarter.counts[host, figure] += total - self.counted.get(key, 0)
             self.counted[key] = total
         return gauges
@@ -108,17 +126,19 @@ class Vitals:
         yield from map(self.judge_latency, PROTOCOLS)
         for host in HOSTS:
             # A restart hides a leak of memory.
-            figures = MAX_GROWTH if host == steady else ("descriptors", DISK)
+            figures = MAX_GROWTH if host == steady else (DESCRIPTORS, DISK)
             yield from (self.judge_flatness(host, figure) for figure in figures)
-            for figure in ("segments freed", "passes of compaction"):
+            for figure in CLEANING + STRAIN:
                 counts = [round(quarter.counts[host, figure]) for quarter in self.quarters]
-                yield verdict(f"{host}, {figure}: {counts}; some in each", min(counts[1:]) > 0)
-            seconds = [round(quarter.counts[host, "CPU seconds"]) for quarter in self.quarters]
-            print(f"{host}, CPU seconds: {seconds}")
+                if figure in CLEANING:
+                    yield verdict(f"{host}, {figure}: {counts}", min(counts[1:]) > 0)
+                else:
+                    print(f"{host}, {figure}: {counts}")
 
     def judge_latency(self, protocol: str) -> bool:
         quarters = [quarter.latencies[protocol] for quarter in self.quarters]
         p99s = [round(each.milliseconds(0.99), 2) for each in quarters]
+        print(f"{protocol}, p50 in ms: {[round(each.milliseconds(0.5), 2) for each in quarters]}")
         sends = min(each.buckets.total() for each in (quarters[0], quarters[-1]))
         ratio = p99s[-1] / p99s[0]
         figure = f"{protocol}, p99 in ms: {p99s}; last to first {ratio:.2f}, of {sends:,} sends"

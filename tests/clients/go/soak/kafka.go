@@ -29,6 +29,8 @@ func kafkaClient(options ...kgo.Opt) *kgo.Client {
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
 		kgo.ProducerLinger(0),
+		// Or it takes a node that dies during a greeting for one that wants TLS, and gives up.
+		kgo.AlwaysRetryEOF(),
 		kgo.MetadataMinAge(500 * time.Millisecond),
 		kgo.SessionTimeout(10 * time.Second),
 		kgo.RebalanceTimeout(15 * time.Second),
