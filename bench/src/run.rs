@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use ringmq_record::Offset;
 
 use crate::broker::{Broker, drop_caches};
 use crate::cli::{Protocol, RunOptions};
 use crate::kafka::{Acks, Cluster, Topic};
-use crate::load::{self, Limits, records_between};
+use crate::load::{self, Limits, Produced, records_between};
 use crate::meter::Measurement;
 use crate::process::{Process, total};
 use crate::query::Keys;
@@ -16,7 +17,8 @@ use crate::workload::{Shape, Workload};
 use crate::{run_amqp, run_rocketmq, tls, units};
 
 pub const DEFAULT_MAX_BYTES: u64 = 10_000_000_000;
-const DEFAULT_BACKLOG_BYTES: u64 = 6_000_000_000;
+/// Kafka deletes whole segments of each partition. Sixteen of these are one of RingMQ's.
+const RETENTION_SEGMENT_BYTES: u64 = 8 << 20;
 /// For writes that their size ends, not the clock.
 const UNTIMED: Duration = Duration::from_secs(24 * 3600);
 const BUSY_GENERATOR: f64 = 0.9;
@@ -79,12 +81,17 @@ fn run_kafka(
 ) -> Result<(Measurement, Vec<String>)> {
     let mut cluster = Cluster::connect(&broker.address)?;
     let exists = options.topic.is_some() && cluster.has_topic(name)?;
-    let needs_new = matches!(options.workload, Workload::Create | Workload::Query);
+    let needs_new =
+        matches!(options.workload, Workload::Create | Workload::Query | Workload::Retention);
     ensure!(!(exists && needs_new), "topic {name:?} exists already");
     let asked = Instant::now();
     if !exists {
-        let indexed = (options.workload == Workload::Query).then_some(("key.index", "true"));
-        cluster.create_topic(name, shape.partitions, shape.replicas, indexed.as_slice())?;
+        cluster.create_topic(
+            name,
+            shape.partitions,
+            shape.replicas,
+            &topic_settings(options, shape),
+        )?;
     }
 
     let mut session = Session { options, broker, cluster, shape: shape.clone(), notes: Vec::new() };
@@ -96,6 +103,24 @@ fn run_kafka(
     let deleted = if is_kept { Ok(()) } else { delete() };
     let deleted = deleted.with_context(|| format!("topic {name:?} is left on the broker"));
     Ok((conclude(outcome, deleted)?, session.notes))
+}
+
+fn topic_settings(options: &RunOptions, shape: &Shape) -> Vec<(&'static str, String)> {
+    match options.workload {
+        Workload::Query => vec![("key.index", "true".to_owned())],
+        Workload::Retention => {
+            let retained = max_bytes(options) / 3 / u64::from(shape.partitions);
+            vec![
+                ("retention.bytes", retained.to_string()),
+                ("segment.bytes", RETENTION_SEGMENT_BYTES.to_string()),
+            ]
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn max_bytes(options: &RunOptions) -> u64 {
+    options.max_bytes.unwrap_or(options.workload.max_bytes())
 }
 
 /// A run's own error comes first, but one in cleaning up is told too.
@@ -127,10 +152,22 @@ fn validate(options: &RunOptions, shape: &Shape) -> Result<()> {
             || *shape == Shape { size, batch, connections, partitions, ..workload.shape() },
         "transactions is shaped only by --size, --batch, --connections and --partitions"
     );
-    ensure!(workload == Workload::IdleGroups || shape.groups == 0, "--groups is for idle-groups");
     ensure!(
-        matches!(workload, Workload::Backlog | Workload::Query) || broker.drop_caches.is_none(),
-        "--drop-caches is for backlog and query"
+        match workload {
+            Workload::IdleGroups => true,
+            Workload::TenGroups => shape.groups == shape.consumers,
+            _ => shape.groups == 0,
+        },
+        "--groups is for idle-groups, and for ten-groups in place of --consumers"
+    );
+    ensure!(workload != Workload::Drain || shape.rate.is_some(), "drain needs a --rate above 0");
+    ensure!(
+        workload.reads_backlog() || shape.read_partition.is_none(),
+        "--read-partition is for a backlog"
+    );
+    ensure!(
+        workload.reads_backlog() || workload == Workload::Query || broker.drop_caches.is_none(),
+        "--drop-caches is for a backlog and for query"
     );
     ensure!(
         (workload == Workload::Query && broker.broker.is_some()) == broker.http.is_some(),
@@ -156,16 +193,29 @@ impl Session<'_> {
             }
             Workload::Amqp | Workload::DeepQueue => unreachable!("refused over this protocol"),
             Workload::Query => self.query(&topic)?,
-            Workload::Backlog => self.read_backlog(&topic)?,
+            Workload::Backlog | Workload::SparseBacklog | Workload::SettledBacklog => {
+                self.read_backlog(&topic)?
+            }
+            Workload::Drain => self.drain(&topic)?,
+            Workload::Retention => self.outgrow_retention(&topic)?,
             Workload::Small
             | Workload::Bulk
             | Workload::Wide
             | Workload::Tail
-            | Workload::Transactions => {
+            | Workload::Transactions
+            | Workload::Connections1000
+            | Workload::Connections10000
+            | Workload::HotPartition
+            | Workload::WrongShard
+            | Workload::Lz4
+            | Workload::Zstd
+            | Workload::Snappy
+            | Workload::Gzip
+            | Workload::TenGroups => {
                 if self.options.workload == Workload::Tail && self.options.load.client.is_none() {
                     self.note("Measured with the built-in client, not a stock client library.");
                 }
-                let max_bytes = self.options.max_bytes.unwrap_or(DEFAULT_MAX_BYTES);
+                let max_bytes = max_bytes(self.options);
                 let RunOptions { warmup, duration, .. } = *self.options;
                 let (measurement, notes) =
                     self.produce(&topic, Limits { warmup, duration, max_bytes })?;
@@ -187,9 +237,9 @@ impl Session<'_> {
         Ok(Measurement { figures, ..Measurement::default() })
     }
 
-    fn write(&mut self, topic: &Topic, max_bytes: u64) -> Result<()> {
+    fn write(&mut self, topic: &Topic, max_bytes: u64) -> Result<Measurement> {
         let limits = Limits { warmup: Duration::ZERO, duration: UNTIMED, max_bytes };
-        self.produce(topic, limits).map(drop)
+        Ok(self.produce(topic, limits)?.0)
     }
 
     fn produce(&mut self, topic: &Topic, limits: Limits) -> Result<(Measurement, Vec<String>)> {
@@ -204,12 +254,23 @@ impl Session<'_> {
             }
             None => load::run_traffic(topic, &self.shape, limits, &before, broker)?,
         };
+        self.check_growth(topic, &before, produced)
+    }
+
+    /// Fails unless the log has grown from `before` by exactly what was acknowledged.
+    fn check_growth(
+        &mut self,
+        topic: &Topic,
+        before: &[Offset],
+        produced: Produced,
+    ) -> Result<(Measurement, Vec<String>)> {
+        let is_transactional = self.options.workload == Workload::Transactions;
         let markers =
             if is_transactional { produced.acknowledged / u64::from(self.shape.batch) } else { 0 };
         let acknowledged = (produced.acknowledged + markers) as i64;
         let began = Instant::now();
         loop {
-            let grown = records_between(&before, &self.cluster.end_offsets(topic)?);
+            let grown = records_between(before, &self.cluster.end_offsets(topic)?);
             if grown == acknowledged {
                 return Ok((produced.measurement, produced.notes));
             }
@@ -228,7 +289,7 @@ impl Session<'_> {
     fn query(&mut self, topic: &Topic) -> Result<Measurement> {
         let http = self.options.broker.http.as_ref().or(self.broker.own_http.as_ref());
         let (http, shape) = (http.context("the node named no HTTP listener")?, self.shape.clone());
-        let keys = Keys::new(topic, &shape, self.options.max_bytes.unwrap_or(DEFAULT_MAX_BYTES));
+        let keys = Keys::new(topic, &shape, max_bytes(self.options));
         let began = Instant::now();
         keys.fill(&self.broker.address)?;
         let took = units::seconds(began.elapsed().as_secs_f64());
@@ -248,13 +309,52 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn read_backlog(&mut self, topic: &Topic) -> Result<Measurement> {
+    fn outgrow_retention(&mut self, topic: &Topic) -> Result<Measurement> {
+        let measurement = self.write(topic, max_bytes(self.options))?;
+        ensure!(
+            self.cluster.start_offsets(topic)?.iter().all(|start| start.0 > 0),
+            "retention did not begin during the run; lower the broker's log.retention.check.interval.ms"
+        );
+        Ok(measurement)
+    }
+
+    /// Fills an empty topic as fast as it can, drops caches, and tells the range that is to be read.
+    fn prepare_backlog(&mut self, topic: &Topic) -> Result<(Vec<Offset>, Vec<Offset>)> {
+        let only = self.shape.read_partition.map(|partition| partition as usize);
+        let count = topic.partitions;
+        ensure!(only.is_none_or(|only| only < count), "--read-partition must be below {count}");
         let from = self.cluster.start_offsets(topic)?;
         if self.cluster.end_offsets(topic)? == from {
-            self.write(topic, self.options.max_bytes.unwrap_or(DEFAULT_BACKLOG_BYTES))?;
+            let rate = self.shape.rate.take();
+            self.write(topic, max_bytes(self.options))?;
+            self.shape.rate = rate;
         }
-        let until = self.cluster.end_offsets(topic)?;
+        let mut until = self.cluster.end_offsets(topic)?;
+        for other in (0..count).filter(|&index| only.is_some_and(|only| only != index)) {
+            until[other] = from[other];
+        }
         self.drop_caches()?;
+        Ok((from, until))
+    }
+
+    fn read_backlog(&mut self, topic: &Topic) -> Result<Measurement> {
+        let (from, until) = self.prepare_backlog(topic)?;
         load::read_backlog(topic, self.shape.connections, &from, &until, &self.broker.processes)
+    }
+
+    fn drain(&mut self, topic: &Topic) -> Result<Measurement> {
+        let (from, mut until) = self.prepare_backlog(topic)?;
+        // The oldest part only, as each run adds to the topic.
+        let share = max_bytes(self.options).div_ceil(self.shape.size * topic.partitions as u64);
+        for (from, until) in from.iter().zip(&mut until) {
+            until.0 = until.0.min(from.0.saturating_add_unsigned(share));
+        }
+        let (ends, broker) = (self.cluster.end_offsets(topic)?, &self.broker.processes);
+        let limits =
+            Limits { warmup: self.options.warmup, duration: UNTIMED, max_bytes: DEFAULT_MAX_BYTES };
+        let produced = load::run_drain(topic, &self.shape, limits, (&from, &until), &ends, broker)?;
+        let (measurement, notes) = self.check_growth(topic, &ends, produced)?;
+        self.notes.extend(notes);
+        Ok(measurement)
     }
 }

@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::cli::Protocol;
-use crate::kafka::Acks;
+use crate::kafka::{Acks, Compression};
+use crate::run::DEFAULT_MAX_BYTES;
 use crate::units;
 
 #[derive(
@@ -37,6 +38,36 @@ pub enum Workload {
     Amqp,
     /// Publish 10 million messages to one AMQP queue, then time consuming them
     DeepQueue,
+    /// One record a request, from 1,000 connections
+    #[value(name = "connections-1000")]
+    #[serde(rename = "connections-1000")]
+    Connections1000,
+    /// One record a request, from 10,000 connections
+    #[value(name = "connections-10000")]
+    #[serde(rename = "connections-10000")]
+    Connections10000,
+    /// As small, all to one partition
+    HotPartition,
+    /// As small, but each connection keeps to one partition (see --pin)
+    WrongShard,
+    /// Write 3 GB, then time reading it while producers and a consumer go on at --rate
+    Drain,
+    /// Write tiny keyed batches to 4,000 partitions, then time reading one of those
+    SparseBacklog,
+    /// The same, to name a run on a --topic that the broker has since had time to sort
+    SettledBacklog,
+    /// Write 3 GB as bulk does, to a topic that retains a third of it
+    Retention,
+    /// Batches of JSON, compressed with LZ4
+    Lz4,
+    /// The same with Zstandard
+    Zstd,
+    /// The same with Snappy
+    Snappy,
+    /// The same with gzip
+    Gzip,
+    /// As bulk, while ten consumer groups each read every record
+    TenGroups,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +86,13 @@ pub struct Shape {
     pub groups: u32,
     #[serde(default)]
     pub depth: u32,
+    #[serde(default)]
+    pub key_size: u16,
+    pub compression: Option<Compression>,
+    /// Connection `n` writes only to partition `n + pin`.
+    pub pin: Option<u32>,
+    /// The only partition of a backlog that is read.
+    pub read_partition: Option<u32>,
 }
 
 impl Workload {
@@ -72,10 +110,19 @@ impl Workload {
             consumers: 0,
             groups: 0,
             depth: 0,
+            key_size: 0,
+            compression: None,
+            pin: None,
+            read_partition: None,
         };
+        // About what fills the Java producer's batch of 16 KiB.
+        let compressed =
+            |codec| Shape { batch: 64, connections: 4, compression: Some(codec), ..base };
         match self {
             Self::Small => Shape { connections: 64, partitions: 64, ..base },
-            Self::Bulk | Self::Backlog => Shape { batch: 128, connections: 4, ..base },
+            Self::Bulk | Self::Backlog | Self::Retention => {
+                Shape { batch: 128, connections: 4, ..base }
+            }
             Self::Wide => {
                 Shape { partitions_per_request: 64, connections: 16, partitions: 4000, ..base }
             }
@@ -87,7 +134,43 @@ impl Workload {
             Self::Create => Shape { partitions: 4000, ..base },
             Self::Amqp => Shape { in_flight: 1000, partitions: 1, consumers: 1, ..base },
             Self::DeepQueue => Shape { size: 256, depth: 10_000_000, ..Self::Amqp.shape() },
+            Self::Connections1000 => {
+                Shape { connections: 1000, in_flight: 1, partitions: 64, ..base }
+            }
+            Self::Connections10000 => {
+                Shape { connections: 10_000, ..Self::Connections1000.shape() }
+            }
+            Self::HotPartition => Shape { partitions: 1, ..Self::Small.shape() },
+            Self::WrongShard => Shape { pin: Some(0), ..Self::Small.shape() },
+            Self::Drain => Shape { rate: Some(100_000), consumers: 1, ..Self::Bulk.shape() },
+            Self::SparseBacklog | Self::SettledBacklog => Shape {
+                size: 100,
+                key_size: 16,
+                batch: 2,
+                read_partition: Some(2000),
+                ..Self::Wide.shape()
+            },
+            Self::Lz4 => compressed(Compression::Lz4),
+            Self::Zstd => compressed(Compression::Zstd),
+            Self::Snappy => compressed(Compression::Snappy),
+            Self::Gzip => compressed(Compression::Gzip),
+            Self::TenGroups => Shape { consumers: 10, groups: 10, ..Self::Bulk.shape() },
         }
+    }
+
+    /// What `--max-bytes` is unless given.
+    pub fn max_bytes(self) -> u64 {
+        match self {
+            Self::Backlog => 6_000_000_000,
+            Self::Drain | Self::Retention => 3_000_000_000,
+            Self::SparseBacklog | Self::SettledBacklog => 200_000_000,
+            _ => DEFAULT_MAX_BYTES,
+        }
+    }
+
+    /// Whether it reads what was written before the clock started.
+    pub fn reads_backlog(self) -> bool {
+        matches!(self, Self::Backlog | Self::Drain | Self::SparseBacklog | Self::SettledBacklog)
     }
 
     /// What a run of this workload does, in one line.
@@ -107,7 +190,17 @@ impl Workload {
                 return format!("{records} of {size} a transaction, {producers}, {partitions}");
             }
             Self::Query => return format!("one query by key at a time, over {partitions}"),
-            Self::Backlog => return format!("{partitions} read from the start by {connections}"),
+            Self::Backlog | Self::SparseBacklog | Self::SettledBacklog => {
+                let (size, records) =
+                    (units::memory(shape.size as f64), counted(shape.batch, "record"));
+                return match shape.read_partition {
+                    None => format!("{partitions} read from the start by {connections}"),
+                    Some(_) => {
+                        format!("one of {partitions}, written {records} of {size} at a time")
+                    }
+                };
+            }
+            Self::Drain => vec!["a backlog read from the start, beside new records".to_owned()],
             Self::Amqp | Self::DeepQueue => {
                 let (size, in_flight) =
                     (units::memory(shape.size as f64), units::number(shape.in_flight.into()));
@@ -123,6 +216,7 @@ impl Workload {
             }
             _ => vec![format!("{} records", units::memory(shape.size as f64))],
         };
+        parts.extend(shape.compression.map(|it| format!("JSON in {}", it.codec().name())));
         parts.extend(shape.rate.map(|rate| format!("{} a second", units::number(rate as f64))));
         if stock_client {
             parts.push("stock client without linger".to_owned());
@@ -135,7 +229,9 @@ impl Workload {
         }
         parts.push(partitions);
         parts.extend((shape.replicas > 1).then(|| counted(shape.replicas.into(), "replica")));
-        parts.extend((shape.consumers > 0).then(|| counted(shape.consumers, "consumer")));
+        parts.extend(shape.pin.map(|_| "one for each connection".to_owned()));
+        let reader = if shape.groups > 0 { "consumer group" } else { "consumer" };
+        parts.extend((shape.consumers > 0).then(|| counted(shape.consumers, reader)));
         let last = match (protocol, shape.acks) {
             (Protocol::Rocketmq, _) => "RocketMQ sends with JSON headers",
             (_, Acks::All) => "acks=all",

@@ -107,6 +107,29 @@ fn backlog() {
 }
 
 #[test]
+fn compressed_and_pinned() {
+    assert_measures("zstd", "--pin 1", "acknowledge");
+}
+
+#[test]
+fn ten_groups() {
+    assert_measures("ten-groups", "--groups 3", "end-to-end");
+}
+
+#[test]
+fn drain_reads_only_the_old_records() {
+    let result = run("drain", "--max-bytes 8MiB --partitions 2 --rate 5000");
+    // A response may go on beyond the backlog by one fetch of each partition.
+    assert!((8192..=8192 + 2048).contains(&result["records"].as_u64().unwrap()), "{result}");
+}
+
+#[test]
+fn sparse_backlog_reads_one_partition() {
+    let flags = "--partitions 64 --read-partition 7 --max-bytes 256000";
+    assert_eq!(run("sparse-backlog", flags)["records"], 40);
+}
+
+#[test]
 fn query() {
     assert_measures("query", "--connections 2", "query");
 }

@@ -60,6 +60,10 @@ impl Client {
         Ok(client)
     }
 
+    pub fn into_stream(self) -> Stream {
+        self.stream
+    }
+
     pub fn call<R: Request>(
         &mut self,
         request: &R,

@@ -20,6 +20,8 @@ const MAX_BYTES: i32 = 50 << 20;
 const PARTITION_MAX_BYTES: i32 = 1 << 20;
 
 pub struct FetchedBatch<'a> {
+    pub partition: usize,
+    pub base: Offset,
     pub records: u32,
     pub bytes: &'a [u8],
 }
@@ -62,6 +64,11 @@ impl Fetcher {
             .with_max_bytes(MAX_BYTES)
             .with_topics(vec![topic]);
         Self { request, version, positions: from.to_vec(), buffer: BytesMut::new() }
+    }
+
+    /// The next offset to read, by partition index.
+    pub fn positions(&self) -> &[Offset] {
+        &self.positions
     }
 
     /// The next request, or none once every partition has reached its offset in `until`.
@@ -133,7 +140,12 @@ impl Fetcher {
             let (base, records) = (batch.base_offset(), batch.record_count());
             ensure!(base == *position, "offset {base} came where {position} was due");
             *position = base.after(records);
-            on_batch(FetchedBatch { records, bytes: batch.bytes() });
+            on_batch(FetchedBatch {
+                partition: partition as usize,
+                base,
+                records,
+                bytes: batch.bytes(),
+            });
         }
         reader.skip_tags()
     }
@@ -144,7 +156,7 @@ mod tests {
     use kafka_protocol::messages::FetchResponse;
     use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 
-    use super::super::produce::random_batch;
+    use super::super::records::random_batch;
     use super::super::wire::encode_response;
     use super::*;
     use crate::workload::Workload;

@@ -1,19 +1,23 @@
-//! Making, listing and deleting consumer groups.
+//! Joining, listing and deleting consumer groups.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
+use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{
-    ConsumerProtocolSubscription, DeleteGroupsRequest, FindCoordinatorRequest, GroupId,
-    JoinGroupRequest, LeaveGroupRequest, ListGroupsRequest, OffsetCommitRequest, SyncGroupRequest,
+    ConsumerProtocolAssignment, ConsumerProtocolSubscription, DeleteGroupsRequest,
+    FindCoordinatorRequest, GroupId, HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest,
+    ListGroupsRequest, OffsetCommitRequest, SyncGroupRequest, TopicName,
 };
 use kafka_protocol::protocol::{Encodable, StrBytes};
+use ringmq_record::Offset;
 
 use super::client::{Client, PATIENCE};
 use super::cluster::{Cluster, Topic, address_of, host_and_port, is_ready, topic_name};
@@ -23,9 +27,22 @@ use crate::interrupt;
 const SESSION_MS: i32 = 45_000;
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
+/// A group's only member.
+pub struct Member {
+    coordinator: String,
+    topic: TopicName,
+    identity: SyncGroupRequest,
+}
+
 impl Cluster {
     /// Joins the group, commits an offset for every partition of the topic, and leaves.
     pub fn visit_group(&mut self, name: &str, topic: &Topic) -> Result<()> {
+        let member = self.join(name, topic)?;
+        self.commit(&member, &vec![Offset(0); topic.partitions])?;
+        self.leave(&member)
+    }
+
+    pub fn join(&mut self, name: &str, topic: &Topic) -> Result<Member> {
         let mut join = join_request(name, topic)?;
         let (address, joined) = until_ready(|| {
             let address = self.coordinator(name)?;
@@ -36,17 +53,50 @@ impl Cluster {
             }
             Ok((joined.error_code, (address, joined)))
         })?;
-        let client = self.client(&address)?;
-        let sync = SyncGroupRequest::default()
+        let identity = SyncGroupRequest::default()
             .with_group_id(group_id(name))
             .with_generation_id(joined.generation_id)
-            .with_member_id(joined.member_id.clone());
-        check(client.call(&sync, 0..=4)?.error_code).context("syncing")?;
-        commit(client, &sync, topic).context("committing")?;
-        let leave = LeaveGroupRequest::default()
-            .with_group_id(group_id(name))
+            .with_assignments(vec![sole_assignment(&joined.member_id, topic)?])
             .with_member_id(joined.member_id);
-        check(client.call(&leave, 0..=2)?.error_code).context("leaving")
+        check(self.client(&address)?.call(&identity, 0..=4)?.error_code).context("syncing")?;
+        Ok(Member { coordinator: address, topic: topic_name(&topic.name), identity })
+    }
+
+    pub fn heartbeat(&mut self, member: &Member) -> Result<()> {
+        let request = HeartbeatRequest::default()
+            .with_group_id(member.identity.group_id.clone())
+            .with_generation_id(member.identity.generation_id)
+            .with_member_id(member.identity.member_id.clone());
+        let response = self.client(&member.coordinator)?.call(&request, 0..=4)?;
+        check(response.error_code).context("sending a heartbeat")
+    }
+
+    /// `offsets` is by partition index.
+    pub fn commit(&mut self, member: &Member, offsets: &[Offset]) -> Result<()> {
+        let partitions = (0..).zip(offsets).map(|(index, offset)| {
+            OffsetCommitRequestPartition::default()
+                .with_partition_index(index)
+                .with_committed_offset(offset.0)
+        });
+        let topic = OffsetCommitRequestTopic::default()
+            .with_name(member.topic.clone())
+            .with_partitions(partitions.collect());
+        let request = OffsetCommitRequest::default()
+            .with_group_id(member.identity.group_id.clone())
+            .with_generation_id_or_member_epoch(member.identity.generation_id)
+            .with_member_id(member.identity.member_id.clone())
+            .with_topics(vec![topic]);
+        let response = self.client(&member.coordinator)?.call(&request, 2..=8)?;
+        let mut results = response.topics.iter().flat_map(|topic| &topic.partitions);
+        results.try_for_each(|result| check(result.error_code)).context("committing")
+    }
+
+    pub fn leave(&mut self, member: &Member) -> Result<()> {
+        let request = LeaveGroupRequest::default()
+            .with_group_id(member.identity.group_id.clone())
+            .with_member_id(member.identity.member_id.clone());
+        check(self.client(&member.coordinator)?.call(&request, 0..=2)?.error_code)
+            .context("leaving")
     }
 
     /// The groups without members whose names start with `prefix`.
@@ -99,14 +149,11 @@ pub(super) fn until_ready<T>(mut ask: impl FnMut() -> Result<(i16, T)>) -> Resul
 }
 
 fn join_request(name: &str, topic: &Topic) -> Result<JoinGroupRequest> {
-    const VERSION: i16 = 0;
-    let mut subscription = BytesMut::from(&VERSION.to_be_bytes()[..]);
-    ConsumerProtocolSubscription::default()
-        .with_topics(vec![topic_name(&topic.name).0])
-        .encode(&mut subscription, VERSION)?;
+    let subscription =
+        ConsumerProtocolSubscription::default().with_topics(vec![topic_name(&topic.name).0]);
     let protocol = JoinGroupRequestProtocol::default()
         .with_name(StrBytes::from_static_str("range"))
-        .with_metadata(subscription.freeze());
+        .with_metadata(versioned(&subscription)?);
     Ok(JoinGroupRequest::default()
         .with_group_id(group_id(name))
         .with_session_timeout_ms(SESSION_MS)
@@ -115,20 +162,22 @@ fn join_request(name: &str, topic: &Topic) -> Result<JoinGroupRequest> {
         .with_protocols(vec![protocol]))
 }
 
-fn commit(client: &mut Client, member: &SyncGroupRequest, topic: &Topic) -> Result<()> {
-    let partitions = (0..topic.partitions.try_into()?)
-        .map(|index| OffsetCommitRequestPartition::default().with_partition_index(index));
-    let offsets = OffsetCommitRequestTopic::default()
-        .with_name(topic_name(&topic.name))
-        .with_partitions(partitions.collect());
-    let request = OffsetCommitRequest::default()
-        .with_group_id(member.group_id.clone())
-        .with_generation_id_or_member_epoch(member.generation_id)
-        .with_member_id(member.member_id.clone())
-        .with_topics(vec![offsets]);
-    let response = client.call(&request, 2..=8)?;
-    let mut results = response.topics.iter().flat_map(|topic| &topic.partitions);
-    results.try_for_each(|result| check(result.error_code))
+fn sole_assignment(member: &StrBytes, topic: &Topic) -> Result<SyncGroupRequestAssignment> {
+    let all = TopicPartition::default()
+        .with_topic(topic_name(&topic.name))
+        .with_partitions((0..topic.partitions.try_into()?).collect());
+    let assignment = ConsumerProtocolAssignment::default().with_assigned_partitions(vec![all]);
+    Ok(SyncGroupRequestAssignment::default()
+        .with_member_id(member.clone())
+        .with_assignment(versioned(&assignment)?))
+}
+
+/// A message of the consumers' own protocol, which the broker passes on as bytes.
+fn versioned(message: &impl Encodable) -> Result<Bytes> {
+    const VERSION: i16 = 0;
+    let mut bytes = BytesMut::from(&VERSION.to_be_bytes()[..]);
+    message.encode(&mut bytes, VERSION)?;
+    Ok(bytes.freeze())
 }
 
 /// Without `states`, groups in any state.

@@ -1,15 +1,16 @@
 //! Produce requests, encoded once before the clock starts, and their responses.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use ringmq_record::{BatchBuilder, Codec, Timestamp, crc32c};
+use ringmq_record::crc32c;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::{Leader, topic_name};
+use super::records::random_batch;
 use super::wire::{Frame, Reader, check};
 use crate::workload::Shape;
 
@@ -51,10 +52,15 @@ impl ProduceFrames {
             shape.consumers == 0 || shape.size >= STAMP_BYTES as u64,
             "consumers need records of at least {STAMP_BYTES} bytes, to carry the send time"
         );
+        ensure!(
+            shape.consumers == 0 || shape.compression.is_none(),
+            "consumers cannot read the send time from a compressed batch"
+        );
         let width = partitions.len().min(shape.partitions_per_request as usize);
         let records_per_request = width as u64 * u64::from(shape.batch);
         // Record framing counts too, or a great many empty records would pass the limit.
-        let request_bytes = records_per_request.saturating_mul(shape.size.saturating_add(16));
+        let record_bytes = shape.size.saturating_add(16 + u64::from(shape.key_size));
+        let request_bytes = records_per_request.saturating_mul(record_bytes);
         let count = frame_count(partitions.len(), width, request_bytes);
         ensure!(
             request_bytes.saturating_mul(count as u64) <= MAX_PREPARED_BYTES,
@@ -140,17 +146,6 @@ fn frame_count(partitions: usize, width: usize, request_bytes: u64) -> usize {
         .unwrap_or(partitions.div_ceil(width))
 }
 
-pub(super) fn random_batch(shape: &Shape, random: &mut fastrand::Rng) -> Bytes {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let mut builder = BatchBuilder::new(Codec::None);
-    let mut value = vec![0; shape.size as usize];
-    for _ in 0..shape.batch {
-        random.fill(&mut value);
-        builder.push(Timestamp(now.as_millis() as i64), None, Some(&value), &[]);
-    }
-    builder.finish()
-}
-
 /// The stamp ends the last record's value; only that record's count of headers follows it.
 fn write_stamp(batch: &mut [u8], time: Duration) {
     let end = batch.len() - 1;
@@ -166,6 +161,7 @@ pub(super) fn read_stamp(batch: &[u8]) -> Duration {
 
 #[cfg(test)]
 mod tests {
+    use bytes::Bytes;
     use kafka_protocol::messages::produce_response::{
         PartitionProduceResponse, TopicProduceResponse,
     };

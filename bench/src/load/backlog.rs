@@ -35,7 +35,7 @@ pub fn read_backlog(
             let partitions: Vec<i32> =
                 leader.partitions.iter().copied().skip(share).step_by(shares).collect();
             let fetcher = Fetcher::new(&topic.name, leader, &partitions, from)?;
-            let link = Link::open(&leader.address, &poller.fd, readers.len())?;
+            let link = Link::over(leader.greet()?, &poller.fd, readers.len())?;
             readers.push(Reader { link, fetcher, asked: None });
         }
     }
@@ -66,7 +66,9 @@ pub fn read_backlog(
                     meter.time(Span::Fetch, origin.elapsed() - asked, 1);
                 }
                 reader.fetcher.read_response(response, id, |batch| {
-                    read += u64::from(batch.records);
+                    // A response may go on beyond the range.
+                    let left = until[batch.partition].0 - batch.base.0;
+                    read += left.clamp(0, batch.records.into()) as u64;
                     meter.count(batch.records.into(), batch.bytes.len() as u64);
                 })
             })?;

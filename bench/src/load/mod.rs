@@ -1,6 +1,8 @@
 //! The generator: one thread that drives every connection.
 
 mod backlog;
+mod drain;
+mod groups;
 mod link;
 mod poller;
 mod queue;
@@ -14,6 +16,7 @@ use std::time::Duration;
 use ringmq_record::Offset;
 
 pub use backlog::read_backlog;
+pub use drain::run_drain;
 pub use queue::{run_deep_queue, run_queue};
 pub use sends::run_sends;
 pub use stock::run_stock_client;

@@ -1,11 +1,13 @@
 //! Producers, flat out or at a fixed rate, and the consumers that follow them.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use ringmq_record::Offset;
 
+use super::groups::Groups;
 use super::link::Link;
 use super::poller::{Poller, Watchdog};
 use super::{Limits, Produced};
@@ -15,6 +17,10 @@ use crate::process::Process;
 use crate::result::Span;
 use crate::units;
 use crate::workload::Shape;
+
+/// Connecting waits for the broker this often. Kafka's queue of new connections holds 50, and one
+/// that overflows it loses a second.
+const GREETING_INTERVAL: usize = 32;
 
 struct Producer {
     link: Link,
@@ -38,6 +44,8 @@ struct Traffic<'a> {
     frames: Vec<ProduceFrames>,
     producers: Vec<Producer>,
     consumers: Vec<Consumer>,
+    groups: Option<Groups>,
+    is_stopped: &'a AtomicBool,
     /// The producer that sends next at a fixed rate.
     rotation: usize,
     // In records.
@@ -54,8 +62,21 @@ pub fn run_traffic(
     ends: &[Offset],
     broker: &[Process],
 ) -> Result<Produced> {
+    run_traffic_until(topic, shape, limits, ends, broker, || Ok(()), &AtomicBool::new(false))
+}
+
+/// Calls `after_warmup` as measuring begins, and also stops sending once `is_stopped`.
+pub(super) fn run_traffic_until(
+    topic: &Topic,
+    shape: &Shape,
+    limits: Limits,
+    ends: &[Offset],
+    broker: &[Process],
+    after_warmup: impl FnOnce() -> Result<()>,
+    is_stopped: &AtomicBool,
+) -> Result<Produced> {
     let mut poller = Poller::new()?;
-    let mut traffic = Traffic::connect(topic, shape, limits, ends, &poller)?;
+    let mut traffic = Traffic::connect(topic, shape, limits, ends, &poller, is_stopped)?;
     if !limits.warmup.is_zero() {
         let mut meter = Meter::start("warming up", Duration::ZERO, limits.warmup, &[])?;
         traffic.drive(&mut poller, &mut meter, limits.warmup)?;
@@ -64,9 +85,13 @@ pub fn run_traffic(
             "the warm-up alone wrote --max-bytes; raise it or warm up less"
         );
     }
+    after_warmup()?;
     let mut meter = Meter::start("producing", traffic.origin.elapsed(), limits.duration, broker)?;
     traffic.drive(&mut poller, &mut meter, Duration::MAX)?;
     let measurement = meter.finish(traffic.origin.elapsed())?;
+    if let Some(groups) = traffic.groups.take() {
+        groups.finish(positions(&traffic.consumers, shape))?;
+    }
     Ok(Produced { measurement, acknowledged: traffic.acknowledged, notes: traffic.notes() })
 }
 
@@ -77,6 +102,7 @@ impl<'a> Traffic<'a> {
         limits: Limits,
         ends: &[Offset],
         poller: &Poller,
+        is_stopped: &'a AtomicBool,
     ) -> Result<Self> {
         let leaders = &topic.leaders;
         let frames =
@@ -84,10 +110,15 @@ impl<'a> Traffic<'a> {
         let frames = frames.collect::<Result<_>>()?;
         let mut producers = Vec::new();
         for token in 0..leaders.len().max(shape.connections as usize) {
-            let leader = token % leaders.len();
-            let link = Link::open(&leaders[leader].address, &poller.fd, token)?;
+            let (leader, place) = (token % leaders.len(), token / leaders.len());
+            let link = if place % GREETING_INTERVAL == 0 {
+                Link::over(leaders[leader].greet()?, &poller.fd, token)?
+            } else {
+                Link::open(&leaders[leader].address, &poller.fd, token)?
+            };
             // Apart, so that connections do not move through the partitions in step.
-            let turn = token / leaders.len() * shape.in_flight as usize + token;
+            let apart = place * shape.in_flight as usize + token;
+            let turn = shape.pin.map_or(apart, |shift| place + shift as usize);
             producers.push(Producer { link, leader, turn, in_flight: VecDeque::new() });
         }
         let mut consumers = Vec::new();
@@ -99,9 +130,12 @@ impl<'a> Traffic<'a> {
             consumer.ask(poller)?;
             consumers.push(consumer);
         }
+        let groups = (shape.groups > 0).then(|| Groups::join(topic, shape.groups)).transpose()?;
         Ok(Self {
             shape,
             limits,
+            groups,
+            is_stopped,
             origin: Instant::now(),
             frames,
             producers,
@@ -128,6 +162,9 @@ impl<'a> Traffic<'a> {
                 return Ok(());
             }
             watchdog.check(now, self.acknowledged + self.consumed, owed)?;
+            if let Some(groups) = &mut self.groups {
+                groups.commit_if_due(now, || positions(&self.consumers, self.shape));
+            }
             poller.wait(alarm.map(|due| self.origin + due))?;
             meter.advance(self.origin.elapsed())?;
             for token in poller.ready() {
@@ -144,7 +181,9 @@ impl<'a> Traffic<'a> {
     }
 
     fn is_sending(&self, now: Duration) -> bool {
-        now < self.limits.warmup + self.limits.duration && !self.is_full()
+        now < self.limits.warmup + self.limits.duration
+            && !self.is_full()
+            && !self.is_stopped.load(Ordering::Relaxed)
     }
 
     /// At a fixed rate, when the next request should go. No delay ever moves this schedule.
@@ -194,7 +233,7 @@ impl<'a> Traffic<'a> {
         } else {
             frames.stamped_frame(producer.turn, due)
         });
-        producer.turn += 1;
+        producer.turn += usize::from(self.shape.pin.is_none());
         producer.in_flight.push_back(due);
         self.sent += frames.records_per_request;
     }
@@ -229,7 +268,7 @@ impl<'a> Traffic<'a> {
     }
 
     fn notes(&self) -> Vec<String> {
-        let planned = self.limits.warmup + self.limits.duration;
+        let planned = self.origin.elapsed().min(self.limits.warmup + self.limits.duration);
         if self.is_full() {
             let limit = units::bytes(self.limits.max_bytes as f64);
             return vec![format!("The run ended when it had written {limit} (--max-bytes).")];
@@ -241,6 +280,18 @@ impl<'a> Traffic<'a> {
         });
         late.into_iter().collect()
     }
+}
+
+/// Where each of the shape's consumers is, over its connections to all leaders.
+fn positions(consumers: &[Consumer], shape: &Shape) -> Vec<Vec<Offset>> {
+    let furthest = |links: &[Consumer]| {
+        let mut offsets = links[0].fetcher.positions().to_vec();
+        for link in &links[1..] {
+            offsets.iter_mut().zip(link.fetcher.positions()).for_each(|(a, b)| *a = (*a).max(*b));
+        }
+        offsets
+    };
+    consumers.chunks(consumers.len() / shape.consumers as usize).map(furthest).collect()
 }
 
 impl Consumer {
