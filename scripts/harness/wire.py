@@ -10,6 +10,7 @@ from .node import fail
 
 # API keys, each with a version whose fields have fixed places.
 PRODUCE, LIST_OFFSETS, METADATA, CREATE_TOPICS = (0, 3), (2, 1), (3, 7), (19, 2)
+DELETE_TOPICS = (20, 1)
 TIMEOUT_SECONDS = 30
 MAX_RESPONSE_BYTES = 64 << 20
 RETRIABLE = {
@@ -139,6 +140,14 @@ class Connection:
         reader.string()
         if error := reader.take("h")[0]:
             fail(f"creating {topic} got Kafka error {error}: {reader.string()!r}")
+
+    def delete_topic(self, topic: str) -> None:
+        body = array([string(topic)]) + struct.pack(">i", TIMEOUT_SECONDS * 1000)
+        reader = self.call(DELETE_TOPICS, body)
+        reader.take("8x")
+        reader.string()
+        if error := reader.take("h")[0]:
+            fail(f"deleting {topic} got Kafka error {error}")
 
     def brokers(self) -> dict[int, str]:
         return read_brokers(self.call(METADATA, array([]) + struct.pack("?", False)))
