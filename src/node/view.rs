@@ -49,6 +49,7 @@ impl NodeView for View {
                 "disk_writes_from_registered_buffers": counts.disk_writes_from_registered_buffers.get(),
                 "disk_reads": counts.disk_reads.get(),
                 "sends": counts.sends.get(),
+                "messages_to_shards": counts.messages_to_shards.get(),
                 "zero_copy_sends": counts.zero_copy_sends.get(),
                 "zero_copy_sends_copied": counts.zero_copy_sends_copied.get(),
             })

@@ -103,6 +103,7 @@ impl<T> Mailbox<T> {
     /// the place of its reply, which must not: so full queues slow senders but cannot deadlock.
     pub fn send(&self, to: usize, message: T) {
         let outgoing = &mut self.outgoing.borrow_mut()[to];
+        self.core.statistics().messages_to_shards.add(1);
         outgoing.overflow.push_back(message);
         outgoing.move_overflow();
         outgoing.unannounced = true;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub struct Counter(AtomicU64);
 
 impl Counter {
-    pub(super) fn add(&self, amount: u64) {
+    pub(crate) fn add(&self, amount: u64) {
         self.0.store(self.get() + amount, Relaxed);
     }
 
@@ -26,6 +26,8 @@ pub struct Statistics {
     pub disk_writes_from_registered_buffers: Counter,
     pub disk_reads: Counter,
     pub sends: Counter,
+    /// Requests and replies that were posted to other shards.
+    pub messages_to_shards: Counter,
     /// Zero-copy sends whose buffer the kernel has released.
     pub zero_copy_sends: Counter,
     /// Those of them that the kernel copied after all, as it does on loopback.

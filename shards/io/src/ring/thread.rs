@@ -128,6 +128,10 @@ impl Core {
         &self.0.reactor
     }
 
+    pub(crate) fn statistics(&self) -> &Statistics {
+        &self.0.reactor.statistics
+    }
+
     /// How often the doorbell was answered. Read it before looking at a queue.
     pub(crate) fn doorbell_rings(&self) -> u64 {
         self.0.doorbell_rings.get()
