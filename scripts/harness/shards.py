@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .bench import Harness, broker_flags, in_turns
-from .node import Node
+from .node import Node, fail
 
 WORKLOADS = ("small", "bulk")
 MIB = 1 << 20
@@ -62,6 +62,8 @@ def started(harness: Harness, layout: Layout, *settings: str) -> Iterator[Node]:
 def counts(node: Node) -> Counter[str]:
     names = (*COUNTS, "zero_copy_sends", "zero_copy_sends_copied")
     shards = node.call("GET", "shards")
+    if missing := set(names) - shards[0].keys():
+        fail(f"this build of ringmq does not count {min(missing)}")
     return Counter({name: sum(shard[name] for shard in shards) for name in names})
 
 
