@@ -31,7 +31,8 @@ fn with_blank_headers(count: usize) -> Record {
 fn assert_cheap(node: &Node, work: impl FnOnce()) {
     let before = node.peak_bytes();
     work();
-    let growth = node.peak_bytes() - before;
+    // The kernel's count is approximate, and may even fall.
+    let growth = node.peak_bytes().saturating_sub(before);
     assert!(growth < 40 * MIB, "the peak rose by {} MiB", growth / MIB);
 }
 
