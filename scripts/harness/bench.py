@@ -18,6 +18,8 @@ TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 STOCK_CLIENT = TARGET / "stock-client"
 
 Command = Sequence[str | Path]
+# A note that begins so fails its section, once the report is written.
+FAILED = "FAILED"
 # What `--cluster` changes in each workload. Every byte is stored three times.
 CLUSTER_FLAGS = {
     "small": ["--replicas=3", "--max-bytes=2GB"],

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from . import builds, limits, method, rocketmq
-from .bench import Harness, say
+from .bench import FAILED, Harness, say
 from .options import of_section
 from .sections import COMPARISONS
 
@@ -51,7 +51,7 @@ def report(harness: Harness, flags: Sequence[str]) -> bool:
     print(f"## {options.section}\n", flush=True)
     status = subprocess.run([*command, *flags], check=False).returncode
     print(flush=True)
-    return status == 0
+    return status == 0 and not any(flag.startswith(f"--note={FAILED}") for flag in flags)
 
 
 def run(options: argparse.Namespace) -> bool:

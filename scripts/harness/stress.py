@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from . import image, kafka
-from .bench import Command, Harness, broker_flags, call, output, say
+from .bench import FAILED, Command, Harness, broker_flags, call, output, say
 from .node import Node, fail
 from .wire import Connection
 
@@ -351,7 +351,7 @@ def noting_failure(what: str, notes: list[str]) -> Iterator[None]:
     except (SystemExit, Exception) as error:
         if isinstance(error, SystemExit) and not isinstance(error.code, str):
             raise
-        notes.append(f"FAILED: {what}: {type(error).__name__}: {error}")
+        notes.append(f"{FAILED}: {what}: {type(error).__name__}: {error}")
         say(notes[-1])
 
 
