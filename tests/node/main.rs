@@ -22,6 +22,7 @@ mod damage;
 mod directories;
 mod epochs;
 mod fetch;
+mod formats;
 mod full_disk;
 mod group_offsets;
 mod groups;
