@@ -5,6 +5,11 @@ use ringmq_replica::{Goal, Member, Membership, Plan, Standing};
 
 use super::format::{Assignment, Change, Group, GroupEdit, Report};
 
+/// Takes one answer for each voter.
+pub fn is_majority(votes: impl Iterator<Item = bool>) -> bool {
+    votes.map(|vote| if vote { 1 } else { -1 }).sum::<i32>() > 0
+}
+
 impl Assignment {
     /// Two replicas are a master, which alone votes, and its slave.
     pub(super) fn settle_votes(&mut self) {
@@ -31,7 +36,7 @@ impl Assignment {
     }
 
     pub fn has_majority(&self, counts: impl Fn(&Member) -> bool) -> bool {
-        2 * self.voters().filter(|voter| counts(voter)).count() > self.voters().count()
+        is_majority(self.voters().map(counts))
     }
 }
 
@@ -66,6 +71,11 @@ impl Group {
         nodes
     }
 
+    /// Whether a replica has asked to be replaced.
+    pub fn is_unfit(&self, replica: ReplicaId) -> bool {
+        self.unfit.contains(&replica)
+    }
+
     /// The node of the leader that was last heard of.
     pub fn leader_node(&self) -> Option<NodeId> {
         Some(self.member(self.leader?)?.node)
@@ -96,9 +106,7 @@ impl Group {
             Report::Leads(standing) => {
                 standing.revision > self.revision && self.member(standing.leader).is_some()
             }
-            Report::IsUnfit(replica) => {
-                self.member(*replica).is_some() && !self.unfit.contains(replica)
-            }
+            Report::IsUnfit(replica) => self.member(*replica).is_some() && !self.is_unfit(*replica),
         }
     }
 

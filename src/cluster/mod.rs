@@ -22,6 +22,7 @@ pub use self::format::{
     Assignment, Duty, Edition, Endpoints, Group, GroupKey, GroupSettings, Node, PartitionNumber,
     Profile, Report, TopicId,
 };
+pub use self::group::is_majority;
 pub use self::machine::Seats;
 pub use self::metadata::Metadata;
 pub use self::request::{

@@ -1,8 +1,9 @@
 //! Chooses nodes and logs for replicas. It has no I/O, and counts each choice for the next.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use ringmq_record::{NodeId, ReplicaId};
+use ringmq_record::{NodeId, ReplicaId, SiteId};
 use ringmq_replica::{Member, Plan};
 
 use super::format::{Assignment, Command, GroupEdit, GroupKey, Node};
@@ -28,6 +29,25 @@ impl Count {
     }
 }
 
+/// How many replicas each log is to have, and how many of those are preferred leaders.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Placed(Arc<BTreeMap<(NodeId, SiteId), (isize, isize)>>);
+
+impl Placed {
+    pub fn add(&mut self, assignment: &Assignment, count: isize) {
+        let logs = Arc::make_mut(&mut self.0);
+        for (place, member) in assignment.members.iter().enumerate() {
+            let log = (member.node, member.site);
+            let (replicas, leads) = logs.entry(log).or_default();
+            *replicas += count;
+            *leads += if place == 0 { count } else { 0 };
+            if *replicas == 0 {
+                logs.remove(&log);
+            }
+        }
+    }
+}
+
 pub(super) struct Load<'a> {
     pub node: &'a Node,
     pub replicas: Count,
@@ -37,6 +57,14 @@ pub(super) struct Load<'a> {
 }
 
 impl Load<'_> {
+    /// Counts replicas in a log, which the node may no longer have.
+    fn add(&mut self, site: SiteId, of_topic: isize, in_all: isize) {
+        self.replicas.add(of_topic, in_all);
+        if let Some(site) = self.node.profile.sites.iter().position(|it| *it == site) {
+            self.sites[site].add(of_topic, in_all);
+        }
+    }
+
     pub fn has_room(&self) -> bool {
         self.replicas.in_all < self.node.profile.capacity as usize
     }
@@ -64,7 +92,12 @@ impl<'a> Layout<'a> {
             last_replica: metadata.ledger.last_replica.max(last_stored),
             turn: metadata.partition_count(),
         };
-        metadata.groups().for_each(|(_, group)| layout.count(group.target(), 0, 1));
+        for (&(node, site), &(replicas, leads)) in metadata.placed.0.iter() {
+            if let Some(load) = layout.loads.get_mut(&node) {
+                load.add(site, 0, replicas);
+                load.leads.add(0, leads);
+            }
+        }
         layout
     }
 
@@ -80,12 +113,9 @@ impl<'a> Layout<'a> {
     fn count(&mut self, assignment: &Assignment, of_topic: isize, in_all: isize) {
         for (place, member) in assignment.members.iter().enumerate() {
             let Some(load) = self.loads.get_mut(&member.node) else { continue };
-            load.replicas.add(of_topic, in_all);
+            load.add(member.site, of_topic, in_all);
             if place == 0 {
                 load.leads.add(of_topic, in_all);
-            }
-            if let Some(site) = load.node.profile.sites.iter().position(|it| *it == member.site) {
-                load.sites[site].add(of_topic, in_all);
             }
         }
     }

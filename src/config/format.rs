@@ -348,10 +348,15 @@ impl Format for Cores {
     }
 
     fn show(&self, value: &Vec<usize>) -> String {
-        let runs = value.chunk_by(|core, next| core + 1 == *next).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        });
-        runs.collect::<Vec<_>>().join(",")
+        show_cores(value)
     }
+}
+
+/// As `--cores` takes them, such as `0,2-5`.
+pub fn show_cores(cores: &[usize]) -> String {
+    let runs = cores.chunk_by(|core, next| core + 1 == *next).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(",")
 }

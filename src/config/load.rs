@@ -3,9 +3,10 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
+use super::declaration::{Declaration, variable_of};
 use super::error::{SettingError, closest};
 use super::format::Kind;
-use super::node::{DECLARATIONS, Declaration, Settings, variable_of};
+use super::node::{DECLARATIONS, Settings};
 use super::rocketmq::{self, Translator};
 use super::source::Source;
 use super::{file, inert, topic};

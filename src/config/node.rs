@@ -13,10 +13,10 @@ use super::address::{
     Endpoint, HostAndPort, PeerList, RackName, Reachable, VersionRange, Versions,
 };
 use super::cleanup::{CleanupPolicy, Fraction, Policies, Ratio, SizeLimit, TimeLimit};
+use super::declaration::{Declaration, node_settings};
 use super::directories::DirectoryList;
-use super::error::SettingError;
 use super::format::{
-    Address, BOOLEAN, Choice, Cores, Count, Directory, Flush, Format, HostName, KAFKA_MAX, Kind,
+    Address, BOOLEAN, Choice, Cores, Count, Directory, Flush, Format, HostName, KAFKA_MAX,
     LogFormat, NodeNumber, Or, PORT, Size, Time, TimestampType, UNLIMITED, ZeroCopy,
 };
 use super::hosts::HostNames;
@@ -24,58 +24,9 @@ use super::levels::Levels;
 use super::memory;
 use super::minutes::Minutes;
 use super::names::{NameServers, PlainName};
-use super::source::{Described, Explained, Source, Sources};
+use super::source::{Described, Explained, Sources};
 use super::tls::{FILE, MODE, OWN_FILE, PeerAuth, TlsMode};
 use super::units::{GIB, KIB, MIB, TIB};
-
-/// One setting, with its type erased.
-pub(super) struct Declaration {
-    pub key: &'static str,
-    pub field: &'static str,
-    pub default: &'static str,
-    pub doc: &'static str,
-    pub kind: fn() -> Kind,
-    pub expected: fn() -> String,
-    pub show: fn(&Settings) -> String,
-    pub show_as_kafka: fn(&Settings) -> String,
-    default_as_kafka: fn() -> Option<String>,
-    parse_into: fn(&mut Settings, &str) -> Option<()>,
-}
-
-/// Each row is a doc comment and `"key" field: Type = "default", format;`.
-macro_rules! node_settings {
-    ($($(#[doc = $doc:literal])+ $key:literal $field:ident: $type:ty = $default:literal, $format:expr;)+) => {
-        /// A node's settings.
-        #[derive(Clone, Debug, PartialEq, Eq)]
-        pub struct Settings {
-            $($(#[doc = $doc])+ pub $field: $type,)+
-            /// Where each of the values came from.
-            pub sources: Sources,
-        }
-
-        impl Default for Settings {
-            fn default() -> Self {
-                Self {
-                    $($field: $format.parse($default).expect(concat!("a valid default for ", $key)),)+
-                    sources: Sources::default(),
-                }
-            }
-        }
-
-        pub(super) const DECLARATIONS: &[Declaration] = &[$(Declaration {
-            key: $key,
-            field: stringify!($field),
-            default: $default,
-            doc: concat!($($doc),+),
-            kind: || $format.kind(),
-            expected: || $format.expected(),
-            show: |settings| $format.show(&settings.$field),
-            show_as_kafka: |settings| $format.show_as_kafka(&settings.$field),
-            default_as_kafka: || $format.parse($default).map(|value| $format.show_as_kafka(&value)),
-            parse_into: |settings, text| $format.parse(text).map(|value| settings.$field = value),
-        }),+];
-    };
-}
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const MINUTE: Duration = Duration::from_secs(60);
@@ -651,41 +602,6 @@ node_settings! {
         ]);
 }
 
-pub(super) fn variable_of(key: &str) -> String {
-    format!("RINGMQ_{}", key.to_ascii_uppercase().replace('.', "_"))
-}
-
-impl Declaration {
-    pub fn variable(&self) -> String {
-        variable_of(self.key)
-    }
-
-    pub fn explain(&self, settings: &Settings) -> Explained {
-        let (key, source) = (self.key, settings.sources.of(self.key));
-        let default = (self.default_as_kafka)().filter(|_| source != Source::Default);
-        let mut layers = vec![Described { key, value: (self.show_as_kafka)(settings), source }];
-        layers.extend(default.map(|value| Described { key, value, source: Source::Default }));
-        Explained { key, kind: (self.kind)(), doc: self.doc.trim().to_owned(), layers }
-    }
-
-    /// Sets the value. A refusal names `key`, which for a topic is not the node's key.
-    pub fn assign(
-        &self,
-        settings: &mut Settings,
-        key: &'static str,
-        text: &str,
-        source: Source,
-    ) -> Result<(), SettingError> {
-        (self.parse_into)(settings, text.trim()).ok_or_else(|| self.invalid(key, text))?;
-        settings.sources.record(self.key, source);
-        Ok(())
-    }
-
-    pub fn invalid(&self, key: &'static str, text: &str) -> SettingError {
-        SettingError::Invalid { key, value: text.to_owned(), expected: (self.expected)() }
-    }
-}
-
 impl Settings {
     /// The host that clients are told to connect to.
     pub fn advertised_host(&self) -> String {
@@ -720,64 +636,5 @@ impl Settings {
 
     pub fn explain(&self) -> Vec<Explained> {
         DECLARATIONS.iter().map(|declaration| declaration.explain(self)).collect()
-    }
-
-    /// `prefix` is what the two keys start with where they were given.
-    pub(super) fn check_compaction_lags(&self, prefix: &str) -> Result<(), SettingError> {
-        if self.log_cleaner_min_compaction_lag <= self.log_cleaner_max_compaction_lag {
-            return Ok(());
-        }
-        Err(SettingError::Conflict(format!(
-            "{prefix}min.compaction.lag.ms cannot be above {prefix}max.compaction.lag.ms"
-        )))
-    }
-
-    /// Refuses values that do not work together.
-    pub fn validate(&self) -> Result<(), SettingError> {
-        self.check_compaction_lags("log.cleaner.")?;
-        self.check_data_dirs()?;
-        if self.group_min_session_timeout > self.group_max_session_timeout {
-            return Err(SettingError::Conflict(
-                "group.min.session.timeout.ms is above group.max.session.timeout.ms".to_owned(),
-            ));
-        }
-        if self.host.is_unspecified() && self.advertise.is_none() {
-            return Err(SettingError::Conflict(format!(
-                "host {} is a wildcard, which clients cannot connect to; \
-                 name the address that they should use with --advertise HOST",
-                self.host
-            )));
-        }
-        self.check_access()?;
-        let peers = self.peer_list(&None);
-        if let Some((_, twice)) =
-            peers.iter().enumerate().find(|(at, it)| peers[..*at].contains(it))
-        {
-            return Err(SettingError::Conflict(format!("peers names {twice} twice")));
-        }
-        if self.kafka_external_advertise.is_some() && self.kafka_external_port.is_none() {
-            return Err(SettingError::Conflict(
-                "kafka.external.advertise needs a kafka.external.port".to_owned(),
-            ));
-        }
-        let ports = [
-            ("kafka.port", self.kafka_port),
-            ("kafka.external.port", self.kafka_external_port),
-            ("rocketmq.namesrv.port", self.rocketmq_namesrv_port),
-            ("rocketmq.port", self.rocketmq_port),
-            ("amqp.port", self.amqp_port),
-            ("http.port", self.http_port),
-            ("peer.port", self.peer_port),
-        ];
-        for (at, &(key, port)) in ports.iter().enumerate() {
-            if let Some(port) = port.filter(|port| *port != 0)
-                && let Some((other, _)) = ports[..at].iter().find(|(_, it)| *it == Some(port))
-            {
-                return Err(SettingError::Conflict(format!(
-                    "{other} and {key} are both {port}; change one, or set it to off"
-                )));
-            }
-        }
-        self.check_tls()
     }
 }

@@ -89,7 +89,7 @@ above, not RocketMQ's.
 /// The reference page of all settings, in Markdown.
 pub fn reference_page() -> String {
     let mut page = INTRODUCTION.to_owned();
-    for node::Declaration { key, default, expected, doc, .. } in node::DECLARATIONS {
+    for super::declaration::Declaration { key, default, expected, doc, .. } in node::DECLARATIONS {
         page += &format!("| `{key}` | `{default}` | {} | {} |\n", expected(), doc.trim());
     }
     page += TOPIC_INTRODUCTION;

@@ -2,8 +2,9 @@
 
 use std::net::IpAddr;
 
+use super::declaration::Declaration;
 use super::error::SettingError;
-use super::node::{DECLARATIONS, Declaration, Settings};
+use super::node::{DECLARATIONS, Settings};
 use super::properties;
 use super::source::Source;
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::cleanup::{CleanupPolicy, Ratio};
 use super::error::{SettingError, closest};
 use super::format::{Flush, Kind, TimestampType};
-use super::inert;
 use super::node::{self, Settings};
 use super::source::{Described, Explained, Source};
+use super::{declaration, inert};
 
 /// A topic's override of a node setting, whose format, bounds and meaning it shares.
 pub(super) struct Declaration {
@@ -67,7 +67,7 @@ pub(super) const UNSUPPORTED: &[&str] = &[
 ];
 
 impl Declaration {
-    pub fn node(&self) -> &'static node::Declaration {
+    pub fn node(&self) -> &'static declaration::Declaration {
         node::DECLARATIONS
             .iter()
             .find(|declaration| declaration.field == self.node_field)

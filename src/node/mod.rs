@@ -4,6 +4,7 @@ mod data_directory;
 mod disks;
 mod error;
 mod listeners;
+mod logs;
 mod needs;
 mod plan;
 mod record;

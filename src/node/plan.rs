@@ -10,7 +10,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::StartError;
 use super::disks::Disks;
-use crate::config::{Settings, ShardBudget, ZeroCopy, show_size};
+use crate::config::{Settings, ShardBudget, ZeroCopy, show_cores, show_size};
 use crate::net::tls::Certificates;
 use crate::net::{ConnectionLimits, ShardId};
 
@@ -148,13 +148,4 @@ pub(super) fn place_shards(settings: &Settings, memory: usize) -> Result<Vec<usi
         shards = affordable;
     }
     Ok(cores.iter().copied().cycle().take(shards).collect())
-}
-
-/// As `--cores` takes them, such as `0,2-5`.
-fn show_cores(cores: &[usize]) -> String {
-    let runs = cores.chunk_by(|core, next| core + 1 == *next).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(",")
 }

@@ -1,25 +1,23 @@
 //! One shard's life: open its logs, serve, hand over, drain its connections, seal its logs.
 
-use std::collections::BTreeMap;
 use std::net::{TcpListener, TcpStream};
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use futures_lite::future::or;
 use ringmq_io::ring::Listener;
 use ringmq_io::sync::Budget;
-use ringmq_io::{Core, Inbox, InboxSender, Io};
-use ringmq_log::StorageError;
-use ringmq_record::{LogId, Timestamp};
-use ringmq_replica::{AppendError, Recovered, Store};
+use ringmq_io::{Core, Inbox, InboxSender};
+use ringmq_record::Timestamp;
+use ringmq_replica::AppendError;
 
-use super::disks::Opened;
 use super::plan::Plan;
-use super::{Event, StartError};
+use super::{Event, StartError, logs};
 use crate::admin::Job;
 use crate::amqp::Amqp;
 use crate::broker::{Broker, Parts, ServiceError};
-use crate::cluster::{ChangeError, Endpoints, EntryError, Seats, is_seat};
+use crate::cluster::{ChangeError, Endpoints, EntryError, Seats};
 use crate::kafka::Kafka;
 use crate::net::peer::Peers;
 use crate::net::peer::tcp::Tcp;
@@ -31,8 +29,6 @@ use crate::rocketmq::{Registration, RocketMq};
 const DRAIN_PATIENCE: Duration = Duration::from_millis(500);
 /// The links from other nodes that one shard serves at a time.
 const MAX_LINKS: usize = 4096;
-
-type Found = Vec<(LogId, Result<Recovered, StorageError>)>;
 
 /// Given to all shards, each after all have reported on the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,19 +95,8 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     };
     let peers = Peers::new(io.clone(), tcp.clone());
     let seats = Seats::new(plan.settings.clone());
-    let found = match read_found(io, &plan, id, &seats).await {
-        Ok(found) => found,
-        Err(error) => {
-            report(Err(error));
-            return std::future::pending().await;
-        }
-    };
-    report(Ok(()));
-    assert_eq!(orders.receive(&core).await, Order::OpenFound);
-    let (stores, opened) = open_found(found, &seats).await;
-    drop(events.try_send(Event::Opened(opened)));
-    assert_eq!(orders.receive(&core).await, Order::OpenTheRest);
-    let broker = match open_the_rest(io, &plan, id, &seats, stores).await {
+    let opened = logs::open(&core, &plan, id, &seats, &orders, &events).await;
+    let broker = match opened {
         Ok(stores) => Broker::new(Parts {
             io: io.clone(),
             settings: plan.settings.clone(),
@@ -151,13 +136,14 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
             Order::OpenFound | Order::OpenTheRest => unreachable!("those are the first orders"),
             Order::Serve => {
                 if let Some(acceptor) = acceptor.take() {
-                    outcome =
-                        serve(&tcp, &peers, &broker, acceptor).await.map_err(|error| match error {
+                    outcome = serve(&tcp, &peers, &broker, &connections, acceptor).await.map_err(
+                        |error| match error {
                             ServiceError::Entry(EntryError::NotAdmitted(ChangeError::Storage(
                                 AppendError::DiskFull,
                             ))) => StartError::DiskFull,
                             error => error.into(),
-                        });
+                        },
+                    );
                     if outcome.is_ok() {
                         let certificates = plan.certificates.clone();
                         let expiry = move || certificates.expiry().map(|it| Timestamp(1000 * it));
@@ -184,64 +170,11 @@ pub(super) async fn run(core: Core, wiring: Wiring) {
     }
 }
 
-/// Changes nothing on disk, and fails only for what a later release has written.
-async fn read_found(
-    io: &Io,
-    plan: &Plan,
-    shard: ShardId,
-    seats: &Seats,
-) -> Result<Found, StartError> {
-    let (mut found, config) = (Vec::new(), plan.store_config(shard));
-    for (log, directories) in plan.logs_of(shard, &plan.found_logs) {
-        match Recovered::read(io, directories.clone(), config, seats.machines()).await {
-            Err(error) if error.is_too_new() => return Err(error.into()),
-            outcome => found.push((log, outcome)),
-        }
-    }
-    seats.check_version().map_err(|error| ServiceError::from(EntryError::from(error)))?;
-    Ok(found)
-}
-
-async fn open_found(found: Found, seats: &Seats) -> (BTreeMap<LogId, Store>, Opened) {
-    let (mut stores, mut opened) = (BTreeMap::new(), Opened::default());
-    for (log, recovered) in found {
-        match async { recovered?.start().await }.await {
-            Ok(store) => drop(stores.insert(log, store)),
-            Err(error) => opened.failures.push((log, error)),
-        }
-    }
-    opened.has_owner = stores.values().any(|store| store.log().identity().owner.is_some());
-    for seat in stores.values().flat_map(Store::replicas).filter(|id| is_seat(*id)) {
-        let metadata = seats.metadata(seat);
-        opened.seats.extend((!metadata.nodes().is_empty()).then(|| (seat, !metadata.is_alone())));
-    }
-    (stores, opened)
-}
-
-async fn open_the_rest(
-    io: &Io,
-    plan: &Plan,
-    shard: ShardId,
-    seats: &Seats,
-    mut found: BTreeMap<LogId, Store>,
-) -> Result<Vec<Store>, StartError> {
-    let (logs, mut stores) = (plan.logs.get().expect("the order says so"), Vec::new());
-    for (log, directories) in plan.logs_of(shard, logs) {
-        stores.push(match found.remove(&log) {
-            Some(store) => store,
-            None => {
-                Store::open(io, directories.clone(), plan.store_config(shard), seats.machines())
-                    .await?
-            }
-        });
-    }
-    Ok(stores)
-}
-
 async fn serve(
     tcp: &Tcp,
     peers: &Rc<Peers>,
     broker: &Broker,
+    own: &Rc<Connections>,
     acceptor: Acceptor,
 ) -> Result<(), ServiceError> {
     let (Acceptor { endpoints, clients, connections, peer, links }, core) = (acceptor, &tcp.core);
@@ -262,8 +195,9 @@ async fn serve(
     let limit = broker.settings().max_connections_per_ip;
     let reception = Reception::new(core.io().clone(), connections, limit);
     for (listener, door) in clients {
-        let listener = Listener::new(core, listener);
-        core.io().spawn(reception.clone().accept_forever(listener, door));
+        let accepting = reception.clone().accept_forever(Listener::new(core, listener), door);
+        // Clients retry a refused connection, but take a hang-up on their greeting for a lack of TLS.
+        core.io().spawn(or(own.clone().until_draining(), accepting));
     }
     broker.until_ready().await;
     Ok(())

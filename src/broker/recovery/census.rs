@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::RecoveryError;
 use super::stock::{Holding, Stock, TakeStock};
 use crate::broker::Broker;
-use crate::cluster::{Group, Metadata};
+use crate::cluster::{Group, Metadata, is_majority};
 
 /// How long elections, and the news of a death, are waited for.
 const SETTLING_PATIENCE: Duration = Duration::from_secs(5);
@@ -70,13 +70,10 @@ impl Census {
         let informed = intact.filter_map(|it| self.holding(it)).filter(|it| !it.voters.is_empty());
         // One that cannot catch up still votes, but commits nothing, and so leaves no leader.
         let is_led = self.leader(group).is_some();
-        let counts = |voter: &Member| {
-            self.can_vote(voter) && (is_led || !group.unfit.contains(&voter.replica))
-        };
+        let counts =
+            |voter: &Member| self.can_vote(voter) && (is_led || !group.is_unfit(voter.replica));
         match informed.max_by_key(|it| it.applied).filter(|_| group.force.is_none()) {
-            Some(Holding { voters, .. }) => {
-                2 * voters.iter().filter(|voter| counts(voter)).count() > voters.len()
-            }
+            Some(Holding { voters, .. }) => is_majority(voters.iter().map(counts)),
             None => group.settled.has_majority(counts),
         }
     }
