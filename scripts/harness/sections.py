@@ -90,5 +90,5 @@ SCRIPTS = {
     "cleaner-soak": False,
 }
 # Workloads that ringmq-bench runs on a node of its own, with their flags.
-LONE_WORKLOADS = {"idle-groups": ["--memory=2GiB"], "query": []}
+LONE_WORKLOADS = {"idle-groups": ["--memory=2GiB", "--connections=256"], "query": []}
 NAMES = (*COMPARISONS, *LONE_WORKLOADS, *SCRIPTS)
