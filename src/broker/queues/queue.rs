@@ -26,6 +26,8 @@ pub const ENTRY_BYTES: usize = 112;
 pub const QUEUE_BYTES: usize = 4 << 10;
 /// While nobody consumes, only the first few messages are kept in memory.
 const IDLE_WINDOW: usize = 4;
+/// A deep queue counts its messages this many reads at a time, and serves others in between.
+const SKIMS_PER_TURN: usize = 64;
 /// What nobody waits for is stored this often: first deliveries, expiry and the start.
 const CHORE_INTERVAL: Duration = Duration::from_millis(200);
 pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -157,7 +159,7 @@ impl Queue {
     pub async fn catch_up(&self, mut serve: impl FnMut(&mut Machine, Clock)) -> Outcome<Status> {
         let _turn = self.turn.acquire(1).await;
         let (mut status, mut has_read) = (self.status()?, false);
-        let goal = status.stable_end;
+        let (goal, mut skims) = (status.stable_end, 0);
         loop {
             let (unread, uncounted, window) = {
                 let (machine, clock) = (&mut *self.machine.borrow_mut(), self.clock());
@@ -178,6 +180,12 @@ impl Queue {
                 )
             };
             let Some(from) = unread.or(uncounted) else { break };
+            skims += usize::from(unread.is_none());
+            // Offsets bound the number of messages meanwhile, but nothing bounds their bytes.
+            if skims > SKIMS_PER_TURN && self.machine.borrow().rules().max_bytes.is_none() {
+                self.stir();
+                break;
+            }
             self.broker.io().share_time().await;
             let read = match unread {
                 Some(_) => self.reader.read(&self.broker, from..goal).await,
