@@ -80,6 +80,7 @@ pub struct Connections {
     open: RefCell<Vec<Weak<Connection>>>,
     opened: Signal,
     draining: Cell<bool>,
+    began_draining: Signal,
 }
 
 impl Connections {
@@ -94,6 +95,7 @@ impl Connections {
             open: RefCell::default(),
             opened: Signal::default(),
             draining: Cell::new(false),
+            began_draining: Signal::default(),
         })
     }
 
@@ -188,9 +190,14 @@ impl Connections {
         }
     }
 
+    pub async fn until_draining(self: Rc<Self>) {
+        self.began_draining.until(|| self.draining.get()).await;
+    }
+
     /// Stops taking requests, and waits for a while for those that were taken to be answered.
     pub async fn drain(&self, patience: Duration) {
         self.draining.set(true);
+        self.began_draining.notify();
         let io = self.core.io();
         let deadline = io.now() + patience;
         let busy =
@@ -325,10 +332,6 @@ impl Connection {
     /// Asks the kernel. Some of what the client sent may be unread.
     pub fn is_closed_by_peer(&self) -> bool {
         self.stream.socket.peer_has_left()
-    }
-
-    pub fn is_encrypted(&self) -> bool {
-        self.stream.is_encrypted()
     }
 
     /// The name in the client's certificate, which has been verified.

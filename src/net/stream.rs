@@ -20,10 +20,6 @@ impl Stream {
         Self { socket, tls: tls.map(Box::new) }
     }
 
-    pub fn is_encrypted(&self) -> bool {
-        self.tls.is_some()
-    }
-
     /// Receives into `buffer[from..]`, and returns how many bytes came: none at the stream's end.
     /// `waits` is called if something has begun to arrive that cannot be given yet.
     pub async fn receive(

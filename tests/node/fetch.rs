@@ -1,9 +1,12 @@
 //! Fetch: positions, size limits and long polling.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_response::PartitionData;
+use rustix::process::Signal;
 
 use crate::support::requests::*;
 use crate::support::{
@@ -223,13 +226,22 @@ fn deleting_the_topic_wakes_its_long_poll() {
 }
 
 #[test]
-fn a_long_poll_does_not_delay_a_clean_stop() {
-    let mut node = Node::start();
+fn a_long_poll_does_not_delay_a_clean_stop_and_new_clients_are_refused_meanwhile() {
+    const API_VERSIONS_0: [u8; 14] = [0, 0, 0, 10, 0, 18, 0, 0, 0, 0, 0, 1, 0, 0];
+    let mut node = Node::options().set("shards", 1).start();
     let (mut admin, mut reader) = (node.client(), node.client());
     let topic = admin.new_topic(1);
     let _poll = reader.send(FETCH, &long_poll(topic.fetch_request([(0, 0)]), 1));
     let_settle(&mut admin, &topic, 1);
-    node.terminate();
+    node.signal(Signal::TERM);
+    let is_hung_up_on = |stream: &mut TcpStream| {
+        stream.write_all(&API_VERSIONS_0).and_then(|()| stream.read_exact(&mut [0; 4])).is_err()
+    };
+    let newcomers = std::iter::from_fn(|| TcpStream::connect(node.kafka()).ok());
+    let hang_ups: usize = newcomers.map(|mut it| usize::from(is_hung_up_on(&mut it))).sum();
+    // One may have been accepted just before, and the next be waiting for that.
+    assert!(hang_ups <= 3, "{hang_ups} clients were accepted only to be hung up on");
+    assert!(node.wait_for_exit().success());
 }
 
 #[test]
