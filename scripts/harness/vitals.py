@@ -86,6 +86,8 @@ def read_gauges(node: Node, metrics: dict[str, float]) -> dict[str, float]:
         MEMORY: (metrics["process_resident_memory_bytes"] - program) / MIB,
         IN_USE: (metrics["ringmq_memory_in_use_bytes"] - program) / MIB,
         DESCRIPTORS: metrics["process_open_fds"],
+        # Not judged, but most are open, so it tells stored data from a leak of descriptors.
+        "files": len(list(node.data.glob("*/*"))),
         DISK: disk_bytes(node) / MIB,
     }
 

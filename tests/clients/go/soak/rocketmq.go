@@ -72,8 +72,9 @@ func rocketMQStreams() []*stream {
 	}
 	unordered := map[string]promise{kafkaGroup: once, pushConsumer: atLeastOnce}
 	all := []*stream{
-		{name: "rocketmq-delays", interval: 200 * time.Millisecond, send: delay, readers: unordered},
-		{name: "rocketmq-halves", interval: 250 * time.Millisecond, send: halves(), readers: unordered},
+		// These two are slow, as each message leaves a tombstone for an hour, which no setting shortens.
+		{name: "rocketmq-delays", interval: 2 * time.Second, send: delay, readers: unordered},
+		{name: "rocketmq-halves", interval: 2 * time.Second, send: halves(), readers: unordered},
 		{name: "rocketmq-visitors", interval: 5 * time.Second, send: visit, readers: unordered},
 	}
 	for lane := range 4 {
@@ -102,7 +103,7 @@ func decide(body []byte) primitive.LocalTransactionState {
 }
 
 func (decisions) ExecuteLocalTransaction(half *primitive.Message) primitive.LocalTransactionState {
-	if parse(half.Body).number%50 == 0 {
+	if parse(half.Body).number%10 == 0 {
 		return primitive.UnkonwnState
 	}
 	return decide(half.Body)
@@ -116,7 +117,7 @@ func halves() func([]message) error {
 	client := must(rocketmq.NewTransactionProducer(decisions{}, producerOptions("halves")...))
 	check(client.Start())
 	return func(batch []message) (err error) {
-		if batch[0].number%20 == 0 {
+		if batch[0].number%4 == 0 {
 			_, err = client.SendMessageInTransaction(ctx, order(batch[0].voided()))
 		}
 		if err == nil {
