@@ -22,8 +22,9 @@ mod tls;
 #[cfg(test)]
 mod tests;
 
+pub use api::assignment::decode as read_assignment;
 pub use gateway::{Job, MAX_JOBS};
-pub use server::{AdminServer, start};
+pub use server::start;
 
 /// What the HTTP listener may ask of the node. One thread serves every request, so no method may
 /// wait for a shard.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use bytes::Buf;
 
 /// Partitions by topic, or `None` if the bytes are no assignment.
-pub(super) fn decode(mut bytes: &[u8]) -> Option<BTreeMap<String, Vec<i32>>> {
+pub fn decode(mut bytes: &[u8]) -> Option<BTreeMap<String, Vec<i32>>> {
     let mut topics = BTreeMap::<_, Vec<_>>::new();
     let _version = bytes.try_get_i16().ok()?;
     for _ in 0..bytes.try_get_u32().ok()? {

@@ -1,7 +1,7 @@
 //! The handlers of `/api/v1`. They parse, decode and encode here, and leave the rest to a shard.
 
 pub mod acls;
-mod assignment;
+pub mod assignment;
 pub mod cluster;
 pub mod delayed;
 pub mod fetch;

@@ -1,7 +1,7 @@
 //! `ringmq vhost`, `queue`, `exchange`, `binding`, `policy` and `import`.
 
 mod binding;
-mod definitions;
+pub(crate) mod definitions;
 mod exchange;
 mod import;
 mod permissions;

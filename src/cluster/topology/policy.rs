@@ -62,7 +62,7 @@ impl NewPolicy {
 
 /// What a policy can apply to.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Target {
+pub(crate) enum Target {
     Exchange,
     Queue(QueueKind),
 }
@@ -76,7 +76,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub(super) fn new(host: &str, declared: NewPolicy) -> Result<Self, Refusal> {
+    pub(crate) fn new(host: &str, declared: NewPolicy) -> Result<Self, Refusal> {
         limits::check_name("policy", &declared.name)?;
         limits::check_size(&declared.definition)?;
         let subject = Subject::policy(host, &declared.name);
@@ -120,7 +120,7 @@ impl Policy {
         usage
     }
 
-    pub(super) fn applies_to(&self, target: Target, name: &str) -> bool {
+    pub(crate) fn applies_to(&self, target: Target, name: &str) -> bool {
         let finds = |automaton: &PikeVM| automaton.is_match(&mut automaton.create_cache(), name);
         self.is_for(target) && finds(&self.pattern) && !self.exception.as_ref().is_some_and(finds)
     }

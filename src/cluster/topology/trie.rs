@@ -12,7 +12,7 @@ const ONE_WORD: &[u8] = b"*";
 const ANY_WORDS: &[u8] = b"#";
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Trie {
+pub struct Trie {
     children: Map<Box<[u8]>, Trie>,
     /// Those whose keys end here, in order. Unlike a tree, this is walked without allocating.
     bindings: Arc<Vec<Arc<Binding>>>,
@@ -76,7 +76,7 @@ impl Trie {
 /// Matches a key against patterns. It comes to each node at most once for each word of the key, so no
 /// pattern makes it take exponential time.
 #[derive(Default)]
-pub(super) struct Matcher {
+pub struct Matcher {
     words: Vec<Range<usize>>,
     /// For each `#` node, by its address: from which word on all have been tried after it.
     tried_from: FxHashMap<usize, usize>,
