@@ -129,6 +129,12 @@ impl Io {
         self.0.timers.sleep_until(deadline)
     }
 
+    /// Says that requests are streaming in which nothing can be done about before `moment`. Until
+    /// then the shard may take them in a few at a time, rather than wake for each. The last call counts.
+    pub fn doze_until(&self, moment: Moment) {
+        self.0.timers.doze_until.set(moment);
+    }
+
     /// The output of `future`, or `None` if `deadline` comes first.
     pub async fn before<T>(&self, deadline: Moment, future: impl Future<Output = T>) -> Option<T> {
         futures_lite::future::or(async { Some(future.await) }, async {

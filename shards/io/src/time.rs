@@ -33,6 +33,8 @@ pub struct Timers {
     waiting: RefCell<BTreeMap<(Moment, u64), Waker>>,
     serial: Cell<u64>,
     fired_until: Cell<Moment>,
+    /// See [`Io::doze_until`](crate::Io::doze_until).
+    pub(crate) doze_until: Cell<Moment>,
 }
 
 impl Timers {

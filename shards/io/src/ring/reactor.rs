@@ -24,6 +24,7 @@ use crate::sync::Budget;
 /// submitted early, and the kernel keeps completions that do not fit.
 const SUBMISSION_SLOTS: [u32; 2] = [512, 32];
 const COMPLETIONS_PER_SUBMISSION: u32 = 8;
+const MANY_COMPLETIONS: usize = 32;
 
 /// Marks a cancellation, whose own completion is of no interest.
 const UNTRACKED: u64 = u64::MAX;
@@ -37,6 +38,16 @@ pub(super) struct Reactor {
     /// What zero-copy sends may keep alive, which they do until their peers read.
     pub zero_copy: Budget,
     pub statistics: Arc<Statistics>,
+}
+
+/// How long a turn waits.
+#[derive(Clone, Copy)]
+pub(super) enum Wait {
+    Not,
+    /// For a completion, or at most this long.
+    ForFirst(Option<Duration>),
+    /// This long, unless many operations complete.
+    ForMany(Duration),
 }
 
 /// Owns what the kernel may still touch, and is called with the last completion's result.
@@ -125,39 +136,42 @@ impl Reactor {
     unsafe fn push(&self, entry: &squeue::Entry) {
         // SAFETY: the caller's promise.
         while unsafe { self.ring.borrow_mut().submission().push(entry) }.is_err() {
-            self.turn(Some(Duration::ZERO));
+            self.turn(Wait::Not);
         }
     }
 
-    /// Submits what is queued, waits at most `patience` for a completion, and wakes the tasks
-    /// whose operations have completed.
-    pub fn turn(&self, patience: Option<Duration>) {
+    /// Submits what is queued, waits, and wakes the tasks whose operations have completed. Returns
+    /// about how many bytes those have moved.
+    pub fn turn(&self, wait: Wait) -> usize {
         self.statistics.ring_entries.add(1);
         let mut ring = self.ring.borrow_mut();
-        let entered = match patience {
-            None => ring.submit_and_wait(1),
-            Some(Duration::ZERO) => {
+        let submit_and_wait = |ring: &IoUring, completions, patience: Duration| {
+            let timeout = Timespec::from(patience);
+            ring.submitter().submit_with_args(completions, &SubmitArgs::new().timespec(&timeout))
+        };
+        let entered = match wait {
+            Wait::Not | Wait::ForFirst(Some(Duration::ZERO)) => {
                 let queued = ring.submission().len() as u32;
                 let flags = io_uring::EnterFlags::GETEVENTS.bits();
                 // SAFETY: no argument is passed. GETEVENTS runs deferred completions.
                 unsafe { ring.submitter().enter::<libc::sigset_t>(queued, 0, flags, None) }
             }
-            Some(patience) => {
-                let timeout = Timespec::from(patience);
-                ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&timeout))
-            }
+            Wait::ForFirst(None) => ring.submit_and_wait(1),
+            Wait::ForFirst(Some(patience)) => submit_and_wait(&ring, 1, patience),
+            Wait::ForMany(patience) => submit_and_wait(&ring, MANY_COMPLETIONS, patience),
         };
         if let Err(error) = entered {
             let passing = [Errno::TIME, Errno::INTR, Errno::BUSY, Errno::AGAIN];
             let errno = Errno::from_io_error(&error);
             assert!(errno.is_some_and(|errno| passing.contains(&errno)), "io_uring: {error}");
         }
-        let mut cleanups = Vec::new();
+        let (mut cleanups, mut moved) = (Vec::new(), 0);
         let mut operations = self.operations.borrow_mut();
         for completion in ring.completion().filter(|entry| entry.user_data() != UNTRACKED) {
             let key = completion.user_data() as usize;
             let slot = &mut operations[key];
             slot.result.get_or_insert(completion.result());
+            moved += completion.result().max(0) as usize;
             if let Some(waker) = slot.waker.take() {
                 waker.wake();
             }
@@ -173,6 +187,7 @@ impl Reactor {
         for (cleanup, result) in cleanups {
             cleanup(result);
         }
+        moved
     }
 }
 

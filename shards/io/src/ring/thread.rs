@@ -19,7 +19,7 @@ use futures_lite::future::yield_now;
 use glommio::{GlommioError, LocalExecutorBuilder, Placement, ReactorErrorKind};
 use io_uring::{opcode, types::Fd};
 
-use super::reactor::Reactor;
+use super::reactor::{Reactor, Wait};
 use super::{Doorbell, SetupError, Statistics, disk};
 use crate::sync::Signal;
 use crate::{Access, FileBackend, Io, Moment, Pending, Platform, Pool, Space, Timers};
@@ -27,6 +27,12 @@ use crate::{Access, FileBackend, Io, Moment, Pending, Platform, Pool, Space, Tim
 /// How often tasks may wake each other before the ring gets its turn. A few rounds let a request
 /// reach the log, and a completed write its sockets, within one system call.
 const ROUNDS_PER_TURN: usize = 4;
+
+/// The most that dozing delays anything.
+const LONGEST_DOZE: Duration = Duration::from_micros(250);
+/// A turn that moves this much shows a transfer, which dozing would slow down at every step.
+const TRANSFER_BYTES: usize = 64 << 10;
+const ALERT_AFTER_TRANSFER: Duration = Duration::from_millis(5);
 
 const NEVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -61,6 +67,7 @@ struct Running {
     doorbell: Doorbell,
     doorbell_rings: Cell<u64>,
     doorbell_rang: Signal,
+    alert_until: Cell<Moment>,
 }
 
 /// Makes the calling thread a shard, and runs `main` on it. Other tasks end with `main`.
@@ -117,6 +124,7 @@ impl Core {
             doorbell,
             doorbell_rings: Cell::new(0),
             doorbell_rang: Signal::default(),
+            alert_until: Cell::default(),
         }))
     }
 
@@ -163,15 +171,28 @@ impl Core {
         }
     }
 
+    fn wait(&self) -> Wait {
+        let Running { io, timers, doorbell, alert_until, .. } = &*self.0;
+        if TASK_IS_RUNNABLE.get() || !doorbell.may_sleep() {
+            return Wait::Not;
+        }
+        let now = io.now();
+        let patience = timers.next_deadline().map(|deadline| deadline.since(now).min(NEVER));
+        let doze = timers.doze_until.get().since(now).min(patience.unwrap_or(NEVER));
+        match doze.is_zero() || now < alert_until.get() {
+            true => Wait::ForFirst(patience),
+            false => Wait::ForMany(doze.min(LONGEST_DOZE)),
+        }
+    }
+
     fn turn(&self) {
-        let Running { io, reactor, timers, doorbell, doorbell_rings, doorbell_rang } = &*self.0;
-        let patience = if TASK_IS_RUNNABLE.get() || !doorbell.may_sleep() {
-            Some(Duration::ZERO)
-        } else {
-            timers.next_deadline().map(|deadline| deadline.since(io.now()).min(NEVER))
-        };
-        reactor.turn(patience);
+        let Running { io, reactor, timers, doorbell, doorbell_rings, doorbell_rang, alert_until } =
+            &*self.0;
+        let moved = reactor.turn(self.wait());
         timers.fire(io.now());
+        if moved >= TRANSFER_BYTES {
+            alert_until.set(io.turn_began() + ALERT_AFTER_TRANSFER);
+        }
         if doorbell.answer() {
             doorbell_rings.set(doorbell_rings.get() + 1);
             doorbell_rang.notify();

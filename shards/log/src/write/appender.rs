@@ -211,6 +211,12 @@ impl Appender {
         [segment.pipeline.sync_deadline(), marker, linger].into_iter().flatten().min()
     }
 
+    /// Until when there is nothing to do but let a steady stream of entries gather.
+    pub fn gathers_until(&self, now: Moment) -> Option<Moment> {
+        let is_idle = self.segment.as_ref()?.pipeline.is_idle();
+        self.linger.deadline(self.queued_bytes, now).filter(|_| is_idle && self.linger.is_steady())
+    }
+
     pub fn next_action(&mut self, now: Moment) -> Option<Action> {
         let pipeline = &self.segment.as_ref()?.pipeline;
         if self.last_noted < self.last_ticket {

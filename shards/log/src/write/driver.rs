@@ -53,6 +53,7 @@ impl Log {
                 self.0.files_changed.notify();
             }
 
+            self.0.io.doze_until(self.0.appender.borrow().gathers_until(now).unwrap_or_default());
             // An alarm that is too early is kept, which spares a busy log a timer for each write.
             if let Some(deadline) = self.0.appender.borrow().deadline(now)
                 && alarm.as_ref().is_none_or(|(set_for, _)| deadline < *set_for)
