@@ -56,7 +56,9 @@ impl Log {
         };
         let checkpoint = Checkpoint { replicas }.encode();
         let number = catalog.new_number();
-        let batches = self.0.indexes.recent.borrow().tally(segment);
+        let mut batches = self.0.indexes.recent.borrow().tally(segment);
+        batches.is_scattered =
+            self.0.indexes.recent.borrow().is_scattered(segment, length as usize);
         let void = self.0.indexes.recent.borrow().void(segment);
         self.0.first_unsealed.set(FileNumber(segment.0 + 1));
         let attempt = async || {

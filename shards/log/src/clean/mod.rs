@@ -10,6 +10,7 @@
 //! 4. Recycle or delete the old files. They are unlisted now, so a start deletes them too.
 
 mod copier;
+mod gather;
 mod reserve;
 mod retire;
 mod rewrite;

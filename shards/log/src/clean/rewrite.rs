@@ -7,9 +7,10 @@ use bytes::Bytes;
 use ringmq_record::{ReplicaId, Timestamp};
 use rustc_hash::FxHashMap;
 
+use super::gather::{BOOKKEEPING_BYTES, Chunk};
 use super::{Class, Copier, Fate};
 use crate::error::StorageError;
-use crate::format::{Compaction, Extent, FileNumber, Row};
+use crate::format::{Compaction, Extent, FileNumber, Row, Stage};
 use crate::index::{Cursor, Table};
 use crate::{Location, Log};
 
@@ -33,6 +34,8 @@ struct Rewrite<'a, F, P, S> {
     fate: F,
     pace: P,
     spare: S,
+    /// How much is gathered at a time. With none, batches are read replica by replica.
+    window_bytes: usize,
     /// Those of the replicas whose compacted batches were replaced.
     compactions: BTreeMap<ReplicaId, Compaction>,
     /// Each replica's class when it was first met, so that a change cannot make it miss its pass.
@@ -41,14 +44,21 @@ struct Rewrite<'a, F, P, S> {
 
 impl Log {
     /// Replaces sealed `segments` with copies of what is live in them. `pace` is told of the bytes
-    /// that were read, and may wait. Only one rewrite or compaction may run at a time.
+    /// that were read, and may wait. Scattered segments are sorted in `memory_bytes` of the pool.
+    /// Only one rewrite or compaction may run at a time.
     pub async fn rewrite(
         &self,
         segments: &[FileNumber],
         fate: impl Fn(ReplicaId) -> Fate,
         pace: impl AsyncFn(usize),
+        memory_bytes: usize,
     ) -> Result<(), RewriteError> {
-        self.mend(segments, fate, pace, async |_, _| None).await
+        let is_scattered = |&segment| {
+            let stage = self.0.catalog.segment(segment).map(|record| record.stage);
+            matches!(stage, Ok(Stage::Sealed { batches, .. }) if batches.is_scattered)
+        };
+        let window_bytes = if segments.iter().any(is_scattered) { memory_bytes } else { 0 };
+        self.copy_segments(segments, fate, pace, async |_, _| None, window_bytes).await
     }
 
     /// As [`rewrite`](Self::rewrite), with `spare` to give the greatest timestamp and the bytes of
@@ -60,12 +70,23 @@ impl Log {
         pace: impl AsyncFn(usize),
         spare: impl AsyncFn(ReplicaId, Extent) -> Option<(Timestamp, Bytes)>,
     ) -> Result<(), RewriteError> {
-        let mut copier = self.copier();
-        let (classes, compactions) = Default::default();
+        self.copy_segments(segments, fate, pace, spare, 0).await
+    }
+
+    async fn copy_segments(
+        &self,
+        segments: &[FileNumber],
+        fate: impl Fn(ReplicaId) -> Fate,
+        pace: impl AsyncFn(usize),
+        spare: impl AsyncFn(ReplicaId, Extent) -> Option<(Timestamp, Bytes)>,
+        window_bytes: usize,
+    ) -> Result<(), RewriteError> {
+        let mut copies = self.copier();
+        let (log, copier, (classes, compactions)) = (self, &mut copies, Default::default());
         let rewrite =
-            Rewrite { log: self, copier: &mut copier, fate, pace, spare, compactions, classes };
+            Rewrite { log, copier, fate, pace, spare, window_bytes, compactions, classes };
         let outcome = rewrite.run(segments).await;
-        copier.abandon().await;
+        copies.abandon().await;
         outcome
     }
 }
@@ -108,6 +129,11 @@ where
         extent.end > superseded.max((self.fate)(replica).start)
     }
 
+    /// A segment that died meanwhile may be gone already.
+    fn is_wanted(&self, replica: ReplicaId, extent: Extent, segment: FileNumber) -> bool {
+        self.is_listed(segment) && self.is_live(replica, extent, segment)
+    }
+
     async fn copy_class(
         &mut self,
         indexes: &[(FileNumber, Rc<Table>)],
@@ -119,7 +145,8 @@ where
             let mut rows = index.all_rows().await?;
             heads.extend(rows.next().await?.map(|row| (row, rows, *segment)));
         }
-        let (mut chunk, mut chunk_bytes, mut owner) = (Vec::new(), 0, ReplicaId(0));
+        let (mut chunk, mut chunk_bytes) = (Chunk::default(), 0);
+        let (mut window, mut window_bytes) = (Vec::new(), 0);
         let mut rows_seen = 0;
         while let Some(least) = (0..heads.len()).min_by_key(|&at| heads[at].0.key()) {
             let (row, segment) = (heads[least].0, heads[least].2);
@@ -142,14 +169,50 @@ where
             if class != classes[pass] {
                 continue;
             }
-            if row.replica != owner || chunk.len() >= CHUNK_ROWS || chunk_bytes >= CHUNK_BYTES {
-                self.copy(owner, &mut chunk).await?;
-                (chunk_bytes, owner) = (0, row.replica);
+            let is_full = chunk.batches.len() >= CHUNK_ROWS || chunk_bytes >= CHUNK_BYTES;
+            if row.replica != chunk.replica || is_full {
+                window_bytes += chunk_bytes + chunk.batches.len() * BOOKKEEPING_BYTES;
+                let next = Chunk { replica: row.replica, batches: Vec::new() };
+                window.push(std::mem::replace(&mut chunk, next));
+                chunk_bytes = 0;
+                if window_bytes >= self.window_bytes {
+                    self.copy_window(std::mem::take(&mut window)).await?;
+                    window_bytes = 0;
+                }
             }
-            chunk.push((row.extent, Location { segment, position: row.target, length: row.bytes }));
+            let location = Location { segment, position: row.target, length: row.bytes };
+            chunk.batches.push((row.extent, location));
             chunk_bytes += row.bytes as usize;
         }
-        self.copy(owner, &mut chunk).await
+        window.push(chunk);
+        self.copy_window(window).await
+    }
+
+    async fn copy_window(&mut self, window: Vec<Chunk>) -> Result<(), RewriteError> {
+        let gathered = match self.window_bytes {
+            0 => None,
+            _ => Some(self.log.gather(&window, &self.pace).await),
+        };
+        let (log, mut numbers) = (self.log, 0..);
+        for Chunk { replica, batches } in window {
+            let (mut unread, mut bytes) = (Vec::new(), 0);
+            for ((extent, at), number) in batches.into_iter().zip(&mut numbers) {
+                match gathered.as_ref().and_then(|it| it.copy_of(number, log.0.io.pool())) {
+                    None => unread.push((extent, at)),
+                    Some(batch) if self.is_wanted(replica, extent, at.segment) => {
+                        self.copy(replica, &mut unread).await?;
+                        bytes += batch.len();
+                        self.push(replica, extent, batch).await?;
+                    }
+                    Some(_) => {}
+                }
+            }
+            self.copy(replica, &mut unread).await?;
+            if bytes > 0 {
+                (self.pace)(bytes).await;
+            }
+        }
+        Ok(())
     }
 
     /// Copies and removes all of `chunk`.
@@ -161,10 +224,7 @@ where
         let mut limit = CHUNK_BYTES;
         loop {
             let held = self.log.0.retirement.hold();
-            // A segment that died meanwhile may be gone already.
-            chunk.retain(|(extent, at)| {
-                self.is_listed(at.segment) && self.is_live(replica, *extent, at.segment)
-            });
+            chunk.retain(|(extent, at)| self.is_wanted(replica, *extent, at.segment));
             let Some(&(extent, first)) = chunk.first() else { return Ok(()) };
             let (loaded, read_bytes) = self.log.read_some(replica, chunk, limit).await;
             drop(held);

@@ -8,6 +8,13 @@ use rustc_hash::FxHashMap;
 use crate::Location;
 use crate::format::{EntryHeader, Extent, FileNumber, Row, Tally};
 
+/// Batches that are this far apart take a read each, whoever else reads beside them.
+const FAR_APART_BYTES: usize = 64 << 10;
+/// Reads that bring in less than this leave most of a disk's bandwidth unused.
+const SHORT_READ_BYTES: usize = 8 << 10;
+/// Sorting is worth a copy if it makes this many reads one.
+const MIN_READS_PER_REPLICA: usize = 4;
+
 /// Bounded by the number of unsealed segments, and of entries in each.
 #[derive(Default)]
 pub(crate) struct Recent {
@@ -84,7 +91,19 @@ impl Recent {
         rows.fold(Tally::default(), |sum, row| Tally {
             count: sum.count + 1,
             bytes: sum.bytes + row.bytes,
+            ..sum
         })
+    }
+
+    /// Whether reading a segment's replicas one by one takes many short reads for each.
+    pub fn is_scattered(&self, segment: FileNumber, length: usize) -> bool {
+        let Some(replicas) = self.segments.get(&segment) else { return false };
+        let far = FAR_APART_BYTES.min(length / 16) as u32;
+        let is_near =
+            |left: &Row, right: &Row| right.target.abs_diff(left.target + left.bytes) < far;
+        let reads: usize = replicas.values().map(|rows| rows.chunk_by(is_near).count()).sum();
+        reads >= MIN_READS_PER_REPLICA * replicas.len()
+            && (self.tally(segment).bytes as usize) < reads * SHORT_READ_BYTES
     }
 
     pub fn has_batches(&self, segment: FileNumber) -> bool {

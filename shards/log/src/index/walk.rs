@@ -129,7 +129,8 @@ impl Log {
         Ok(())
     }
 
-    fn is_recent(&self, replica: ReplicaId, offset: Offset) -> bool {
+    /// Whether the batch at `offset` is in a segment that is not sealed yet.
+    pub(crate) fn is_recent(&self, replica: ReplicaId, offset: Offset) -> bool {
         self.0.indexes.recent.borrow().rows_from(replica, offset).is_some()
     }
 

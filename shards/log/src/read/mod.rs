@@ -12,6 +12,7 @@ use ringmq_io::Pool;
 use ringmq_record::{BATCH_HEADER_BYTES, Offset, ReplicaId};
 
 pub(crate) use self::ahead::ReadAhead;
+pub(crate) use self::disk::plan;
 pub use self::scrub::Scrubbed;
 pub(crate) use self::tail::TailCache;
 use crate::error::Unreadable;
@@ -85,7 +86,10 @@ impl Log {
         loaded.truncate(fitting.count());
         let next = loaded.last().map_or(read.from, |last| last.extent.end);
         if from_disk && next > read.from {
-            self.0.tail.borrow_mut().missed();
+            // No cache would help a reader that is further back.
+            if self.is_recent(read.replica, next) || next >= read.end {
+                self.0.tail.borrow_mut().missed();
+            }
             self.read_ahead(Read { from: next, ..read });
         }
         Ok(self.assemble(&loaded, next))
@@ -107,7 +111,7 @@ impl Log {
                 ControlFlow::Break(())
             }
         };
-        match self.walk(read.replica, read.from..read.end, |_| false, visit).await {
+        match self.walk_eagerly(read.replica, read.from..read.end, read.max_bytes, visit).await {
             Err(error) if batches.is_empty() => Err(error),
             _ => Ok(batches),
         }

@@ -42,6 +42,8 @@ const FIRST_CHECK: Duration = Duration::from_secs(30);
 const RECYCLING_PATIENCE: Duration = Duration::from_secs(5);
 const MIN_ROLL_INTERVAL: Duration = Duration::from_secs(1);
 const ERROR_PAUSE: Duration = Duration::from_secs(5);
+/// A sort takes up to this many times what it can hold, and reads its segments once for each.
+const SORT_PASSES: u64 = 2;
 
 /// What the cleaner knows of one replica. None of it is stored.
 #[derive(Default)]
@@ -152,7 +154,7 @@ impl Cleaner {
     /// Whether space is likely to come back within `time`.
     pub fn expects_to_free(&self, time: Duration) -> bool {
         let planner = self.planner.borrow();
-        self.activity().is_rewriting
+        self.activity().is_rewriting && !self.activity().is_sorting
             || self.surveyed.get().is_none_or(|(_, removals)| removals != self.store.removals())
             || !planner.dead().is_empty()
             || planner.next_rewrite(self.store.io().now() + time, true).is_some()
@@ -274,6 +276,7 @@ impl Cleaner {
                 Ok(rewrote) => self.thin_out().await.map(|thinned| rewrote || thinned),
                 failed => failed,
             };
+            let worked = if matches!(worked, Ok(false)) { self.sort().await } else { worked };
             drop(turn);
             match worked {
                 Ok(false) => continue,
@@ -290,29 +293,57 @@ impl Cleaner {
         Ok(self.compact().await? | self.sieve().await?)
     }
 
-    /// Copies the next few segments, and says whether there were any.
+    /// Copies the next few segments that hold dead batches or are small, and says whether there
+    /// were any.
     async fn rewrite(&self) -> Result<bool, StorageError> {
         let now = self.store.io().now();
         let Some(segments) = self.planner.borrow().next_rewrite(now, self.is_tight()) else {
             return Ok(false);
         };
         let is_joining = self.planner.borrow().is_join(&segments);
-        self.activity.replace_with(|was| Activity { is_rewriting: true, is_joining, ..*was });
+        self.copy(&segments, is_joining, false).await.map(|()| true)
+    }
+
+    /// Copies the next few scattered segments. That frees nothing, so it comes last.
+    async fn sort(&self) -> Result<bool, StorageError> {
+        let bytes = SORT_PASSES * self.config.sort_bytes as u64;
+        let segments = self.planner.borrow().next_sort(self.store.io().now(), bytes);
+        let Some(segments) = segments.filter(|_| bytes > 0 && !self.is_tight()) else {
+            return Ok(false);
+        };
+        self.copy(&segments, false, true).await.map(|()| true)
+    }
+
+    async fn copy(
+        &self,
+        segments: &[FileNumber],
+        is_joining: bool,
+        is_sorting: bool,
+    ) -> Result<(), StorageError> {
+        let (now, memory) = (self.store.io().now(), self.config.sort_bytes);
+        self.activity.replace_with(|was| Activity {
+            is_rewriting: true,
+            is_joining,
+            is_sorting,
+            ..*was
+        });
         let pace = async |bytes| self.pace.spend(bytes).await;
-        let outcome = self.store.log().rewrite(&segments, |id| self.fate(id), pace).await;
+        let outcome = self.store.log().rewrite(segments, |id| self.fate(id), pace, memory).await;
         self.activity.replace_with(|was| Activity {
             is_rewriting: false,
             is_joining: false,
+            is_sorting: false,
             rewrites: was.rewrites + u64::from(outcome.is_ok()),
             joins: was.joins + u64::from(outcome.is_ok() && is_joining),
+            sorts: was.sorts + u64::from(outcome.is_ok() && is_sorting),
             ..*was
         });
         match outcome {
-            Ok(()) => self.planner.borrow_mut().forget(&segments),
+            Ok(()) => self.planner.borrow_mut().forget(segments),
             Err(RewriteError::Unreadable(segment)) => self.planner.borrow_mut().spare(segment, now),
             Err(RewriteError::Storage(error)) => return Err(error),
         }
-        Ok(true)
+        Ok(())
     }
 
     /// Nothing was changed, so the cleaner can simply try again.

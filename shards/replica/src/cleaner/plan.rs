@@ -9,6 +9,8 @@ use ringmq_log::{Class, SegmentUsage};
 
 /// A segment that is still losing data is left to lose more, which is free.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
+/// While scattered segments come more often than this, the shard has no time to spare for sorting.
+const QUIET_TIME: Duration = Duration::from_secs(2);
 /// How long a segment that could not be read is left alone.
 const UNREADABLE_PAUSE: Duration = Duration::from_secs(600);
 const MAX_INPUTS: usize = 16;
@@ -98,7 +100,7 @@ impl Planner {
         let mut sparse: Vec<_> = usable().filter(|(_, known)| is_worth_copying(known)).collect();
         if !sparse.is_empty() {
             sparse.sort_by_key(|(_, known)| known.live_percent());
-            return Some(self.fill_one_segment(sparse));
+            return Some(first_that_fit(sparse, self.segment_bytes));
         }
         let mut tiers: BTreeMap<(Option<Class>, u32), Vec<_>> = BTreeMap::new();
         for (number, known) in usable().filter(|(_, known)| known.usage.is_small) {
@@ -108,18 +110,35 @@ impl Planner {
         tiers
             .into_values()
             .find(|tier| tier.len() >= JOIN_WIDTH)
-            .map(|tier| self.fill_one_segment(tier))
+            .map(|tier| first_that_fit(tier, self.segment_bytes))
     }
 
-    fn fill_one_segment(&self, candidates: Vec<(FileNumber, &Known)>) -> Vec<FileNumber> {
-        let mut bytes = 0;
-        let fitting = candidates.into_iter().take(MAX_INPUTS).take_while(|(_, known)| {
-            let is_first = bytes == 0;
-            bytes += known.usage.live_bytes;
-            is_first || bytes <= self.segment_bytes
+    /// The scattered segments to sort next, oldest first, with at most `bytes` live or else one.
+    /// The more are sorted at once, the longer each replica's run of batches is.
+    pub fn next_sort(&self, now: Moment, bytes: u64) -> Option<Vec<FileNumber>> {
+        let scattered = self.segments.iter().filter(|(_, known)| known.usage.is_scattered);
+        let newest = scattered.clone().next_back()?.1;
+        let ready = scattered.filter(|(_, known)| {
+            known.usage.live_bytes > 0
+                && known.spared_until <= now
+                && now.since(known.shrank) >= SETTLING_TIME
         });
-        fitting.map(|(number, _)| number).collect()
+        let segments = first_that_fit(ready.map(|(number, known)| (*number, known)), bytes);
+        (now.since(newest.shrank) >= QUIET_TIME && !segments.is_empty()).then_some(segments)
     }
+}
+
+fn first_that_fit<'a>(
+    candidates: impl IntoIterator<Item = (FileNumber, &'a Known)>,
+    limit: u64,
+) -> Vec<FileNumber> {
+    let mut bytes = 0;
+    let fitting = candidates.into_iter().take(MAX_INPUTS).take_while(|(_, known)| {
+        let is_first = bytes == 0;
+        bytes += known.usage.live_bytes;
+        is_first || bytes <= limit
+    });
+    fitting.map(|(number, _)| number).collect()
 }
 
 #[cfg(test)]
@@ -136,6 +155,7 @@ mod tests {
             class: Some(Class(0)),
             copy_percent: 100,
             is_small: bytes <= 8 * MIB,
+            is_scattered: false,
         };
         (0..).map(FileNumber).zip(sizes.iter().map(usage)).collect()
     }
@@ -152,6 +172,23 @@ mod tests {
         assert_eq!(planned(&planner, START, false), [2]);
         assert_eq!(planned(&planner, START + SETTLING_TIME, false), [2, 1]);
         assert_eq!(planned(&planner, START + SETTLING_TIME, true), [2, 1, 3]);
+    }
+
+    #[test]
+    fn scattered_segments_are_sorted_together_once_they_stop_coming() {
+        let scattered = |count| {
+            let mut segments = survey(&vec![(30 * MIB, 25 * MIB); count]);
+            segments.values_mut().skip(1).for_each(|usage| usage.is_scattered = true);
+            segments
+        };
+        let mut planner = Planner::new(128 << 20);
+        planner.update(scattered(4), START);
+        assert_eq!(planner.next_sort(START + QUIET_TIME, 60 * MIB), None);
+        let later = START + SETTLING_TIME;
+        planner.update(scattered(5), later);
+        assert_eq!(planner.next_sort(later, 60 * MIB), None);
+        let sorted = planner.next_sort(later + QUIET_TIME, 60 * MIB);
+        assert_eq!(sorted, Some(vec![FileNumber(1), FileNumber(2)]));
     }
 
     #[test]

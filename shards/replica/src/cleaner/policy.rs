@@ -54,6 +54,8 @@ pub struct CleanerConfig {
     pub bytes_per_second: usize,
     /// For the keys of one pass of compaction, from the pool.
     pub key_map_bytes: usize,
+    /// For sorting scattered segments, from the pool. With none, they are left as they are.
+    pub sort_bytes: usize,
     /// A batch that inflates to more is not compacted.
     pub max_inflated_bytes: usize,
     /// Without it, damage is repaired only when a read meets it.

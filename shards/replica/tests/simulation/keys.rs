@@ -261,6 +261,7 @@ impl Node {
             roll_after: second,
             bytes_per_second: 100 << 20,
             key_map_bytes: 256 << 10,
+            sort_bytes: 64 << 10,
             max_inflated_bytes: 1 << 20,
             scrub: None,
         };

@@ -11,10 +11,11 @@ use crate::support::PATIENCE;
 type IsAtWork = fn(Activity) -> bool;
 
 /// Each job, what a crash in it is counted as, and about how many steps it can take.
-const JOBS: [(IsAtWork, &str, usize); 4] = [
+const JOBS: [(IsAtWork, &str, usize); 5] = [
     (|now| now.is_retiring, "crashes in retirements", 60),
     (|now| now.is_rewriting, "crashes in rewrites", 250),
     (|now| now.is_joining, "crashes in joins", 400),
+    (|now| now.is_sorting, "crashes in sorts", 400),
     (|now| now.is_compacting, "crashes in compactions", 400),
 ];
 

@@ -11,8 +11,9 @@ use std::time::Duration;
 use ringmq_replica::Policy;
 
 use self::faults::Menu;
-use self::world::World;
+use self::world::{World, whole};
 use crate::seeds::{assert_none, chosen_seeds, run_all};
+use crate::support::PATIENCE;
 use crate::workload::Outcome;
 
 const OPERATIONS: usize = 600;
@@ -62,6 +63,7 @@ fn the_cleaner_removes_all_that_it_should_and_nothing_else() {
         "crashes in joins",
         "crashes in retirements",
         "crashes in rewrites",
+        "crashes in sorts",
         "damaged reads",
         "deletions",
         "directory rebuilds",
@@ -76,6 +78,7 @@ fn the_cleaner_removes_all_that_it_should_and_nothing_else() {
         "retired segments",
         "retries of removed batches",
         "rewrites",
+        "sorts",
         "time lookups",
         "trims without an entry",
     ] {
@@ -98,6 +101,37 @@ fn tiny_batches_that_all_live_are_not_copied_for_ever() {
         outcome(&world)
     });
     assert_none(&failures);
+}
+
+#[test]
+fn a_backlog_of_tiny_batches_among_many_replicas_is_sorted_and_then_takes_few_reads() {
+    let mut world = World::with(3, |log| {
+        (log.segment_bytes, log.max_entries_per_segment) = (512 << 10, 256);
+        (log.tail_cache_bytes, log.page_cache_bytes) = (0, 1 << 20);
+    });
+    while world.replicas().len() < 32 {
+        world.add_replica();
+    }
+    let (clients, ids) = (world.clients(), world.replicas());
+    ids.iter().for_each(|&id| world.set_policy(id, Policy::default()));
+    for _ in 0..96 {
+        ids.iter().for_each(|&id| assert!(clients.append(id, 1000, 1500, &mut world.random)));
+        world.simulation.run_for(Duration::from_millis(20));
+    }
+    let reads_of_backlog = |world: &World| {
+        let before = world.machine.disk().statistics().reads;
+        let reading =
+            clients.clone().consume(whole(ids[7], clients.observe(ids[7]).unwrap().end), 1000);
+        let records = world.simulation.run(&clients.io, PATIENCE, reading).unwrap().records;
+        (records, world.machine.disk().statistics().reads - before)
+    };
+    let (written, scattered) = reads_of_backlog(&world);
+    world.simulation.run_for(Duration::from_secs(60));
+    let (copied, sorted) = reads_of_backlog(&world);
+    assert!(clients.cleaner.activity().sorts > 0);
+    assert!(copied == written, "the records changed");
+    assert!(4 * sorted < scattered, "{sorted} reads, and {scattered} before");
+    world.settle_and_verify();
 }
 
 #[test]

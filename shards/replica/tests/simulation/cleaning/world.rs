@@ -47,6 +47,10 @@ pub fn millis(random: &mut Rng, range: std::ops::Range<u64>) -> Duration {
 
 impl World {
     pub fn new(seed: u64) -> Self {
+        Self::with(seed, |_| {})
+    }
+
+    pub fn with(seed: u64, adjust: impl FnOnce(&mut ringmq_log::LogConfig)) -> Self {
         let mut random = Rng::with_seed(seed);
         let simulation = Simulation::new(random.u64(..));
         let machine = simulation.add_machine();
@@ -61,11 +65,13 @@ impl World {
         config.log.max_entries_per_segment = random.choice([48, 300, 4096, 4096]).unwrap();
         config.log.tail_cache_bytes = BLOCK * random.usize(..12);
         config.log.page_cache_bytes = BLOCK * random.usize(..16);
+        adjust(&mut config.log);
         let cleaner = CleanerConfig {
             check_interval: millis(&mut random, 100..3000),
             roll_after: millis(&mut random, 200..6000),
             bytes_per_second: random.choice([1 << 20, 16 << 20]).unwrap(),
             key_map_bytes: random.choice([256, 1024, 64 << 10]).unwrap(),
+            sort_bytes: [0, 2 << 10, 64 << 10, 1 << 20][seed as usize % 4],
             max_inflated_bytes: 1 << 20,
             scrub: None,
         };
@@ -250,6 +256,7 @@ impl World {
         self.count("recycled segments", store.log().recycled_segments());
         self.count("rewrites", activity.rewrites);
         self.count("joins", activity.joins);
+        self.count("sorts", activity.sorts);
         self.count("passes", activity.passes);
         self.count("partial passes", activity.partial_passes);
         self.count("commits within passes", activity.commits_within_passes);
