@@ -8,7 +8,7 @@ use std::time::Duration;
 use ringmq_io::Moment;
 use ringmq_io::sync::Signal;
 use ringmq_log::Unreadable;
-use ringmq_record::{Offset, Timestamp};
+use ringmq_record::{Offset, Sequence, Timestamp};
 use ringmq_replica::Completion;
 
 use super::format::{Entry, Event, LaneId, Run, Timer};
@@ -147,7 +147,13 @@ impl Keeper {
 
     pub fn lane_to(&self, destination: PartitionKey) -> Outcome<LaneId> {
         let known = self.ledger.borrow().lane_of(destination);
-        known.or_else(|new| self.note(Event::Opened(new, destination), []).map(|_| new))
+        known.or_else(|new| {
+            // If this partition was started empty, the destination remembers its earlier lane, and
+            // would take messages with the same sequences for retries.
+            let first = Sequence(self.broker.io().random() as i32 & i32::MAX);
+            let events = [Event::Opened(new, destination), Event::Renumbered(new, first)];
+            self.record(events.map(Entry::Event).into(), []).map(|_| new)
+        })
     }
 
     pub fn write_page(&self, timers: &[Timer]) -> Outcome<(Offset, Completion)> {

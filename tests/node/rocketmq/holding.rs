@@ -244,3 +244,30 @@ fn killing_the_holder_loses_nothing_and_repeats_nothing() {
     let values: BTreeSet<_> = read.iter().map(|(_, record)| record.text()).collect();
     assert_eq!((read.len(), values), (stranded.len(), stranded.into_iter().collect()));
 }
+
+#[test]
+fn a_holding_partition_that_is_started_empty_delivers_all_that_comes_after() {
+    let options = hasty(Cluster::options()).set("default.replication.factor", 1);
+    let mut cluster = Cluster::stopped(3, options).started();
+    cluster[1].remoting().send("first", 0, &Message::new("creates the topic").with("DELAY", 1));
+    cluster.settle();
+    let holder = cluster.leader(&Topic::named("__held_messages"), 0);
+    let other = cluster.others(holder)[0];
+    let topic = cluster.new_topic_on(&[&[other]], &[]);
+    let mut client = cluster[other].remoting();
+    let mut deliver = |body: &str, count: usize| {
+        let send = Command::send(&topic.name, 0, &Message::new(body).with("DELAY", 1));
+        wait_for("the message to be held", || (client.call(send.clone()).code == 0).then_some(()));
+        texts(&client.wait_for_messages(&topic.name, 0, count))
+    };
+    deliver("before", 1);
+
+    cluster.stop(holder, Stop::Kill);
+    cluster[holder].wipe();
+    cluster.start_nodes(&[holder]);
+    wait_for("the partition to be started empty", || {
+        let outcome = cluster[other].command("cluster recover --yes --start-empty --json");
+        (outcome.success && outcome.json().to_string().contains("__held_messages")).then_some(())
+    });
+    assert_eq!(deliver("after", 2), ["before", "after"]);
+}
