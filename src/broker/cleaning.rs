@@ -42,7 +42,7 @@ impl Broker {
                 bytes_per_second: settings.log_cleaner_io_max_bytes_per_second,
                 // The tail cache gives way to these two, which are never in use at once.
                 key_map_bytes: (limits.pool / 2 / self.0.stores.len()).min(MAX_WORKING_BYTES),
-                sort_bytes: match settings.log_cleaner_sort {
+                sort_bytes: match settings.log_cleaner_sort_enable {
                     true => (limits.pool / 4 / self.0.stores.len()).min(MAX_WORKING_BYTES),
                     false => 0,
                 },

@@ -313,7 +313,7 @@ node_settings! {
 
     /// Whether the cleaner sorts by partition the segments in which many partitions have tiny
     /// batches. Their backlogs are then far quicker to read, and their bytes are written twice.
-    "log.cleaner.sort.enable" log_cleaner_sort: bool = "true", BOOLEAN;
+    "log.cleaner.sort.enable" log_cleaner_sort_enable: bool = "true", BOOLEAN;
 
     /// How often all stored records are read, so that damage is found and repaired from other
     /// replicas. The first pass begins 15 minutes after the start, or after this time if it is less.

@@ -15,7 +15,7 @@ pub use cluster::{Cluster, Leader, Topic};
 pub use fetch::Fetcher;
 pub use groups::Member;
 pub use produce::{Acks, ProduceFrames};
-pub use sink::Sink;
 pub use records::Compression;
+pub use sink::Sink;
 pub use transactions::{Progress, Transactor};
 pub use wire::Frame;

@@ -44,7 +44,7 @@ use self::index::Indexes;
 pub use self::inspect::SegmentSummary;
 pub use self::keys::{Horizon, KeyHash, KeyIndex, Lookup, Posting};
 pub use self::read::{Batches, Loaded, Read, Scrubbed};
-use self::read::{ReadAhead, TailCache};
+use self::read::{ReadAhead, SlowLane, TailCache};
 pub use self::recovery::Recovery;
 use self::report::Faults;
 pub use self::scan::{Scan, ScannedEntry};
@@ -166,6 +166,7 @@ struct Shared {
     tail: RefCell<TailCache>,
     ahead: ReadAhead,
     reading: Budget,
+    slow_lane: SlowLane,
 
     retirement: Retirement,
     is_dead: RefCell<Box<IsDead>>,
@@ -201,6 +202,7 @@ impl Log {
             tail: RefCell::new(TailCache::new(io.pool().clone(), config.tail_cache_bytes)),
             ahead: ReadAhead::new(config.read_ahead_bytes),
             reading: Budget::new(config.read_bytes),
+            slow_lane: SlowLane::new(config.read_bytes),
             retirement: Retirement::new(),
             is_dead: RefCell::new(Box::new(|_, _| false)),
             copied_bytes: Cell::new(0),

@@ -28,6 +28,8 @@ pub(crate) struct Indexes {
     pub pages: Rc<PageCache>,
     open_indexes: RefCell<LruCache<FileNumber, Rc<Table>>>,
     open_directories: RefCell<BTreeMap<FileNumber, Rc<Table>>>,
+    /// Held while many indexes are opened ahead of a reader, which bounds their descriptors.
+    reading_ahead: Budget,
     rebuilding_index: Budget,
     /// Held while spans move between directory files.
     pub rebuilding_directory: Budget,
@@ -42,6 +44,7 @@ impl Indexes {
             pages: Rc::new(PageCache::new(page_cache_bytes)),
             open_indexes: RefCell::new(LruCache::new(OPEN_FILES)),
             open_directories: RefCell::default(),
+            reading_ahead: Budget::new(1),
             rebuilding_index: Budget::new(1),
             rebuilding_directory: Budget::new(1),
             stale_directory: Cell::new(None),

@@ -153,7 +153,9 @@ impl Log {
             starts.push((FileNumber(span.target), next));
             (next, bytes) = (span.extent.end, bytes.saturating_sub(span.bytes as usize));
         }
-        if starts.len() > 1 {
+        if starts.len() > 1
+            && let Some(_turn) = self.0.indexes.reading_ahead.try_acquire(1)
+        {
             let seek = |&(segment, from)| async move {
                 self.index_of(segment).await?.seek(replica, from).await.map(drop)
             };

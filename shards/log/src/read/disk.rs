@@ -10,7 +10,7 @@ use ringmq_record::ReplicaId;
 
 use super::Loaded;
 use crate::error::{AtPath, StorageError};
-use crate::format::{Extent, FileKind, FileNumber, Frame, Framing, Generation};
+use crate::format::{Extent, FileKind, FileNumber, Frame, Framing, Generation, Stage};
 use crate::{Location, Log};
 
 /// Reading this much between two entries costs about as much as another request.
@@ -85,8 +85,16 @@ impl Log {
     ) -> (Vec<Loaded>, usize) {
         let reads = plan(batches, limit.min(self.0.reading.capacity() / 2));
         let bytes = reads.iter().map(DiskRead::size).sum();
+        let _share = match reads.first().is_some_and(|read| self.is_sealed(read.segment)) {
+            true => Some(self.0.slow_lane.memory.acquire(bytes).await),
+            false => None,
+        };
         let _memory = self.0.reading.acquire(bytes).await;
         (self.read_from_disk(replica, batches, &reads).await, bytes)
+    }
+
+    fn is_sealed(&self, segment: FileNumber) -> bool {
+        self.0.catalog.segment(segment).is_ok_and(|it| matches!(it.stage, Stage::Sealed { .. }))
     }
 
     /// The planned batches, up to the first that is damaged or unreadable.
@@ -154,6 +162,11 @@ impl Log {
         file: &File,
         read: &DiskRead,
     ) -> Result<Bytes, StorageError> {
+        // Readers near the tail must not queue behind a backlog.
+        let _turn = match self.is_sealed(read.segment) {
+            true => Some(self.0.slow_lane.enter(read.size(), self.0.io.turn_began()).await),
+            false => None,
+        };
         match file.read(read.bytes.start as u64, read.size()).await {
             Ok(bytes) => Ok(bytes),
             Err(error) => Err(error).at(&self.0.catalog.path(FileKind::Segment, read.segment)),

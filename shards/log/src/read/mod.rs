@@ -2,6 +2,7 @@
 
 mod ahead;
 mod disk;
+mod lane;
 mod scrub;
 mod tail;
 
@@ -13,6 +14,7 @@ use ringmq_record::{BATCH_HEADER_BYTES, Offset, ReplicaId};
 
 pub(crate) use self::ahead::ReadAhead;
 pub(crate) use self::disk::plan;
+pub(crate) use self::lane::SlowLane;
 pub use self::scrub::Scrubbed;
 pub(crate) use self::tail::TailCache;
 use crate::error::Unreadable;
@@ -68,7 +70,9 @@ impl Log {
     /// Reads the first of `batches`, which need not be published, and some of those that follow.
     pub async fn read_at(&self, replica: ReplicaId, batches: &[(Extent, Location)]) -> Vec<Loaded> {
         let _held = self.0.retirement.hold();
-        self.load_located(replica, batches).await.0
+        // The cleaner may have moved them since their places were noted.
+        let is_there = |(_, at): &&(_, Location)| self.0.catalog.segment(at.segment).is_ok();
+        self.load_located(replica, &batches[..batches.iter().take_while(is_there).count()]).await.0
     }
 
     /// Reads batches up to the first that is damaged. If that is the very first, it is an error.

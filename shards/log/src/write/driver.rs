@@ -32,6 +32,7 @@ impl Log {
                 match action {
                     Some(Action::Write { segment, position, data, held, sync, end }) => {
                         self.0.tail.borrow_mut().push(segment, position, data.clone(), held);
+                        self.0.slow_lane.note_write(now);
                         let place = (segment, file.clone(), position);
                         self.0.io.spawn(self.clone().write(place, data, sync, end, now));
                     }

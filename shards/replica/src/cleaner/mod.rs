@@ -154,7 +154,7 @@ impl Cleaner {
     /// Whether space is likely to come back within `time`.
     pub fn expects_to_free(&self, time: Duration) -> bool {
         let planner = self.planner.borrow();
-        self.activity().is_rewriting && !self.activity().is_sorting
+        self.activity().is_rewriting
             || self.surveyed.get().is_none_or(|(_, removals)| removals != self.store.removals())
             || !planner.dead().is_empty()
             || planner.next_rewrite(self.store.io().now() + time, true).is_some()

@@ -136,7 +136,9 @@ impl Store {
         if agenda.is_urgent || was_asleep && !agenda.awake.is_empty() {
             shared.prod.notify();
         }
-        if (agenda.news.len(), agenda.leadership_changes.len()) != news || !sites.unlinked.is_empty() {
+        if (agenda.news.len(), agenda.leadership_changes.len()) != news
+            || !sites.unlinked.is_empty()
+        {
             shared.for_owner.notify();
         }
         Some(output)

@@ -63,7 +63,6 @@ fn the_cleaner_removes_all_that_it_should_and_nothing_else() {
         "crashes in joins",
         "crashes in retirements",
         "crashes in rewrites",
-        "crashes in sorts",
         "damaged reads",
         "deletions",
         "directory rebuilds",
@@ -103,9 +102,9 @@ fn tiny_batches_that_all_live_are_not_copied_for_ever() {
     assert_none(&failures);
 }
 
-#[test]
-fn a_backlog_of_tiny_batches_among_many_replicas_is_sorted_and_then_takes_few_reads() {
-    let mut world = World::with(3, |log| {
+/// Has tiny batches of many replicas in turn.
+fn scattered_world(seed: u64) -> World {
+    let mut world = World::with(seed, |log| {
         (log.segment_bytes, log.max_entries_per_segment) = (512 << 10, 256);
         (log.tail_cache_bytes, log.page_cache_bytes) = (0, 1 << 20);
     });
@@ -118,6 +117,35 @@ fn a_backlog_of_tiny_batches_among_many_replicas_is_sorted_and_then_takes_few_re
         ids.iter().for_each(|&id| assert!(clients.append(id, 1000, 1500, &mut world.random)));
         world.simulation.run_for(Duration::from_millis(20));
     }
+    world
+}
+
+#[test]
+fn crashes_in_a_sort_lose_nothing() {
+    // Every fourth seed does not sort.
+    let (counts, failures) = run_all(chosen_seeds(12), |seed| {
+        let mut world = scattered_world(seed);
+        for _ in 0..4 {
+            let cleaner = world.clients().cleaner;
+            if world.simulation.run_until(Duration::from_secs(60), || cleaner.activity().is_sorting)
+            {
+                world.run_steps(2000);
+            }
+            world.crash();
+            world.ensure_running();
+        }
+        world.settle_and_verify();
+        outcome(&world)
+    });
+    println!("{counts:#?}");
+    assert_none(&failures);
+    assert!(chosen_seeds(12).count() < 12 || counts.get("crashes in sorts") >= Some(&10));
+}
+
+#[test]
+fn a_backlog_of_tiny_batches_among_many_replicas_is_sorted_and_then_takes_few_reads() {
+    let mut world = scattered_world(3);
+    let (clients, ids) = (world.clients(), world.replicas());
     let reads_of_backlog = |world: &World| {
         let before = world.machine.disk().statistics().reads;
         let reading =
