@@ -104,4 +104,12 @@ impl StateMachine for Machine {
         self.change(|metadata, node| metadata.restore(snapshot, node));
         Ok(())
     }
+
+    fn can_apply(&self, commands: &[u8]) -> bool {
+        Commands::from_stored(commands).is_ok()
+    }
+
+    fn can_restore(&self, snapshot: &[u8]) -> bool {
+        Snapshot::from_stored(snapshot).is_ok()
+    }
 }

@@ -269,7 +269,7 @@ impl Message {
                 message.properties.0.push((name, value));
             }
         }
-        if let Some(key) = key.filter(|_| message.properties.get(KEYS).is_none()) {
+        if let Some(key) = key.filter(|_| message.properties.find(KEYS).is_none()) {
             message.properties.0.push((KEYS.into(), key));
         }
         message

@@ -16,6 +16,9 @@ pub trait StateMachine {
     fn apply(&mut self, command: &[u8]) -> Result<(), Undecodable>;
     fn snapshot(&self) -> Vec<u8>;
     fn restore(&mut self, snapshot: &[u8]) -> Result<(), Undecodable>;
+    /// What a peer sends is checked before it is stored, as it would also stop every later start.
+    fn can_apply(&self, command: &[u8]) -> bool;
+    fn can_restore(&self, snapshot: &[u8]) -> bool;
 }
 
 #[derive(Default)]
@@ -30,6 +33,16 @@ pub(crate) struct State {
 }
 
 impl State {
+    pub fn can_apply(&self, command: &[u8]) -> bool {
+        self.machine.as_ref().is_none_or(|machine| machine.can_apply(command))
+    }
+
+    pub fn can_restore(&self, snapshot: &Snapshot) -> bool {
+        let stored = self.machine.as_ref().zip(snapshot.machine.as_ref());
+        snapshot.membership.voters().next().is_some()
+            && stored.is_none_or(|(machine, stored)| machine.can_restore(stored))
+    }
+
     pub fn restore(&mut self, snapshot: Snapshot) -> Result<(), Undecodable> {
         let Snapshot { applied, membership, producers, machine } = snapshot;
         (self.applied, self.membership) = (applied, membership);

@@ -16,6 +16,7 @@ use crate::format::Membership;
 use crate::message::{Ballot, Content, EntryId, Message, Round};
 use crate::planted::Bug;
 use crate::replica::Replica;
+use crate::state::State;
 
 fn entry_id(index: u64, term: u64) -> EntryId {
     EntryId { index: RaftIndex(index), term: Term(term) }
@@ -27,6 +28,7 @@ fn are_well_formed(
     after: EntryId,
     entries: &[EntryHeader],
     payloads: &[Bytes],
+    state: &State,
 ) -> bool {
     (after.index.0..u64::MAX).zip(entries).zip(payloads).all(|((before, entry), payload)| {
         Some(entry.index.0) == before.checked_add(1)
@@ -34,6 +36,7 @@ fn are_well_formed(
             && (after.term..=term).contains(&entry.term)
             && match entry.body {
                 Body::Batch(_) => payload.len() >= BATCH_HEADER_BYTES,
+                Body::Command => state.can_apply(payload),
                 Body::Settlement => crate::Settlement::from_stored(payload).is_ok(),
                 Body::Members => {
                     Membership::from_stored(payload).is_ok_and(|it| it.voters().next().is_some())
@@ -67,7 +70,7 @@ impl Replica {
                 (message.msg_type, message.term) = (MessageType::MsgAppend, term.0);
                 (message.index, message.log_term) = (after.index.0, after.term.0);
                 message.commit = commit.0;
-                if are_well_formed(term, after, &entries, payloads) {
+                if are_well_formed(term, after, &entries, payloads, &self.state) {
                     self.take_entries(from, message, &entries, payloads, cx);
                 }
             }

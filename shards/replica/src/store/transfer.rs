@@ -145,7 +145,8 @@ impl Replica {
             self.commit_to(id.index, cx);
             return None;
         }
-        let snapshot = Snapshot::from_stored(&state).ok()?;
+        let snapshot =
+            Snapshot::from_stored(&state).ok().filter(|it| self.state.can_restore(it))?;
         (snapshot.applied.end <= held && id.term <= self.vote.term).then(|| {
             self.record(Body::Install, state.clone(), cx.log);
             state

@@ -60,6 +60,14 @@ impl StateMachine for Journal {
     fn restore(&mut self, snapshot: &[u8]) -> Result<(), Undecodable> {
         Stored::decode(snapshot).map(|commands| *self.0.borrow_mut() = commands)
     }
+
+    fn can_apply(&self, command: &[u8]) -> bool {
+        command.len() > 8
+    }
+
+    fn can_restore(&self, snapshot: &[u8]) -> bool {
+        Vec::<u64>::decode(snapshot).is_ok()
+    }
 }
 
 pub async fn open(io: Io, config: StoreConfig, journal: Journal) -> Result<Store, StorageError> {
