@@ -18,6 +18,8 @@ const SECRET: &str = "keys.secret";
 /// In the log's directory for indexes.
 pub(super) const DIRECTORY: &str = "keys";
 const EXTENSION: &str = ".keys";
+/// More rows than a log can have.
+const MAX_COUNT: u64 = 1 << 48;
 
 /// Random. It keys the hashes, and ties an index to its log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -52,6 +54,22 @@ pub(super) struct Coverage {
     pub rows: u64,
     /// What the last sweep went by.
     pub swept: Horizon,
+}
+
+impl KeyManifest {
+    /// Whether an index could have written it, so that no sum or difference of its numbers overflows.
+    fn is_plausible(&self) -> bool {
+        let is_offset = |offset: &Offset| (0..i64::MAX / 2).contains(&offset.0);
+        let is_sound = |&Coverage { from, flushed, rows, swept, .. }: &Coverage| {
+            rows < MAX_COUNT
+                && [from, flushed, swept.start, swept.compacted_until].iter().all(is_offset)
+        };
+        self.orphans < MAX_COUNT
+            && self.next_number.0 < u32::MAX
+            && self.files.keys().all(|number| *number < self.next_number)
+            && self.files.values().all(|file| (1..MAX_COUNT).contains(&file.rows))
+            && self.replicas.values().all(is_sound)
+    }
 }
 
 impl Coverage {
@@ -93,6 +111,9 @@ impl KeyIndex {
         };
         if secret != manifest.secret || manifest.replicas.iter().any(is_ahead) {
             return Err(StorageError::damaged(&path, "it was made for another log"));
+        }
+        if !manifest.is_plausible() {
+            return Err(StorageError::damaged(&path, "it holds impossible numbers"));
         }
         for path in manifest.files.keys().map(|&number| self.path(number)) {
             if !names.iter().any(|name| path.ends_with(name)) {
