@@ -185,7 +185,10 @@ pub fn conversations() -> Seeds {
 pub fn sessions() -> Seeds {
     // Larger than a connection's own buffer.
     let large = [&[VERBATIM][..], &with_length(&produce(1, 8200))].concat();
-    [conversations(), vec![large], generated(|api| vec![api.versions.max])].concat()
+    // A made-up produce may have `acks=0`, whose only way to refuse is to hang up.
+    let latest =
+        |api: &Api| Vec::from_iter((api.key != ApiKey::Produce).then_some(api.versions.max));
+    [conversations(), vec![large], generated(latest)].concat()
 }
 
 pub fn consumer_blob(blob: &[u8]) -> bool {

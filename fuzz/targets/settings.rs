@@ -32,7 +32,7 @@ pub fn files() -> Seeds {
         "1# RocketMQ\nbrokerName : a\nbrokerClusterName=\\u0041\\\n  b\nfileReservedTime 48\n\
          flushDiskType=ASYNC_FLUSH\nbrokerRole=ASYNC_MASTER\nlistenPort=10911\nbrokerId=0\n\
          namesrvAddr=a:1;b:2\nmessageDelayLevel=1s 5m\ndiskMaxUsedSpaceRatio=88\n\
-         storePathRootDir=/a\nstorePathCommitLog=/a/commitlog\nbrokerIP1=10.0.0.1\n",
+         storePathRootDir=/a\nstorePathCommitLog=/a/commitlog\nbrokerIP1=10.0.0.1\nauth=off\n",
     ])
 }
 
@@ -93,7 +93,7 @@ pub fn values() -> Seeds {
         "peer.advertise=a:1",
         "advertise=example.org",
         "http.hosts=a,b",
-        "super.users=User:a;b",
+        "super.users=User:a;User:b",
         "admin.password=a-password",
         "data.extra.dirs=/a,/b",
         "pretend.versions=1-2",
