@@ -94,8 +94,15 @@ impl Broker {
         metadata: &Metadata,
         partitions: impl Iterator<Item = &'a Partition> + Clone,
     ) -> Vec<Leadership> {
-        let ask = async |broker: &Broker, place: Place| {
-            let status = broker.replica_status(Target::of(place))?;
+        let edition = metadata.edition();
+        let ask = async move |broker: &Broker, place: Place| {
+            let status = match broker.replica_status(Target::of(place)) {
+                // Newer metadata has taken the replica away, which may have told of later terms.
+                Err(PartitionError::Unknown) if broker.metadata().edition() > edition => {
+                    return Ok(Witness { term: Term(u64::MAX), ..Witness::default() });
+                }
+                status => status?,
+            };
             // A full disk can keep a partition from its first term, and so from having a leader.
             let leads = status.leader == Leader::This
                 && status.term > Term(0)

@@ -79,7 +79,8 @@ fn watchful(options: Options) -> Options {
 #[test]
 fn the_console_works_on_one_node() {
     let Some(browser) = Browser::find() else { return };
-    let node = watchful(Node::options()).start();
+    // The member below is silent for as long as the browser takes.
+    let node = watchful(Node::options()).set("group.consumer.session.timeout.ms", "1h").start();
     browser.run_journeys(&node, 1);
     let _member = join_under_markup(&node);
     let ledger = node.client().create(&Topic::named("ledger"), 1, &[]);
