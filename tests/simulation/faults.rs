@@ -117,8 +117,7 @@ impl World {
         let node = self.nodes().into_iter().find(|node| node.host == host)?;
         let disk = node.machine.disk();
         if self.random.bool() {
-            node.stop(false);
-            node.files().iter().for_each(|file| disk.delete(file));
+            node.wipe();
             return Some("wiped disks");
         }
         let mut segments = node.files();

@@ -111,6 +111,11 @@ impl Node {
         });
     }
 
+    pub fn wipe(&self) {
+        self.stop(false);
+        self.files().iter().for_each(|file| self.machine.disk().delete(file));
+    }
+
     pub fn files(&self) -> Vec<PathBuf> {
         let list =
             |it: PathBuf| self.machine.disk().list(&it).into_iter().map(move |name| it.join(name));

@@ -8,12 +8,11 @@ use std::{env, thread};
 use ringmq_replica::planted::{Bug, plant};
 
 use crate::model::Counts;
-use crate::world::{Outcome, run};
+use crate::world::{Outcome, run, wipe_after_an_absence};
 
 const DEFAULT_SEEDS: u64 = 40;
 /// Each planted bug must be caught within this many.
 const SEEDS_PER_BUG: u64 = 500;
-const SEED_THAT_LOSES_A_MAJORITY: u64 = 4228;
 /// Such seeds are rare, so the search begins at the last that was found.
 const SEED_WITH_A_STALE_READ: u64 = 427;
 
@@ -77,9 +76,10 @@ fn every_seed_keeps_every_promise() {
 }
 
 #[test]
-fn recovery_goes_on_when_one_replica_is_lost_and_another_cannot_catch_up() {
-    let Outcome { counts, .. } = run(SEED_THAT_LOSES_A_MAJORITY);
-    assert_eq!(counts.get("forced recoveries"), Some(&1), "find a seed that still needs one");
+fn a_replica_that_was_long_away_still_makes_a_majority_when_another_is_wiped() {
+    let outcomes: Vec<_> = (1..=DEFAULT_SEEDS).filter_map(wipe_after_an_absence).take(3).collect();
+    assert_eq!(outcomes.len(), 3);
+    assert!(outcomes.iter().all(|it| !it.counts.contains_key("forced recoveries")));
 }
 
 #[test]

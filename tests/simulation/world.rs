@@ -86,10 +86,23 @@ pub fn run(seed: u64) -> Outcome {
         world.run_until(pause, |_| false);
         world.misfortune();
     }
-    world.heal();
-    world.verify();
-    let counts = std::mem::take(&mut world.clients.model.borrow_mut().counts);
-    Outcome { fingerprint: world.simulation.fingerprint(), counts }
+    world.finish()
+}
+
+/// One node is away for longer than tombstones are kept, and then another is wiped. `None` if this
+/// seed's cluster has no compacted topic, or no node that may be harmed.
+pub fn wipe_after_an_absence(seed: u64) -> Option<Outcome> {
+    let mut world = World::new(seed);
+    let Scenario::Fragile(host) = world.scenario else { return None };
+    world.found();
+    world.clients.model.borrow().partitions.iter().find(|it| it.is_compacted)?;
+    let nodes = world.nodes();
+    let (wiped, away) = (&nodes[host], &nodes[(host + 1) % nodes.len()]);
+    world.run_until(Duration::from_secs(2), |_| false);
+    away.stop(true);
+    world.run_until(Duration::from_secs(10), |_| false);
+    wiped.wipe();
+    Some(world.finish())
 }
 
 impl Drop for World {
@@ -130,6 +143,13 @@ impl World {
             watched: Vec::new(),
             simulation,
         }
+    }
+
+    fn finish(mut self) -> Outcome {
+        self.heal();
+        self.verify();
+        let counts = std::mem::take(&mut self.clients.model.borrow_mut().counts);
+        Outcome { fingerprint: self.simulation.fingerprint(), counts }
     }
 
     pub fn nodes(&self) -> Vec<Rc<Node>> {

@@ -164,3 +164,41 @@ impl Broker {
         Ok(census)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ringmq_record::SiteId;
+
+    use super::*;
+
+    #[test]
+    fn a_replica_that_cannot_catch_up_makes_no_majority_without_a_leader() {
+        let [sound, other, lost] = [1, 2, 3].map(|id| Member {
+            replica: ReplicaId(id),
+            node: NodeId(id as i32),
+            site: SiteId(id),
+            votes: true,
+        });
+        let mut group = Group::default();
+        group.settled.members = vec![sound, other, lost];
+        let census = |is_elected| {
+            let (reach, applied) = (Reach::default(), RaftIndex(1));
+            let stock = |it: Member| {
+                let (era, sites, holdings) = (Default::default(), vec![it.site], Vec::new());
+                (it.node, Stock { has_controller: true, era, seat: reach, sites, holdings })
+            };
+            let voters = vec![sound, other, lost];
+            let holding = Holding { site: sound.site, reach, applied, voters, is_elected };
+            Census {
+                metadata: Arc::default(),
+                here: sound.node,
+                stocks: [sound, other].map(stock).into(),
+                holdings: [((sound.node, sound.replica), holding)].into_iter().collect(),
+            }
+        };
+        assert!(census(false).has_majority(&group));
+        group.unfit.push(other.replica);
+        assert!(!census(false).has_majority(&group));
+        assert!(census(true).has_majority(&group));
+    }
+}
